@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.25)
+project(aftermath VERSION 0.1.0 LANGUAGES CXX)
+
+option(AFTERMATH_SERVICE "Build the server and the clients, which need gRPC" ON)
+option(AFTERMATH_TESTS "Build the tests" ON)
+option(AFTERMATH_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/Toolchain.cmake)
+
+add_subdirectory(kernels)
+
+if(AFTERMATH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

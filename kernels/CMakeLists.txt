@@ -1,0 +1,26 @@
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(aftermath_kernels STATIC)
+add_library(aftermath::kernels ALIAS aftermath_kernels)
+target_compile_features(aftermath_kernels PUBLIC cxx_std_20)
+target_include_directories(aftermath_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+                                             PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(aftermath_kernels PUBLIC AFTERMATH_CUDA=$<BOOL:${AFTERMATH_CUDA}>)
+target_link_libraries(aftermath_kernels PUBLIC fmt::fmt PRIVATE hwy::hwy hwy::hwy_contrib Threads::Threads)
+
+file(GLOB sources CONFIGURE_DEPENDS */*.cc)
+target_sources(aftermath_kernels PRIVATE ${sources})
+
+if(AFTERMATH_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS */*.cu)
+  target_sources(aftermath_kernels PRIVATE ${cuda_sources})
+  target_link_libraries(aftermath_kernels PRIVATE CUDA::cudart_static)
+endif()
+
+# A folder with an operator.cc is an operator of that name.
+file(GLOB operators CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */operator.cc)
+list(TRANSFORM operators REPLACE "(.+)/operator.cc" "X(\\1)")
+list(JOIN operators " " operators)
+file(CONFIGURE OUTPUT operator_list.h CONTENT "#define AFTERMATH_OPERATORS(X) @operators@\n" @ONLY)

@@ -1,0 +1,187 @@
+#include "kernels/core/arguments.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "kernels/core/fail.h"
+
+namespace aftermath {
+namespace {
+
+constexpr int32_t kIntMax = std::numeric_limits<int32_t>::max();
+
+std::string_view KindOf(const Parameter& value) {
+  static constexpr std::array kKinds = {"a boolean", "an integer", "a fraction", "a name", "a list", "a list"};
+  return kKinds.at(value.index());
+}
+
+template <class T>
+const T& Expect(std::string_view name, const Parameter& value, std::string_view expected) {
+  if (!std::holds_alternative<T>(value)) throw Invalid("{}: got {}; expected {}", name, KindOf(value), expected);
+  return std::get<T>(value);
+}
+
+int32_t InRange(std::string_view name, int64_t value, int32_t lowest, int32_t highest) {
+  if (value < lowest || value > highest) throw Invalid("{}: got {}; expected {} to {}", name, value, lowest, highest);
+  return static_cast<int32_t>(value);
+}
+
+float NotNan(std::string_view name, double value) {
+  if (std::isnan(value)) throw Invalid("{}: got NaN; expected a number", name);
+  return static_cast<float>(value);
+}
+
+void CheckType(const Input& input, Accepts accepts) {
+  const auto require = [&](bool accepted, std::string_view expected) {
+    if (!accepted) throw Invalid("{}: got dtype {}; expected {}", input.name, Name(input.dtype), expected);
+  };
+  switch (accepts) {
+    case Accepts::kFloats:
+      return require(IsFloat(input.dtype), "FP32, FP16 or BF16");
+    case Accepts::kIntegers:
+      return require(IsInteger(input.dtype), "UINT8, UINT16, INT32 or INT64");
+    case Accepts::kNumbers:
+      return require(input.dtype != DType::kBool, "a float or integer type");
+    case Accepts::kFloatsOrBytes:
+      return require(IsFloat(input.dtype) || SizeOf(input.dtype) == 1, "FP32, FP16, BF16, UINT8 or BOOL");
+  }
+}
+
+void CheckSize(const Input& input, const Limits& limits) {
+  const auto sizes = input.shape.sizes();
+  if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) {
+    throw Invalid("{}: got shape {}; expected no negative size", input.name, input.shape);
+  }
+  if (static_cast<int64_t>(input.bytes()) > limits.request_bytes) {
+    throw Exhausted("{}: shape {} of {} is past the limit of {} bytes for a request; --max-request-bytes raises it",
+                    input.name, input.shape, Name(input.dtype), limits.request_bytes);
+  }
+  if (std::ranges::any_of(sizes, [](int64_t size) { return size > kIntMax; })) {
+    throw Invalid("{}: got shape {}; expected sizes of at most {}", input.name, input.shape, kIntMax);
+  }
+}
+
+}  // namespace
+
+Arguments& Arguments::Set(std::string_view name, Parameter value) {
+  return Replace({std::string(name), std::move(value)});
+}
+
+Arguments& Arguments::SetInput(std::string_view name, const TensorView& tensor) {
+  return Replace({std::string(name), Tensor{tensor}});
+}
+
+Arguments& Arguments::SetUntypedInput(std::string_view name, const Shape& shape) {
+  return Replace({std::string(name), Tensor{{DType::kInt32, shape}, true}});
+}
+
+Arguments& Arguments::Replace(Entry entry) {
+  std::erase_if(entries_, [&](const Entry& earlier) { return earlier.name == entry.name; });
+  entries_.push_back(std::move(entry));
+  return *this;
+}
+
+ArgumentReader::ArgumentReader(const Arguments& arguments, const Target& target)
+    : entries_(arguments.entries_), target_(target), read_(entries_.size()) {}
+
+bool ArgumentReader::Has(std::string_view name) const {
+  return std::ranges::find(entries_, name, &Arguments::Entry::name) != entries_.end();
+}
+
+template <class Kind>
+const Kind* ArgumentReader::Take(std::string_view name) {
+  const auto entry = std::ranges::find(entries_, name, &Arguments::Entry::name);
+  if (entry == entries_.end()) return nullptr;
+  read_[entry - entries_.begin()] = true;
+  if (const auto* value = std::get_if<Kind>(&entry->value)) return value;
+  throw Invalid("{}: expected {}", name, std::is_same_v<Kind, Parameter> ? "a parameter" : "a tensor");
+}
+
+const Parameter& ArgumentReader::TakeRequired(std::string_view name) {
+  if (const auto* value = Take<Parameter>(name)) return *value;
+  throw Invalid("{}: this parameter is required", name);
+}
+
+Input ArgumentReader::Required(std::string_view name, Accepts accepts) {
+  if (!Has(name)) throw Invalid("{}: this input is required", name);
+  return Optional(name, accepts);
+}
+
+Input ArgumentReader::Optional(std::string_view name, Accepts accepts) {
+  const auto* tensor = Take<Arguments::Tensor>(name);
+  if (tensor == nullptr) return {{}, name};
+  Input input{tensor->view, name, static_cast<int>(inputs_.size())};
+  if (tensor->untyped && (accepts == Accepts::kFloats || accepts == Accepts::kFloatsOrBytes)) {
+    input.dtype = DType::kFp32;
+  }
+  CheckType(input, accepts);
+  CheckSize(input, target_.limits);
+  return inputs_.emplace_back(input);
+}
+
+bool ArgumentReader::Bool(std::string_view name, bool fallback) {
+  return Has(name) ? Expect<bool>(name, TakeRequired(name), "true or false") : fallback;
+}
+
+int32_t ArgumentReader::Int(std::string_view name, int32_t lowest, int32_t highest, std::optional<int32_t> fallback) {
+  if (fallback && !Has(name)) return *fallback;
+  return InRange(name, Expect<int64_t>(name, TakeRequired(name), "an integer"), lowest, highest);
+}
+
+float ArgumentReader::Float(std::string_view name, std::optional<float> fallback) {
+  if (fallback && !Has(name)) return *fallback;
+  const Parameter& value = TakeRequired(name);
+  if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<float>(*whole);
+  return NotNan(name, Expect<double>(name, value, "a number"));
+}
+
+int32_t ArgumentReader::Limit(std::string_view name) {
+  const int64_t value = Has(name) ? Expect<int64_t>(name, TakeRequired(name), "an integer") : -1;
+  if (value == 0 || value < -1) throw Invalid("{}: got {}; expected a positive count, or -1 for no limit", name, value);
+  return value == -1 ? kIntMax : InRange(name, value, 1, kIntMax);
+}
+
+size_t ArgumentReader::ChoiceIndex(std::string_view name, std::initializer_list<std::string_view> names) {
+  const auto& value = Expect<std::string>(name, TakeRequired(name), "a name");
+  const auto* found = std::ranges::find(names, value);
+  if (found == names.end()) throw Invalid("{}: got {:.64}; expected one of {}", name, value, fmt::join(names, ", "));
+  return found - names.begin();
+}
+
+std::vector<int32_t> ArgumentReader::Ints(std::string_view name, int32_t lowest, int32_t highest) {
+  std::vector<int32_t> values;
+  if (!Has(name)) return values;
+  for (const int64_t value : Expect<std::vector<int64_t>>(name, TakeRequired(name), "a list of integers")) {
+    values.push_back(InRange(name, value, lowest, highest));
+  }
+  return values;
+}
+
+std::vector<float> ArgumentReader::Floats(std::string_view name) {
+  std::vector<float> values;
+  if (!Has(name)) return values;
+  const Parameter& list = TakeRequired(name);
+  if (const auto* whole = std::get_if<std::vector<int64_t>>(&list)) return {whole->begin(), whole->end()};
+  for (const double value : Expect<std::vector<double>>(name, list, "a list of numbers")) {
+    values.push_back(NotNan(name, value));
+  }
+  return values;
+}
+
+void ArgumentReader::CheckImages(const Input& input, int64_t images) const {
+  if (images <= target_.limits.images) return;
+  throw Exhausted("{}: {} images are past the limit of {} in a batch; --max-images raises it", input.name, images,
+                  target_.limits.images);
+}
+
+std::vector<Input> ArgumentReader::Finish() {
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (!read_[i]) throw Invalid("{:.64}: the operator has no such input or parameter", entries_[i].name);
+  }
+  return std::move(inputs_);
+}
+
+}  // namespace aftermath

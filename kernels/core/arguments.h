@@ -1,0 +1,104 @@
+// A request's inputs and parameters by name, and the checked reading of them.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "kernels/core/limits.h"
+#include "kernels/core/tensor.h"
+
+namespace aftermath {
+
+// A string is the name of an enum's value.
+using Parameter = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>>;
+
+class Arguments {
+ public:
+  // Each replaces an earlier argument of its name.
+  Arguments& Set(std::string_view name, Parameter value);
+  Arguments& SetInput(std::string_view name, const TensorView& tensor);
+  // Whole numbers that are not decoded yet and whose sender named no type: a float input makes them FP32.
+  Arguments& SetUntypedInput(std::string_view name, const Shape& shape);
+
+ private:
+  friend class ArgumentReader;
+
+  struct Tensor {
+    TensorView view;
+    bool untyped = false;
+  };
+  struct Entry {
+    std::string name;
+    std::variant<Parameter, Tensor> value;
+  };
+
+  Arguments& Replace(Entry entry);
+
+  std::vector<Entry> entries_;
+};
+
+// An input that a plan has accepted. An optional one that was left out is false.
+struct Input : TensorView {
+  std::string_view name;
+  int index = -1;  // Its place in Plan::inputs() and Buffers::inputs.
+
+  explicit operator bool() const { return index >= 0; }
+};
+
+// The element types that an input takes.
+enum class Accepts : uint8_t { kFloats, kIntegers, kNumbers, kFloatsOrBytes };
+
+// Hands an operator its arguments. Every method throws an Error that names the field if it is missing or wrong.
+// Names must outlive the plan, as string literals do.
+class ArgumentReader {
+ public:
+  ArgumentReader(const Arguments& arguments, const Target& target);
+
+  [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] bool Has(std::string_view name) const;
+
+  // Sizes are from 0 to 2^31 - 1, and the tensor alone is within the memory limit.
+  Input Required(std::string_view name, Accepts accepts);
+  Input Optional(std::string_view name, Accepts accepts);
+
+  // Without a fallback a parameter is required.
+  bool Bool(std::string_view name, bool fallback = false);
+  int32_t Int(std::string_view name, int32_t lowest, int32_t highest, std::optional<int32_t> fallback = {});
+  // Never NaN.
+  float Float(std::string_view name, std::optional<float> fallback = {});
+  // A positive count, or INT32_MAX for -1 and when left out.
+  int32_t Limit(std::string_view name);
+  // `names` lists Enum's values in order.
+  template <class Enum>
+  Enum Choice(std::string_view name, std::initializer_list<std::string_view> names, std::optional<Enum> fallback = {}) {
+    return fallback && !Has(name) ? *fallback : static_cast<Enum>(ChoiceIndex(name, names));
+  }
+  // Lists are empty when left out.
+  std::vector<int32_t> Ints(std::string_view name, int32_t lowest, int32_t highest);
+  std::vector<float> Floats(std::string_view name);
+
+  // Checks a batch against the limit on images.
+  void CheckImages(const Input& input, int64_t images) const;
+
+  // Refuses any argument that nothing read, and returns the inputs that were.
+  std::vector<Input> Finish();
+
+ private:
+  template <class Kind>
+  const Kind* Take(std::string_view name);
+  const Parameter& TakeRequired(std::string_view name);
+  size_t ChoiceIndex(std::string_view name, std::initializer_list<std::string_view> names);
+
+  const std::vector<Arguments::Entry>& entries_;
+  const Target& target_;
+  std::vector<bool> read_;
+  std::vector<Input> inputs_;
+};
+
+}  // namespace aftermath

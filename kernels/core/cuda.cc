@@ -1,0 +1,123 @@
+#include "kernels/core/cuda.h"
+
+#include <cstdlib>
+#include <new>
+
+#include "kernels/core/fail.h"
+#include "kernels/core/workspace.h"
+
+#if AFTERMATH_CUDA
+#include <cuda_runtime_api.h>
+
+#include "kernels/core/cuda_check.h"
+#endif
+
+namespace aftermath {
+
+Memory Memory::Host(size_t bytes) {
+  void* data = std::aligned_alloc(Carver::kAlignment, RoundUp(bytes + 1, Carver::kAlignment));
+  if (data == nullptr) throw std::bad_alloc();
+  return {data, bytes, std::free};
+}
+
+Report* CudaStream::device_report() const {
+  return reinterpret_cast<Report*>(zeroed_then_report_.data() + CudaContext::kZeroedBytes);
+}
+
+Report CudaStream::WaitForReport() const {
+  Copy(host_report_.data(), device_report(), sizeof(Report));
+  Wait();
+  return *reinterpret_cast<const Report*>(host_report_.data());
+}
+
+#if AFTERMATH_CUDA
+
+namespace {
+
+constexpr int kOldestComputeCapability = 75;
+
+int Attribute(cudaDeviceAttr attribute) {
+  int ordinal = 0;
+  int value = 0;
+  CheckCuda(cudaGetDevice(&ordinal));
+  CheckCuda(cudaDeviceGetAttribute(&value, attribute, ordinal));
+  return value;
+}
+
+int ComputeCapability() {
+  return Attribute(cudaDevAttrComputeCapabilityMajor) * 10 + Attribute(cudaDevAttrComputeCapabilityMinor);
+}
+
+}  // namespace
+
+void ThrowCudaError(cudaError_t error) {
+  cudaGetLastError();  // Or the next launch would report an error that is not its own.
+  throw Error(ErrorCode::kDeviceFailure, fmt::format("CUDA: {}", cudaGetErrorString(error)));
+}
+
+GpuInfo OpenGpu(int ordinal) {
+  int driver = 0;
+  CheckCuda(cudaDriverGetVersion(&driver));
+  if (driver == 0) throw Error(ErrorCode::kDeviceFailure, "no NVIDIA driver is installed");
+  CheckCuda(cudaSetDevice(ordinal));
+  cudaDeviceProp properties{};
+  CheckCuda(cudaGetDeviceProperties(&properties, ordinal));
+  GpuInfo info{properties.name, ComputeCapability(), properties.totalGlobalMem};
+  if (info.compute_capability < kOldestComputeCapability) {
+    throw Error(ErrorCode::kDeviceFailure, fmt::format("{} is sm_{}, and the kernels need sm_{} or later", info.name,
+                                                       info.compute_capability, kOldestComputeCapability));
+  }
+  return info;
+}
+
+Memory Memory::Pinned(size_t bytes) {
+  void* data = nullptr;
+  CheckCuda(cudaMallocHost(&data, bytes));
+  return {data, bytes, [](void* memory) { cudaFreeHost(memory); }};
+}
+
+Memory Memory::OnGpu(size_t bytes) {
+  void* data = nullptr;
+  CheckCuda(cudaMalloc(&data, bytes));
+  return {data, bytes, [](void* memory) { cudaFree(memory); }};
+}
+
+CudaStream::CudaStream()
+    : zeroed_then_report_(Memory::OnGpu(CudaContext::kZeroedBytes + sizeof(Report))),
+      host_report_(Memory::Pinned(sizeof(Report))) {
+  CheckCuda(cudaStreamCreateWithFlags(&context_.stream, cudaStreamNonBlocking));
+  stream_ = {context_.stream, [](cudaStream_t stream) { cudaStreamDestroy(stream); }};
+  context_.zeroed = zeroed_then_report_.data();
+  context_.multiprocessors = Attribute(cudaDevAttrMultiProcessorCount);
+  context_.compute_capability = ComputeCapability();
+  context_.shared_bytes_per_block = Attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  Reset();
+}
+
+void CudaStream::Copy(void* to, const void* from, size_t bytes) const {
+  if (bytes > 0) CheckCuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_.stream));
+}
+
+void CudaStream::Wait() const { CheckCuda(cudaStreamSynchronize(context_.stream)); }
+
+void CudaStream::Reset() const {
+  CheckCuda(cudaMemsetAsync(zeroed_then_report_.data(), 0, zeroed_then_report_.span().size(), context_.stream));
+}
+
+#else
+
+namespace {
+[[noreturn]] void NoCuda() { throw Error(ErrorCode::kDeviceFailure, "this build has no CUDA back end"); }
+}  // namespace
+
+GpuInfo OpenGpu(int /*ordinal*/) { NoCuda(); }
+Memory Memory::Pinned(size_t /*bytes*/) { NoCuda(); }
+Memory Memory::OnGpu(size_t /*bytes*/) { NoCuda(); }
+CudaStream::CudaStream() { NoCuda(); }
+void CudaStream::Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const { NoCuda(); }
+void CudaStream::Wait() const { NoCuda(); }
+void CudaStream::Reset() const { NoCuda(); }
+
+#endif
+
+}  // namespace aftermath

@@ -1,0 +1,66 @@
+// Owners of CUDA resources, usable without CUDA's headers. In a build without CUDA, or on a machine without a driver,
+// they throw an Error that says so.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "kernels/core/cuda_context.h"
+#include "kernels/core/report.h"
+
+namespace aftermath {
+
+struct GpuInfo {
+  std::string name;
+  int compute_capability = 0;
+  size_t memory_bytes = 0;
+};
+
+// Makes a GPU the calling thread's, and checks that it can run the kernels.
+GpuInfo OpenGpu(int ordinal);
+
+// A block of uninitialised memory.
+class Memory {
+ public:
+  Memory() = default;
+  static Memory Host(size_t bytes);
+  static Memory Pinned(size_t bytes);
+  static Memory OnGpu(size_t bytes);
+
+  [[nodiscard]] std::byte* data() const { return data_.get(); }
+  [[nodiscard]] std::span<std::byte> span() const { return {data_.get(), bytes_}; }
+
+ private:
+  Memory(void* data, size_t bytes, void (*release)(void*))
+      : data_(static_cast<std::byte*>(data), release), bytes_(bytes) {}
+
+  std::unique_ptr<std::byte, void (*)(void*)> data_{nullptr, nullptr};
+  size_t bytes_ = 0;
+};
+
+// A stream on the calling thread's GPU, with the report and zeroed memory of the one request that it runs at a time.
+class CudaStream {
+ public:
+  CudaStream();
+
+  [[nodiscard]] const CudaContext& context() const { return context_; }
+  [[nodiscard]] Report* device_report() const;
+
+  // Enqueues a copy between any two kinds of memory.
+  void Copy(void* to, const void* from, size_t bytes) const;
+  void Wait() const;
+  // Waits for all that is enqueued, and returns what the kernels reported.
+  [[nodiscard]] Report WaitForReport() const;
+  // Enqueues the clearing of the report and the zeroed memory.
+  void Reset() const;
+
+ private:
+  std::unique_ptr<CUstream_st, void (*)(CUstream_st*)> stream_{nullptr, nullptr};
+  Memory zeroed_then_report_;
+  Memory host_report_;
+  CudaContext context_;
+};
+
+}  // namespace aftermath

@@ -1,0 +1,90 @@
+// Running a plan in memory that someone else provides.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/core/cuda.h"
+#include "kernels/core/plan.h"
+#include "kernels/core/workers.h"
+
+namespace aftermath {
+
+struct Footprint {
+  size_t host_bytes = 0;
+  size_t device_bytes = 0;
+};
+
+// Both start on 256-byte boundaries. For the GPU, copies are quickest when `host` is pinned.
+struct Arena {
+  std::byte* host = nullptr;
+  std::byte* device = nullptr;
+};
+
+// What runs a job: a stream for the GPU, and optionally workers for the CPU.
+struct Engine {
+  const CudaStream* stream = nullptr;
+  Workers* workers = nullptr;
+};
+
+// An output in host memory.
+struct Result : TensorView {
+  std::string_view name;
+  bool label_map = false;
+};
+
+//   Job job(op.MakePlan(arguments, target));
+//   do {
+//     job.Place(an arena of job.footprint());
+//     write each input that has no data into job.Staging(input);
+//   } while (!job.Run(engine, checkpoint));
+//   read job.results(), which lie in the arena.
+class Job {
+ public:
+  // Throws if the request needs more memory than its limit.
+  explicit Job(std::unique_ptr<Plan> plan);
+
+  [[nodiscard]] const Plan& plan() const { return *plan_; }
+  [[nodiscard]] Footprint footprint() const { return footprint_; }
+
+  void Place(const Arena& arena);
+  [[nodiscard]] std::span<std::byte> Staging(const Input& input) const;
+  [[nodiscard]] const Buffers& buffers() const { return buffers_; }
+
+  // False if the data needed more room than planned; the footprint has then grown. However it ends, the stream no
+  // longer uses the arena.
+  [[nodiscard]] bool Run(const Engine& engine, const Checkpoint& checkpoint);
+
+  [[nodiscard]] std::vector<Result> results() const;
+
+ private:
+  // Offsets into the arena. The host's part and the device's are laid out alike; only the device that runs the plan
+  // has a workspace.
+  struct Layout {
+    std::vector<size_t> inputs;
+    std::vector<size_t> outputs;
+    size_t constants = 0;
+    size_t outputs_start = 0;
+    size_t workspace = 0;
+  };
+
+  void LayOut();
+  [[nodiscard]] bool UsedInPlace(const Input& input) const;
+  void RunOnCpu(Workers* workers, const Checkpoint& checkpoint);
+  void RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint);
+  void Upload(const CudaStream& stream) const;
+  [[nodiscard]] std::string Quote(const Input& input, int64_t position, const CudaStream* stream) const;
+
+  std::unique_ptr<Plan> plan_;
+  std::vector<Output> outputs_;
+  Layout layout_;
+  Footprint footprint_;
+  Arena arena_;
+  Buffers buffers_;
+  Report report_;
+  int attempts_ = 0;
+};
+
+}  // namespace aftermath

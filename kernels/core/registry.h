@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "kernels/core/plan.h"
+
+namespace aftermath {
+
+// Each kernels/NAME/operator.cc defines `Operator aftermath::NAME::Describe()`.
+struct Operator {
+  std::string_view name;
+  std::unique_ptr<Plan> (*read)(ArgumentReader& reader);
+  // A small request without data, valid when its inputs are all zeros. Warms the operator up.
+  Arguments (*sample)();
+
+  // Throws if the request is wrong or past a limit. Reads no tensor's data.
+  [[nodiscard]] std::unique_ptr<Plan> MakePlan(const Arguments& arguments, const Target& target) const;
+};
+
+template <class ConcretePlan>
+std::unique_ptr<Plan> ReadPlan(ArgumentReader& reader) {
+  return std::make_unique<ConcretePlan>(reader);
+}
+
+std::span<const Operator> Operators();
+
+// Throws if there is none of that name.
+const Operator& FindOperator(std::string_view name);
+
+}  // namespace aftermath

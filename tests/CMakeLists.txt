@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+include(GoogleTest)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(aftermath_test_support STATIC ${support_sources})
+target_link_libraries(aftermath_test_support PUBLIC aftermath::kernels GTest::gmock GTest::gtest
+                                             PRIVATE nlohmann_json::nlohmann_json)
+
+# Each folder of tests is one program, aftermath-FOLDER-tests.
+function(aftermath_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_executable(aftermath-${folder}-tests ${sources})
+  target_link_libraries(aftermath-${folder}-tests PRIVATE aftermath_test_support GTest::gmock_main ${ARGN})
+  gtest_discover_tests(aftermath-${folder}-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endfunction()
+
+# Test code spends its time in the libraries, and builds in a third of the time unoptimised.
+add_compile_options(-O0)
+target_compile_options(aftermath_test_support PRIVATE -O1)
+
+aftermath_tests(kernels)
