@@ -1,17 +1,18 @@
-name: aftermath
+# What the programs are built with. The tests' and linters' needs are in scripts/environments.
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - ccache=4.14
   - cli11=2.7.2
   - cmake=4.4.4
-  - grpcurl=1.9.3
-  - gtest=1.18.0
+  - fmt=12.1.0
   - libgrpc=1.83.1
   - libhwy=1.4.0
   - libpng=1.6.59
+  - libprotobuf=7.35.1
   - libzip=1.12.1
   - ninja=1.13.2
   - nlohmann_json=3.12.0
   - spdlog=1.17.0
-  - zlib
+  - zlib=1.3.2

@@ -14,25 +14,35 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${AFTERMATH_WERROR})
 
+# Programs also look in ../lib, where a bundle keeps its libraries. The old kind of path serves those libraries too.
+set(CMAKE_BUILD_RPATH $ORIGIN/../lib)
+add_link_options(LINKER:--disable-new-dtags)
+
 # Both compilers fuse multiply-adds unless told not to, and then the two devices round differently.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>"
                     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo>"
                     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-ffp-contract=off>")
 
-include(CheckLanguage)
-check_language(CUDA)
-if(CMAKE_CUDA_COMPILER)
+# Looks on the PATH, in CUDAToolkit_ROOT and in /usr/local/cuda. Releases before 12 lack C++20.
+find_package(CUDAToolkit 12 QUIET)
+if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   set(nvcc_found ON)
 endif()
 option(AFTERMATH_CUDA "Build the CUDA back end" ${nvcc_found})
 
 if(AFTERMATH_CUDA)
-  # Machine code for Hopper, and PTX that the driver compiles once for any other GPU from sm_75 up.
-  set(CMAKE_CUDA_ARCHITECTURES "75-virtual;90" CACHE STRING "CUDA architectures")
+  find_package(CUDAToolkit 12 REQUIRED)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "CUDA compiler")
+  endif()
+  if(NOT DEFINED ENV{CUDAARCHS})
+    # Machine code for Hopper, and PTX that the driver compiles once for any other GPU from sm_75 up.
+    set(CMAKE_CUDA_ARCHITECTURES "75-virtual;90" CACHE STRING "CUDA architectures")
+  endif()
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
-  find_package(CUDAToolkit REQUIRED)
+  message(STATUS "Aftermath: building for the CPU, and for CUDA architectures ${CMAKE_CUDA_ARCHITECTURES}")
 else()
-  message(STATUS "Aftermath: building for the CPU only (no nvcc was found, or AFTERMATH_CUDA is off)")
+  message(STATUS "Aftermath: building for the CPU only (no nvcc 12 or later was found, or AFTERMATH_CUDA is off)")
 endif()

@@ -1,0 +1,82 @@
+# Installs what is needed and drives CMake. `make help` lists the targets; docs/building.md explains the variables.
+
+DEPS ?= $(if $(MAMBA_EXE)$(CONDA_EXE)$(shell command -v micromamba || command -v mamba || command -v conda),conda,apt)
+DEPS := $(DEPS)
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+.PHONY: build demo serve test test-cpp test-python bundle lint format clean help build-tests FORCE
+MAKEFLAGS += --no-print-directory
+
+# $(call need,GROUP) is a file that exists once that group of dependencies is installed.
+need = .deps/$(DEPS)-$(1).installed
+space := $() $()
+export PATH := $(subst $(space),,$(foreach group,lint compiler build test python,$(CURDIR)/.deps/$(group)/bin:))$(PATH)
+
+compile = cmake --build build --parallel $(JOBS) --target
+ifeq ($(DEPS),conda)
+# conda-forge's libraries need its libstdc++, which is newer than the system's.
+route_flags = -DCMAKE_PREFIX_PATH='$(CURDIR)/.deps/build;$(CURDIR)/.deps/test' \
+  -DCMAKE_EXE_LINKER_FLAGS='-L$(CURDIR)/.deps/build/lib -Wl,-rpath,$(CURDIR)/.deps/build/lib'
+endif
+ifneq ($(DEPS),none)
+route_flags += -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
+endif
+
+build: build/options ## Build the server, the command line and the benchmark into build/bin
+	$(compile) server/all client/all bench/all
+
+demo: build/options ## Send a detection and a panoptic request to a server of its own, and draw the results
+	$(compile) server/all client/all
+	@scripts/demo.sh build/bin build/demo
+
+serve: build/options ## Run the server; pass flags as ARGS="--device cpu"
+	$(compile) server/all
+	build/bin/aftermath-server $(ARGS)
+
+test: test-cpp test-python ## Run every test
+
+test-cpp: build-tests ## Run the C++ tests; pass CTest's flags as ARGS="-R Nms"
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error --timeout 600 $(ARGS)
+
+test-python: build $(call need,python) ## Run the Python tests; pass pytest's flags as ARGS="-k detect"
+	AFTERMATH_BIN=$(CURDIR)/build/bin python3 -m pytest tests/python client/python $(ARGS)
+
+bundle: build-tests ## Pack the programs and the tests for another machine as build/aftermath.tar.gz
+	scripts/bundle.sh build
+
+lint: build/options $(call need,test) $(call need,lint) $(call need,python) ## Run the linters; narrow with FILES="..."
+	@$(enable_tests)
+	@$(MAKE) -f scripts/lint.mk --jobs $(JOBS) --keep-going --output-sync lint
+
+format: $(call need,lint) $(call need,python) ## Format the sources; narrow with FILES="..."
+	@$(MAKE) -f scripts/lint.mk format
+
+clean: ## Remove the build, and keep the dependencies
+	rm -rf build
+
+help:
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 14
+
+enable_tests = grep -q '^AFTERMATH_TESTS:BOOL=ON' build/CMakeCache.txt || cmake -S . -B build -DAFTERMATH_TESTS=ON
+
+build-tests: build/options $(call need,test)
+	@$(enable_tests)
+	$(compile) all
+
+# Holds the options that CMake last ran with, so that it runs again when they change.
+options = $(strip $(route_flags) $(CMAKE_FLAGS))
+ifneq ($(file < build/options),$(options))
+build/options: FORCE
+endif
+build/options: $(call need,build)
+	cmake -S . -B build -G Ninja $(if $(wildcard build/CMakeCache.txt),,-DAFTERMATH_TESTS=OFF) $(options)
+	@echo "$(options)" > $@
+
+$(call need,build): environment.yml
+$(call need,test): scripts/environments/test.yml
+$(call need,lint): scripts/environments/lint.yml
+$(call need,python): scripts/environments/python.yml $(wildcard tests/python/requirements.txt)
+$(call need,%):
+	@scripts/install-deps.sh $(DEPS) $*
+	@mkdir -p .deps && touch $@

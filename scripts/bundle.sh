@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Packs the programs of a build, the test programs and their libraries for a machine with the same or a newer glibc.
+#
+#   scripts/bundle.sh BUILD_DIR
+set -euo pipefail
+build=$1
+root=$build/bundle/aftermath
+
+rm -rf "$root"
+mkdir -p "$root/bin" "$root/lib"
+cp "$build"/bin/aftermath* "$root/bin"
+cp "$(dirname "$0")/run-tests.sh" "$(dirname "$0")/../LICENSE" "$root"
+
+# glibc belongs to the machine: it must match the loader.
+ldd "$build"/bin/aftermath* | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | sort -u |
+  grep -Ev '/lib(c|m|dl|rt|pthread|resolv)\.so' | xargs -d '\n' -I {} cp --dereference {} "$root/lib"
+if grpcurl=$(type -P grpcurl); then cp "$grpcurl" "$root/bin"; fi
+
+strip --strip-unneeded "$root"/bin/* "$root"/lib/*
+tar --create --gzip --file "$build/aftermath.tar.gz" --directory "$build/bundle" aftermath
+du -h "$build/aftermath.tar.gz"

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Installs one group of dependencies. The Makefile calls this when it first needs the group.
+#
+#   scripts/install-deps.sh conda|apt|none build|test|python|lint
+set -euo pipefail
+cd "$(dirname "$0")/.."
+route=$1 group=$2
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Each group has a prefix of its own, so that adding one never changes what another was built against.
+conda_environment() {
+  local prefix=$PWD/.deps/$1 file=$2 conda
+  conda=$(type -P micromamba mamba conda | head -n 1 || true)
+  conda=${conda:-${MAMBA_EXE:-${CONDA_EXE:-}}}
+  [[ $conda ]] || fail "DEPS=conda needs micromamba, mamba or conda on the PATH"
+  echo "Installing $file into .deps/$1"
+  rm -rf "$prefix"
+  "$conda" env create --quiet --yes --prefix "$prefix" --file "$file"
+}
+
+apt_packages() {
+  type -P apt-get >/dev/null ||
+    fail "found neither micromamba, mamba, conda nor apt-get. Install one, or see docs/building.md for DEPS=none"
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+python_packages() {
+  .deps/python/bin/python -m pip install --quiet --requirement tests/python/requirements.txt --editable client/python
+}
+
+case $route/$group in
+  conda/build)
+    conda_environment build environment.yml
+    version=$(g++ -dumpversion 2>/dev/null || echo 0)
+    [[ ${CXX:-} ]] || ((${version%%.*} >= 12)) || conda_environment compiler scripts/environments/compiler.yml
+    ;;
+  conda/test | conda/lint | apt/lint) conda_environment "$group" "scripts/environments/$group.yml" ;;
+  conda/python)
+    conda_environment python scripts/environments/python.yml
+    python_packages
+    ;;
+  apt/build)
+    apt_packages g++ ccache cmake ninja-build pkgconf libcli11-dev libfmt-dev libgrpc++-dev libhwy-dev libpng-dev \
+      libprotobuf-dev libspdlog-dev libzip-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+    ;;
+  apt/test) apt_packages libgmock-dev libgtest-dev ;;
+  apt/python)
+    apt_packages python3-venv
+    python3 -m venv --clear .deps/python
+    python_packages
+    ;;
+  none/*) ;;
+  *) fail "DEPS is '$route'; it can be conda, apt or none" ;;
+esac
