@@ -9,6 +9,10 @@ include(cmake/Toolchain.cmake)
 
 add_subdirectory(kernels)
 
+if(AFTERMATH_SERVICE)
+  add_subdirectory(proto)
+endif()
+
 if(AFTERMATH_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,42 @@
+// Run-length coding of integer and BOOL tensors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "proto/wire/dtype.h"
+
+namespace aftermath::wire {
+
+// Visits the runs of `data` in order until `visit` returns false. Returns whether it saw them all.
+bool ForEachRun(DataType dtype, std::span<const std::byte> data,
+                const std::function<bool(int64_t value, int64_t length)>& visit);
+
+// Nothing if there are more than `max_runs`.
+std::optional<v1::Tensor::Runs> EncodeRuns(DataType dtype, std::span<const std::byte> data, size_t max_runs);
+
+// Expands runs, one at a time, into memory that is aligned for the type. Throws std::invalid_argument, with a message
+// such as "runs.lengths[3]: got -1; ...", unless they fit the type and fill the memory exactly.
+class RunExpander {
+ public:
+  RunExpander(DataType dtype, std::span<std::byte> data)
+      : dtype_(dtype), data_(data.data()), elements_(static_cast<int64_t>(data.size()) / SizeOf(dtype)) {}
+
+  void Append(int64_t value, int64_t length);
+  void Finish() const;
+
+ private:
+  DataType dtype_;
+  std::byte* data_;
+  int64_t elements_;
+  int64_t filled_ = 0;
+  int64_t runs_ = 0;
+};
+
+// Throws as RunExpander does.
+void DecodeRuns(const v1::Tensor::Runs& runs, DataType dtype, std::span<std::byte> data);
+
+}  // namespace aftermath::wire
