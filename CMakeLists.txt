@@ -8,6 +8,7 @@ option(AFTERMATH_WERROR "Treat compiler warnings as errors" OFF)
 include(cmake/Toolchain.cmake)
 
 add_subdirectory(kernels)
+add_subdirectory(bench)
 
 if(AFTERMATH_SERVICE)
   add_subdirectory(proto)

@@ -1,0 +1,1 @@
+"""Times the kernels beside what users run today, and checks that the answers agree."""

@@ -1,0 +1,54 @@
+"""The command line. It imports nothing but the standard library until the arguments are read."""
+
+import argparse
+import ctypes
+import sys
+from pathlib import Path
+
+DESCRIPTION = """Times Aftermath's kernels beside their peers, and fails if the answers disagree.
+
+Times are medians in microseconds. On the GPU they run between two events around all that a request enqueues, with a
+cold L2 cache and the inputs and outputs in GPU memory; PyTorch gets its wall time if that is lower. On the CPU they
+are wall times on one thread. The floor is one plain read of as many bytes as the request must read and write.
+Workloads of real model outputs are read from $AFTERMATH_TESTDATA/real. $PYTHON chooses the interpreter."""
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "aftermath-bench", description=DESCRIPTION, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("prefixes", nargs="*", metavar="PREFIX", help="run the workloads whose names start so, such as nms/serve")
+    add("--set", choices=["targets", "sweep", "real", "all"], default="targets", help="(default: targets)")
+    add("--list", action="store_true", help="print the workloads' names and stop")
+    add("--device", choices=["auto", "cuda", "cpu"], default="auto", help="(default: the GPU if there is one)")
+    add("--threads", type=int, default=1, help="CPU threads for Aftermath and its peers (default: 1)")
+    add("--seed", type=int, default=0, help="of the generated inputs (default: 0)")
+    add("--no-peers", action="store_true", help="time Aftermath alone; the GPU is still checked against the CPU")
+    add("--upstream", type=Path, metavar="LIB", help="a library of the kernels that Aftermath replaces, as more peers")
+    add("--library", type=Path, action="append", help="a build of libaftermath_bench.so; repeat it to compare builds")
+    add("--once", action="store_true", help="run each workload once, untimed and unchecked, for a profiler")
+    add("--json", type=Path, metavar="FILE", help="also write the results there")
+    options = parser.parse_args()
+    if options.threads < 1 or options.seed < 0:
+        parser.error("--threads must be positive, and --seed not negative")
+    options.library = options.library or [Path(__file__).with_name("libaftermath_bench.so")]
+    return options
+
+
+def main() -> None:
+    options = parse()
+    try:
+        # Loaded before NumPy, which would otherwise bring in the system's C++ runtime, perhaps older than the build's.
+        handles = [ctypes.CDLL(str(path.resolve())) for path in options.library]
+        from aftermath_bench import scoreboard  # noqa: PLC0415
+
+        sys.exit(scoreboard.run(options, handles))
+    except ModuleNotFoundError as error:
+        sys.exit(f"aftermath-bench: {sys.executable} lacks {error.name}; install it, or set PYTHON to one that has it")
+    except OSError as error:
+        sys.exit(f"aftermath-bench: {error}")
+
+
+if __name__ == "__main__":
+    main()

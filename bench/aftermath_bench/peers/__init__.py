@@ -1,0 +1,1 @@
+"""What users run today. All of it needs PyTorch, which holds the inputs."""
