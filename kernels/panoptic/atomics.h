@@ -1,0 +1,82 @@
+// Updates of a word that other threads may be updating, on either device.
+#pragma once
+
+#include <atomic>
+
+#include "kernels/core/portable.h"
+
+namespace aftermath::panoptic {
+
+using Word64 = unsigned long long;  // The type that CUDA's atomics take.
+
+// For memory that one thread has to itself.
+struct Exclusive {
+  template <class T>
+  static AFTERMATH_HD T Load(T& word) {
+    return word;
+  }
+
+  // Stores `value` if the word is zero, and returns what it held.
+  template <class T>
+  static AFTERMATH_HD T Claim(T& word, T value) {
+    const T held = word;
+    if (held == 0) word = value;
+    return held;
+  }
+
+  // Returns the sum.
+  template <class T>
+  static AFTERMATH_HD T Add(T& word, T value) {
+    return word += value;
+  }
+
+  template <class T>
+  static AFTERMATH_HD void Raise(T& word, T value) {
+    word = Max(word, value);
+  }
+};
+
+// The same operations, atomic and unordered.
+struct Atomic {
+  template <class T>
+  static AFTERMATH_HD T Load(T& word) {
+#ifdef __CUDA_ARCH__
+    return static_cast<volatile T&>(word);
+#else
+    return std::atomic_ref(word).load(std::memory_order_relaxed);
+#endif
+  }
+
+  template <class T>
+  static AFTERMATH_HD T Claim(T& word, T value) {
+#ifdef __CUDA_ARCH__
+    return atomicCAS(&word, T{0}, value);
+#else
+    T held = Load(word);
+    if (held == 0) std::atomic_ref(word).compare_exchange_strong(held, value, std::memory_order_relaxed);
+    return held;
+#endif
+  }
+
+  template <class T>
+  static AFTERMATH_HD T Add(T& word, T value) {
+#ifdef __CUDA_ARCH__
+    return atomicAdd(&word, value) + value;
+#else
+    return std::atomic_ref(word).fetch_add(value, std::memory_order_relaxed) + value;
+#endif
+  }
+
+  template <class T>
+  static AFTERMATH_HD void Raise(T& word, T value) {
+#ifdef __CUDA_ARCH__
+    atomicMax(&word, value);
+#else
+    for (T held = Load(word);
+         held < value && !std::atomic_ref(word).compare_exchange_weak(held, value, std::memory_order_relaxed);) {
+    }
+#endif
+  }
+};
+
+}  // namespace aftermath::panoptic
