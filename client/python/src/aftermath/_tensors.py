@@ -1,0 +1,70 @@
+"""Callers' arrays as the API's element types, and back. PyTorch is never imported unless the caller has done so."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aftermath.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = NDArray[Any]
+TensorLike: TypeAlias = Union[Array, "torch.Tensor", Sequence[Any]]
+"""A NumPy array or a PyTorch tensor, on any device and with any strides, or nested lists of numbers."""
+Features = TypeVar("Features", Array, "torch.Tensor")
+"""An input whose kind and device the outputs share."""
+
+# NumPy has no BF16, so its bits are held as this.
+STORAGE = {
+    "FP32": "<f4",
+    "FP16": "<f2",
+    "BF16": "<i2",
+    "UINT8": "u1",
+    "UINT16": "<u2",
+    "INT32": "<i4",
+    "INT64": "<i8",
+    "BOOL": "?",
+}
+SENT_AS = {
+    "float32": "FP32", "float64": "FP32", "float16": "FP16", "bfloat16": "BF16", "bool": "BOOL",
+    "uint8": "UINT8", "uint16": "UINT16", "int8": "INT32", "int16": "INT32", "int32": "INT32",
+    "uint32": "INT64", "uint64": "INT64", "int64": "INT64",
+}  # fmt: skip
+
+
+def is_torch(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def to_wire(name: str, value: Any) -> tuple[str, Array]:
+    """The API's name of the type, and the elements in C order. Copies only what is not like that already."""
+    try:
+        if not is_torch(value):
+            value = np.asarray(value)
+        kind = str(value.dtype).removeprefix("torch.") if is_torch(value) else value.dtype.name
+        if kind not in SENT_AS:
+            raise TypeError(f"got elements of type {kind}; expected floats, integers or booleans")
+        if is_torch(value):
+            value = value.detach().contiguous()
+            value = (value.view(sys.modules["torch"].int16) if kind == "bfloat16" else value).numpy(force=True)
+        elif kind == "bfloat16":
+            value = value.view(np.int16)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgumentError(f"{name}: {error}") from error
+    if kind == "uint64" and value.max(initial=0) > np.iinfo(np.int64).max:
+        raise InvalidArgumentError(f"{name}: got {value.max()}; expected integers below 2^63")
+    return SENT_AS[kind], np.asarray(value, STORAGE[SENT_AS[kind]], order="C")
+
+
+def like(array: Array, model: Features) -> Features:
+    """An output as the same kind of array as an input, and on its device."""
+    is_bf16 = array.dtype == STORAGE["BF16"]
+    given: Any = model
+    result: Any = array
+    if is_torch(given):
+        result = sys.modules["torch"].from_numpy(array).to(given.device)
+    return result.view(given.dtype) if is_bf16 else result  # type: ignore[no-any-return]

@@ -1,0 +1,90 @@
+"""One image's detections."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aftermath.masks import Mask
+
+if TYPE_CHECKING:
+    import supervision
+
+UNIT_SQUARE = np.array([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]], np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """K detections, the best first."""
+
+    boxes: NDArray[np.float32]
+    """[K,4]: x1, y1, x2, y2. For an oriented box, the upright one around it."""
+    scores: NDArray[np.float32]
+    classes: NDArray[np.int32]
+    indices: NDArray[np.int32]
+    """Each one's place in the input: its box, anchor or query."""
+    extras: NDArray[np.float32] | None = None
+    """[K,E]: the head's extra channels, as they came."""
+    oriented_boxes: NDArray[np.float32] | None = None
+    """[K,5]: the centre's x and y, width, height, and the angle in radians from the x axis towards the y axis."""
+    keypoints: NDArray[np.float32] | None = None
+    """[K,P,2] or [K,P,3]: x, y and perhaps a confidence."""
+    masks: list[Mask] | None = None
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def corners(self) -> NDArray[np.float32]:
+        """[K,4,2]: x and y of each box's corners in turn, oriented or not."""
+        if self.oriented_boxes is None:
+            return self.boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+        return oriented_corners(self.oriented_boxes)
+
+    def to_coco(
+        self, image_id: int | str, category_ids: Sequence[int] | Mapping[int, int] | None = None
+    ) -> list[dict[str, Any]]:
+        """Entries of a COCO results file, ready for `json.dump`.
+
+        Masks and keypoints go under COCO's own keys. It has none for an oriented box, which goes under "rbox".
+
+        Args:
+            image_id: The image's id in the data set.
+            category_ids: The data set's id of each class, if they differ. COCO's own run from 1 to 90, with gaps.
+        """
+        columns: dict[str, list[Any]] = {
+            "image_id": [image_id] * len(self),
+            "category_id": [c if category_ids is None else int(category_ids[c]) for c in self.classes.tolist()],
+            "bbox": [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in self.boxes.tolist()],
+            "score": self.scores.tolist(),
+        }
+        if self.masks is not None:
+            columns["segmentation"] = [mask.to_coco() for mask in self.masks]
+        if self.keypoints is not None:
+            triples = np.ones((*self.keypoints.shape[:2], 3))
+            triples[..., : self.keypoints.shape[2]] = self.keypoints
+            columns["keypoints"] = [points.ravel().tolist() for points in triples]
+        if self.oriented_boxes is not None:
+            columns["rbox"] = self.oriented_boxes.tolist()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def to_supervision(self, class_names: Sequence[str] | Mapping[int, str] | None = None) -> "supervision.Detections":
+        """For the annotators and trackers of the `supervision` package, with dense masks and oriented boxes."""
+        import supervision  # noqa: PLC0415  It is optional.
+
+        data: dict[str, Any] = {}
+        if class_names is not None:
+            data["class_name"] = np.array([class_names[c] for c in self.classes.tolist()], str)
+        if self.oriented_boxes is not None:
+            data["xyxyxyxy"] = self.corners
+        masks = np.stack([mask.to_dense() for mask in self.masks]) if self.masks else None
+        return supervision.Detections(self.boxes, masks, self.scores, self.classes.astype(int), data=data)
+
+
+def oriented_corners(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+    x, y, width, height, angle = boxes.T[..., None]
+    along, across = width * UNIT_SQUARE[0], height * UNIT_SQUARE[1]
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.stack([x + along * cos - across * sin, y + along * sin + across * cos], -1)

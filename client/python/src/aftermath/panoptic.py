@@ -1,0 +1,62 @@
+"""One image's panoptic segmentation."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Segment:
+    id: int
+    """Its value in the map."""
+    class_id: int
+    area: int
+    box: tuple[int, int, int, int]
+    """x1, y1, x2, y2, the last two exclusive."""
+    score: float | None = None
+    """From `panoptic_deeplab`: the heat of its centre, or 0 for stuff."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panoptic:
+    map: NDArray[np.int32]
+    """[H,W]: `class * label_divisor + number`, where stuff has number 0."""
+    segments: list[Segment] | None
+    """By ascending id, without void. None if the call said `with_segments=False`."""
+
+    def to_coco(
+        self,
+        image_id: int | str,
+        png: str | os.PathLike[str],
+        category_ids: Sequence[int] | Mapping[int, int] | None = None,
+    ) -> dict[str, Any]:
+        """Writes the PNG of COCO's panoptic format, and returns the image's annotation with its `segments_info`.
+
+        Segments are numbered afresh from 1, as COCO keeps 0 for void and has 24 bits for an id.
+
+        Args:
+            image_id: The image's id in the data set.
+            png: The file to write.
+            category_ids: The data set's id of each class, if they differ.
+        """
+        from PIL import Image  # noqa: PLC0415  Most programs never need it.
+
+        if self.segments is None:
+            raise ValueError("to_coco needs the segments; call the operator without with_segments=False")
+        ids = np.array([segment.id for segment in self.segments], np.int32)
+        numbers = np.where(np.isin(self.map, ids), np.searchsorted(ids, self.map) + 1, 0).astype("<u4")
+        Image.fromarray(numbers[..., None].view(np.uint8)[..., :3]).save(png, "PNG")
+
+        segments_info = []
+        for number, segment in enumerate(self.segments, 1):
+            x1, y1, x2, y2 = segment.box
+            category = segment.class_id if category_ids is None else int(category_ids[segment.class_id])
+            box = [x1, y1, x2 - x1, y2 - y1]
+            entry = {"id": number, "category_id": category, "area": segment.area, "bbox": box, "iscrowd": 0}
+            segments_info.append(entry if segment.score is None else entry | {"score": segment.score})
+        return {"image_id": image_id, "file_name": Path(png).name, "segments_info": segments_info}

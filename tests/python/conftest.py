@@ -1,0 +1,53 @@
+"""Real servers, one for each device, on sockets of their own."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from aftermath import Client
+from servers import ServerExitedError, running_server
+
+
+@pytest.fixture(scope="session")
+def cpu_client():
+    with running_server("cpu") as address, Client(address) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def cuda_client():
+    try:
+        with running_server("cuda") as address, Client(address) as client:
+            yield client
+    except ServerExitedError as error:
+        if error.status < 0:
+            raise
+        pytest.skip(f"no GPU: {error}")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def client(request):
+    return request.getfixturevalue(f"{request.param}_client")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The folder of real model outputs and photos."""
+    if not (folder := os.environ.get("AFTERMATH_TESTDATA")):
+        pytest.skip("AFTERMATH_TESTDATA is not set")
+    return Path(folder, "real")
+
+
+@pytest.fixture
+def socket_address():
+    """Not under tmp_path, which can be too long for a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield f"unix:{folder}/socket"

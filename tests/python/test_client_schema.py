@@ -1,0 +1,136 @@
+"""The package says what the .proto files say, and frames messages as protobuf does."""
+
+import inspect
+import re
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from google.protobuf import json_format
+
+from aftermath import AsyncClient, Client, InvalidArgumentError, _wire
+
+METHODS = {re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower(): method for method in _wire.SERVICE.methods}
+
+
+def parameters(name):
+    return inspect.signature(getattr(Client, name)).parameters
+
+
+def sent(method, **arguments):
+    descriptor = _wire.SERVICE.methods_by_name[method].input_type
+    return _wire.message_class(descriptor).FromString(_wire.encode_request(method, arguments))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_field_is_a_parameter_and_every_parameter_a_field(name):
+    fields = set(METHODS[name].input_type.fields_by_name) - {"output_encoding"}
+    assert parameters(name).keys() - {"self", "timeout"} == fields
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_enum_value_is_in_its_parameters_type(name):
+    for field in METHODS[name].input_type.fields:
+        if field.enum_type and field.name != "output_encoding":
+            literals = re.findall(r"'(\w+)'", str(parameters(name)[field.name].annotation))
+            assert set(literals) == {value.name.lower() for value in field.enum_type.values if value.number}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_parameter_is_documented_in_both_clients(name):
+    blocking, awaited = getattr(Client, name), getattr(AsyncClient, name)
+    assert set(re.findall(r"^ *(\w+): ", blocking.__doc__, re.MULTILINE)) >= parameters(name).keys() - {"self"}
+    assert inspect.iscoroutinefunction(awaited)
+    assert (awaited.__doc__, inspect.signature(awaited)) == (blocking.__doc__, inspect.signature(blocking))
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    script = "import aftermath, sys; assert not {'torch', 'PIL', 'supervision'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+VALUES = np.arange(24).reshape(2, 3, 4)
+FLOATS = torch.from_numpy(VALUES).float()
+BF16_BYTES = (VALUES.astype("<f4").view("<u4") >> 16).astype("<u2")
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "expected"),
+    [
+        (VALUES.astype(np.float64), "FP32", VALUES.astype("<f4")),
+        (VALUES.astype(">f4"), "FP32", VALUES.astype("<f4")),
+        (np.asfortranarray(VALUES, np.float16), "FP16", VALUES.astype("<f2")),
+        (VALUES.astype(ml_dtypes.bfloat16)[:, ::-1], "BF16", BF16_BYTES[:, ::-1]),
+        (VALUES.astype(np.int16)[..., ::2], "INT32", VALUES.astype("<i4")[..., ::2]),
+        (VALUES.astype(np.uint32) << 27, "INT64", VALUES.astype("<i8") << 27),
+        (np.broadcast_to(np.uint8(7), (2, 5)), "UINT8", np.full((2, 5), 7, "u1")),
+        (VALUES > 5, "BOOL", VALUES > 5),
+        (np.float32(3), "FP32", np.array(3, "<f4")),
+        (np.empty((0, 4)), "FP32", np.empty((0, 4), "<f4")),
+        ([[1, 2.5]], "FP32", np.array([[1, 2.5]], "<f4")),
+        (FLOATS.clone().requires_grad_().mT, "FP32", VALUES.astype("<f4").swapaxes(1, 2)),
+        (FLOATS.half()[1:], "FP16", VALUES.astype("<f2")[1:]),
+        (FLOATS.bfloat16()[..., ::3], "BF16", BF16_BYTES[..., ::3]),
+        (FLOATS.long(), "INT64", VALUES.astype("<i8")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_arrays_arrive_in_c_order_as_the_nearest_type(value, dtype, expected):
+    tensor = sent("RoiPool", features=value).features
+    assert (_wire.DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.data) == (
+        dtype,
+        expected.shape,
+        expected.tobytes(),
+    )
+
+
+def test_parameters_take_numpy_and_torch_values_and_zero_is_sent():
+    request = sent(
+        "Nms",
+        iou_threshold=np.float32(0),
+        top_k=torch.tensor(5),
+        class_agnostic=np.True_,
+        class_thresholds=np.array([0.5, 0.25]),
+        box_format="CxCyWh",
+        eta=None,
+    )
+    assert json_format.MessageToDict(request, preserving_proto_field_name=True) == {
+        "iou_threshold": 0,
+        "top_k": 5,
+        "class_agnostic": True,
+        "class_thresholds": [0.5, 0.25],
+        "box_format": "CXCYWH",
+        "output_encoding": "DATA",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("boxes", [[1, 2], [3]]),
+        ("boxes", "boxes.npy"),
+        ("boxes", np.zeros(4, complex)),
+        ("boxes", torch.eye(2).to_sparse()),
+        ("labels", np.array([2**63], np.uint64)),
+        ("top_k", 1.5),
+        ("top_k", 2**40),
+        ("iou_threshold", "0.5"),
+        ("class_agnostic", "false"),
+        ("class_thresholds", 0.5),
+        ("class_thresholds", []),
+        ("box_format", "yxyx"),
+        ("box_format", 1),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_argument_is_named(name, value):
+    with pytest.raises(InvalidArgumentError, match=f"^{name}: "):
+        sent("Nms", **{name: value})
+
+
+def test_a_misspelt_option_is_a_type_error(socket_address):
+    with Client(socket_address) as client, pytest.raises(TypeError, match="max_detection"):
+        client.nms([], [], iou_threshold=0.5, max_detection=3)
