@@ -12,6 +12,7 @@ add_subdirectory(bench)
 
 if(AFTERMATH_SERVICE)
   add_subdirectory(proto)
+  add_subdirectory(server)
 endif()
 
 if(AFTERMATH_TESTS)

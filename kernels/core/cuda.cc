@@ -55,11 +55,13 @@ void ThrowCudaError(cudaError_t error) {
   throw Error(ErrorCode::kDeviceFailure, fmt::format("CUDA: {}", cudaGetErrorString(error)));
 }
 
+void UseGpu(int ordinal) { CheckCuda(cudaSetDevice(ordinal)); }
+
 GpuInfo OpenGpu(int ordinal) {
   int driver = 0;
   CheckCuda(cudaDriverGetVersion(&driver));
   if (driver == 0) throw Error(ErrorCode::kDeviceFailure, "no NVIDIA driver is installed");
-  CheckCuda(cudaSetDevice(ordinal));
+  UseGpu(ordinal);
   cudaDeviceProp properties{};
   CheckCuda(cudaGetDeviceProperties(&properties, ordinal));
   GpuInfo info{properties.name, ComputeCapability(), properties.totalGlobalMem};
@@ -82,10 +84,11 @@ Memory Memory::OnGpu(size_t bytes) {
   return {data, bytes, [](void* memory) { cudaFree(memory); }};
 }
 
-CudaStream::CudaStream()
+CudaStream::CudaStream(Priority priority)
     : zeroed_then_report_(Memory::OnGpu(CudaContext::kZeroedBytes + sizeof(Report))),
       host_report_(Memory::Pinned(sizeof(Report))) {
-  CheckCuda(cudaStreamCreateWithFlags(&context_.stream, cudaStreamNonBlocking));
+  CheckCuda(
+      cudaStreamCreateWithPriority(&context_.stream, cudaStreamNonBlocking, priority == Priority::kUrgent ? -1 : 0));
   stream_ = {context_.stream, [](cudaStream_t stream) { cudaStreamDestroy(stream); }};
   context_.zeroed = zeroed_then_report_.data();
   context_.multiprocessors = Attribute(cudaDevAttrMultiProcessorCount);
@@ -100,6 +103,8 @@ void CudaStream::Copy(void* to, const void* from, size_t bytes) const {
 
 void CudaStream::Wait() const { CheckCuda(cudaStreamSynchronize(context_.stream)); }
 
+bool CudaStream::Works() const { return cudaStreamSynchronize(context_.stream) == cudaSuccess; }
+
 void CudaStream::Reset() const {
   CheckCuda(cudaMemsetAsync(zeroed_then_report_.data(), 0, zeroed_then_report_.span().size(), context_.stream));
 }
@@ -110,10 +115,12 @@ namespace {
 [[noreturn]] void NoCuda() { throw Error(ErrorCode::kDeviceFailure, "this build has no CUDA back end"); }
 }  // namespace
 
+void UseGpu(int /*ordinal*/) { NoCuda(); }
 GpuInfo OpenGpu(int /*ordinal*/) { NoCuda(); }
 Memory Memory::Pinned(size_t /*bytes*/) { NoCuda(); }
 Memory Memory::OnGpu(size_t /*bytes*/) { NoCuda(); }
-CudaStream::CudaStream() { NoCuda(); }
+CudaStream::CudaStream(Priority /*priority*/) { NoCuda(); }
+bool CudaStream::Works() const { NoCuda(); }
 void CudaStream::Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const { NoCuda(); }
 void CudaStream::Wait() const { NoCuda(); }
 void CudaStream::Reset() const { NoCuda(); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -20,6 +21,8 @@ struct GpuInfo {
 
 // Makes a GPU the calling thread's, and checks that it can run the kernels.
 GpuInfo OpenGpu(int ordinal);
+// Makes a GPU that another thread has opened the calling thread's too.
+void UseGpu(int ordinal);
 
 // A block of uninitialised memory.
 class Memory {
@@ -43,7 +46,11 @@ class Memory {
 // A stream on the calling thread's GPU, with the report and zeroed memory of the one request that it runs at a time.
 class CudaStream {
  public:
-  CudaStream();
+  // The blocks of an urgent stream's kernels are scheduled before those of others that are still waiting.
+  enum class Priority : uint8_t { kNormal, kUrgent };
+
+  explicit CudaStream(Priority priority);
+  CudaStream() : CudaStream(Priority::kNormal) {}
 
   [[nodiscard]] const CudaContext& context() const { return context_; }
   [[nodiscard]] Report* device_report() const;
@@ -55,6 +62,8 @@ class CudaStream {
   [[nodiscard]] Report WaitForReport() const;
   // Enqueues the clearing of the report and the zeroed memory.
   void Reset() const;
+  // Waits, and is false if a fault has left the GPU unusable to this process.
+  [[nodiscard]] bool Works() const;
 
  private:
   std::unique_ptr<CUstream_st, void (*)(CUstream_st*)> stream_{nullptr, nullptr};

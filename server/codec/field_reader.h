@@ -1,0 +1,91 @@
+// Reads protobuf's wire format in place, from the pieces that a message arrived in. Protobuf's own parser would copy
+// every tensor into a string first, and expand a list of numbers eightfold before any limit could refuse it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+
+namespace aftermath::server {
+
+using Chunk = std::span<const std::byte>;
+
+// A view of bytes that lie in a sequence of chunks. Each Take removes from its front, and throws if too few are left.
+class Bytes {
+ public:
+  Bytes() = default;
+  explicit Bytes(std::span<const Chunk> chunks);
+
+  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+
+  Bytes Take(size_t count);
+  // The contiguous bytes at the front: from 1 to `at_most` of them.
+  Chunk TakeChunk(size_t at_most = SIZE_MAX);
+  void TakeInto(std::span<std::byte> destination);
+
+  uint64_t TakeVarint() {
+    if (size_ == 0 || current_.empty() || current_[0] >= kMoreBit) return TakeLongVarint();
+    const auto value = static_cast<uint64_t>(current_[0]);
+    current_ = current_.subspan(1);
+    --size_;
+    return value;
+  }
+
+  template <class T>
+  T TakeFixed() {
+    T value{};
+    TakeInto(std::as_writable_bytes(std::span(&value, 1)));
+    return value;
+  }
+
+  // How many varints these bytes are.
+  [[nodiscard]] int64_t CountVarints() const;
+
+ private:
+  static constexpr std::byte kMoreBit{0x80};
+
+  uint64_t TakeLongVarint();
+
+  Chunk current_;
+  const Chunk* next_ = nullptr;
+  size_t size_ = 0;
+};
+
+enum class WireType : uint8_t { kVarint = 0, kFixed64 = 1, kSized = 2, kFixed32 = 5 };
+
+struct Field {
+  int number;
+  WireType type;
+  Bytes body;  // Without the tag and the size: one value, packed values, or a message.
+
+  // Whether this can be part of a repeated field, packed or not.
+  [[nodiscard]] bool IsListOf(WireType element) const { return type == element || type == WireType::kSized; }
+};
+
+// The message's next field, if any.
+std::optional<Field> TakeField(Bytes& message);
+
+// Walks the values of a repeated field in nested messages, whose pieces protobuf allows to lie anywhere.
+class ListReader {
+ public:
+  // `path` has a field number for each level.
+  ListReader(const Bytes& message, std::initializer_list<int> path);
+
+  // The bytes that start with the next value, for the caller to take it from. Empty after the last.
+  Bytes& Rest() { return levels_[depth_].empty() ? FindMore() : levels_[depth_]; }
+
+ private:
+  static constexpr int kMaxDepth = 3;
+
+  Bytes& FindMore();
+
+  int depth_;
+  std::array<int, kMaxDepth> path_{};
+  std::array<Bytes, kMaxDepth + 1> levels_;
+};
+
+}  // namespace aftermath::server

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <google/protobuf/descriptor.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/core/arguments.h"
+#include "server/codec/tensor_reader.h"
+
+namespace aftermath::server {
+
+// Turns any operator's request into Arguments, going by its descriptor. The request's bytes must outlive the reader.
+class RequestReader {
+ public:
+  // Throws if the request is malformed, has a field or an enum value that `type` lacks, or has too long a list.
+  RequestReader(const google::protobuf::Descriptor& type, const Bytes& request, int64_t max_list_length);
+
+  // The inputs have no data yet.
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+  // Never unspecified.
+  [[nodiscard]] v1::Tensor::Encoding output_encoding() const { return output_encoding_; }
+
+  void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
+
+ private:
+  Arguments arguments_;
+  std::vector<TensorReader> tensors_;
+  v1::Tensor::Encoding output_encoding_ = v1::Tensor::DATA;
+};
+
+}  // namespace aftermath::server

@@ -1,0 +1,204 @@
+#include "server/codec/tensor_reader.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "kernels/core/element.h"
+#include "kernels/core/fail.h"
+#include "proto/wire/runs.h"
+#include "server/codec/dtype.h"
+
+namespace aftermath::server {
+namespace {
+
+using v1::Tensor;
+
+// About a millisecond of decoding.
+constexpr int64_t kValuesPerCheckpoint = 1 << 17;
+
+// Each stores a number as an element, and returns false if the type cannot hold it.
+bool StoreFloat(float value, DType dtype, std::byte* elements, int64_t position) {
+  return VisitFloatType(dtype, [&]<class T>(T) {
+    const T element = Narrow<T>(value);
+    reinterpret_cast<T*>(elements)[position] = element;
+    return IsFinite(Widen(element)) || !IsFinite(value);
+  });
+}
+
+bool StoreInteger(int64_t value, DType dtype, std::byte* elements, int64_t position) {
+  VisitIntegerType(dtype, [&]<class T>(T) { reinterpret_cast<T*>(elements)[position] = static_cast<T>(value); });
+  return wire::Holds(ToWire(dtype), value);
+}
+
+bool Store(float value, DType dtype, std::byte* elements, int64_t position) {
+  if (IsFloat(dtype)) return StoreFloat(value, dtype, elements, position);
+  const bool whole = value == std::trunc(value) && std::abs(value) < 0x1p63F;
+  return whole && StoreInteger(static_cast<int64_t>(value), dtype, elements, position);
+}
+
+bool Store(int64_t value, DType dtype, std::byte* elements, int64_t position) {
+  return IsFloat(dtype) ? StoreFloat(static_cast<float>(value), dtype, elements, position)
+                        : StoreInteger(value, dtype, elements, position);
+}
+
+int64_t TakeInteger(ListReader& list) { return static_cast<int64_t>(list.Rest().TakeVarint()); }
+
+}  // namespace
+
+void TensorReader::Merge(Bytes tensor) {
+  while (const std::optional<Field> field = TakeField(tensor)) MergeField(*field);
+}
+
+void TensorReader::MergeField(Field field) {
+  const bool integers = field.IsListOf(WireType::kVarint);
+  const bool sized = field.type == WireType::kSized;
+  if (field.number == Tensor::kDtypeFieldNumber && field.type == WireType::kVarint) {
+    const auto dtype = static_cast<int64_t>(field.body.TakeVarint());
+    if (dtype < 0 || dtype > Tensor::DataType_MAX) {
+      throw Invalid("{}.dtype: got {}, which this server does not know; expected FP32 to BOOL", name_, dtype);
+    }
+    dtype_ = dtype == 0 ? std::nullopt : std::optional(FromWire(static_cast<wire::DataType>(dtype)));
+  } else if (field.number == Tensor::kShapeFieldNumber && integers) {
+    const int64_t rank = std::ssize(sizes_) + field.body.CountVarints();
+    if (rank > Shape::kMaxRank)
+      throw Invalid("{}.shape: got {} axes; expected at most {}", name_, rank, Shape::kMaxRank);
+    while (!field.body.empty()) sizes_.push_back(static_cast<int64_t>(field.body.TakeVarint()));
+  } else if (field.number == Tensor::kDataFieldNumber && sized) {
+    data_ = field.body;
+  } else if (field.number == Tensor::kFloatsFieldNumber && field.IsListOf(WireType::kFixed32) &&
+             field.body.size() % sizeof(float) == 0) {
+    floats_ += static_cast<int64_t>(field.body.size() / sizeof(float));
+  } else if (field.number == Tensor::kIntsFieldNumber && integers) {
+    ints_ += field.body.CountVarints();
+  } else if (field.number == Tensor::kRunsFieldNumber && sized) {
+    MergeRuns(field.body);
+  } else if (field.number == Tensor::kSharedFieldNumber) {
+    throw Invalid("{}.shared: this server has no shared regions; expected data, floats, ints or runs", name_);
+  } else {
+    RefuseField("", field);
+  }
+}
+
+void TensorReader::MergeRuns(Bytes runs) {
+  has_runs_ = true;
+  while (const std::optional<Field> field = TakeField(runs)) {
+    const bool values = field->number == Tensor::Runs::kValuesFieldNumber;
+    const bool lengths = field->number == Tensor::Runs::kLengthsFieldNumber;
+    if ((!values && !lengths) || !field->IsListOf(WireType::kVarint)) RefuseField(".runs", *field);
+    (values ? run_values_ : run_lengths_) += field->body.CountVarints();
+  }
+}
+
+void TensorReader::RefuseField(std::string_view within, const Field& field) const {
+  throw Invalid("{}{}: got an unknown field, number {} of wire type {}; the client may be newer than the server", name_,
+                within, field.number, static_cast<int>(field.type));
+}
+
+void TensorReader::CheckPayload(const Shape& shape) const {
+  std::vector<std::string_view> payloads;
+  if (!data_.empty()) payloads.emplace_back("data");
+  if (floats_ > 0) payloads.emplace_back("floats");
+  if (ints_ > 0) payloads.emplace_back("ints");
+  if (has_runs_) payloads.emplace_back("runs");
+  if (payloads.size() > 1) throw Invalid("{}: got {}; expected only one of them", name_, fmt::join(payloads, " and "));
+
+  if (payloads.empty()) {
+    if (shape.elements() == 0) return;
+    throw Invalid("{}: got shape {} and no elements; expected data, floats, ints or runs", name_, shape);
+  }
+  if (!data_.empty()) {
+    if (!dtype_) throw Invalid("{}.dtype: got none; expected one, to go with data", name_);
+    const size_t expected = TensorView{*dtype_, shape}.bytes();
+    if (data_.size() == expected) return;
+    throw Invalid("{}.data: got {} bytes; expected {} for shape {} of {}", name_, data_.size(), expected, shape,
+                  Name(*dtype_));
+  }
+  if (has_runs_) {
+    if (dtype_ && IsFloat(*dtype_))
+      throw Invalid("{}.runs: got dtype {}; expected an integer type", name_, Name(*dtype_));
+    if (run_values_ == run_lengths_) return;
+    throw Invalid("{}.runs: got {} values and {} lengths; expected as many of each", name_, run_values_, run_lengths_);
+  }
+  if (floats_ + ints_ == shape.elements()) return;
+  throw Invalid("{}.{}: got {} numbers; expected {} for shape {}", name_, payloads.front(), floats_ + ints_,
+                shape.elements(), shape);
+}
+
+void TensorReader::AddTo(Arguments& arguments) const {
+  const Shape shape(sizes_);
+  if (std::ranges::any_of(sizes_, [](int64_t size) { return size < 0; })) {
+    throw Invalid("{}.shape: got {}; expected no negative size", name_, shape);
+  }
+  CheckPayload(shape);
+  const DType dtype = dtype_.value_or(floats_ > 0 ? DType::kFp32 : DType::kInt32);
+  const bool plain_ints = ints_ > 0 && dtype == DType::kInt32;
+  if (plain_ints || (!dtype_ && floats_ == 0 && shape.elements() == 0)) {
+    arguments.SetUntypedInput(name_, shape);
+  } else {
+    arguments.SetInput(name_, {dtype, shape});
+  }
+}
+
+Tensor::Encoding TensorReader::encoding() const {
+  if (floats_ + ints_ > 0) return Tensor::NUMBERS;
+  return has_runs_ ? Tensor::RUNS : Tensor::DATA;
+}
+
+void TensorReader::Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const {
+  if (encoding() == Tensor::NUMBERS) return StageNumbers(dtype, staging, checkpoint);
+  if (encoding() == Tensor::RUNS) return StageRuns(dtype, staging, checkpoint);
+  StageData(dtype, staging);
+}
+
+void TensorReader::StageData(DType dtype, std::span<std::byte> staging) const {
+  Bytes(data_).TakeInto(staging);
+  if (dtype != DType::kBool) return;
+  const auto wrong = std::ranges::find_if(staging, [](std::byte byte) { return byte > std::byte{1}; });
+  if (wrong == staging.end()) return;
+  throw Invalid("{}.data[{}]: got {}; expected 0 or 1 for BOOL", name_, wrong - staging.begin(),
+                std::to_integer<int>(*wrong));
+}
+
+void TensorReader::StageNumbers(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const {
+  ListReader list(request_, {number_, floats_ > 0 ? int{Tensor::kFloatsFieldNumber} : int{Tensor::kIntsFieldNumber}});
+  if (floats_ > 0 && dtype == DType::kFp32) {
+    while (!staging.empty()) {
+      const size_t bytes = list.Rest().size();
+      list.Rest().TakeInto(staging.first(bytes));
+      staging = staging.subspan(bytes);
+    }
+    return;
+  }
+  const auto store = [&](auto value, const char* field, int64_t position) {
+    if (Store(value, dtype, staging.data(), position)) return;
+    throw Invalid("{}.{}[{}]: got {}; expected a value of {}", name_, field, position, value, Name(dtype));
+  };
+  for (int64_t position = 0; position < floats_ + ints_; ++position) {
+    if (position % kValuesPerCheckpoint == 0) checkpoint();
+    if (floats_ > 0) {
+      store(list.Rest().TakeFixed<float>(), "floats", position);
+    } else {
+      store(TakeInteger(list), "ints", position);
+    }
+  }
+}
+
+void TensorReader::StageRuns(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const {
+  ListReader values(request_, {number_, Tensor::kRunsFieldNumber, Tensor::Runs::kValuesFieldNumber});
+  ListReader lengths(request_, {number_, Tensor::kRunsFieldNumber, Tensor::Runs::kLengthsFieldNumber});
+  wire::RunExpander expander(ToWire(dtype), staging);
+  try {
+    for (int64_t run = 0; run < run_values_; ++run) {
+      if (run % kValuesPerCheckpoint == 0) checkpoint();
+      expander.Append(TakeInteger(values), TakeInteger(lengths));
+    }
+    expander.Finish();
+  } catch (const std::invalid_argument& error) {
+    throw Invalid("{}.{}", name_, error.what());
+  }
+}
+
+}  // namespace aftermath::server

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "aftermath/v1/tensor.pb.h"
+#include "kernels/core/arguments.h"
+#include "kernels/core/workers.h"
+#include "server/codec/field_reader.h"
+
+namespace aftermath::server {
+
+// One Tensor of a request. Its elements stay in the request's bytes until Stage decodes them to where they are used.
+class TensorReader {
+ public:
+  // The tensor is field `number` of `request`.
+  TensorReader(std::string_view name, const Bytes& request, int number)
+      : name_(name), request_(request), number_(number) {}
+
+  [[nodiscard]] std::string_view name() const { return name_; }
+
+  // Takes in one occurrence of the field. There may be several, which protobuf merges.
+  void Merge(Bytes tensor);
+  // Throws unless the type, the shape and the payload agree.
+  void AddTo(Arguments& arguments) const;
+  // The encoding that answers this tensor's.
+  [[nodiscard]] v1::Tensor::Encoding encoding() const;
+
+  // `dtype` is the one that the plan settled on.
+  void Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
+
+ private:
+  void MergeField(Field field);
+  void MergeRuns(Bytes runs);
+  [[noreturn]] void RefuseField(std::string_view within, const Field& field) const;
+  void CheckPayload(const Shape& shape) const;
+  void StageData(DType dtype, std::span<std::byte> staging) const;
+  void StageNumbers(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
+  void StageRuns(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
+
+  std::string_view name_;
+  Bytes request_;
+  int number_;
+
+  std::optional<DType> dtype_;
+  std::vector<int64_t> sizes_;
+  Bytes data_;
+  int64_t floats_ = 0;
+  int64_t ints_ = 0;
+  bool has_runs_ = false;
+  int64_t run_values_ = 0;
+  int64_t run_lengths_ = 0;
+};
+
+}  // namespace aftermath::server

@@ -1,0 +1,62 @@
+#include "server/config.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "server/cpu_count.h"
+#include "server/rpc/held_bytes.h"
+
+namespace aftermath::server {
+namespace {
+
+constexpr int64_t kLeastAutomaticHeldBytes = int64_t{512} << 20;
+
+// Ceilings that keep the arithmetic on each setting from overflowing.
+constexpr int64_t kMostMemory = int64_t{1} << 40;
+constexpr int64_t kMostWork = kSaturatedSize - 1;
+constexpr int64_t kMostThreads = 1024;
+
+}  // namespace
+
+std::vector<Setting> Settings(Config& config) {
+  Limits& limits = config.limits;
+  ExecutorOptions& executor = config.executor;
+  return {
+      {"max-message-bytes", config.max_message_bytes, INT32_MAX, "A request or a reply, as sent"},
+      {"max-request-bytes", limits.request_bytes, kMostMemory,
+       "A request's decoded inputs, outputs and workspace. Large requests share this much GPU memory"},
+      {"max-images", limits.images, INT32_MAX, "Images in a batch"},
+      {"max-iou-tests", limits.iou_tests, kMostWork, "Box pairs that a request's suppression may test"},
+      {"max-samples", limits.samples, kMostWork, "Samples that a request's RoIs may take"},
+      {"max-center-tests", limits.center_tests, kMostWork, "Pixels times centres in a request"},
+      {"max-list-length", config.max_list_length, INT32_MAX, "Values in a list parameter"},
+      {"max-held-bytes", config.max_held_bytes, kMostMemory,
+       "All received requests and unsent replies (default: twice --max-message-bytes, at least 512MiB)"},
+      {"max-queue", executor.max_queue, INT32_MAX, "Waiting requests, small and large each"},
+      {"max-connections", config.max_connections, INT32_MAX, "Open connections on each listener"},
+      {"max-streams", config.max_streams, INT32_MAX, "Calls at once on each connection"},
+      {"transfer-timeout-ms", config.transfer_timeout_ms, INT32_MAX, "Time to receive or send one message"},
+      {"drain-timeout-ms", config.drain_timeout_ms, INT32_MAX, "Time for accepted requests to finish after SIGTERM"},
+      {"threads", config.threads, kMostThreads,
+       "CPU cores to use (default: those that the affinity mask and the container's quota allow)"},
+      {"slots", executor.slots, kMostThreads, "Small requests that run at once"},
+      {"slot-bytes", executor.slot_bytes, kMostMemory, "Memory of each slot. A request that needs more is large"},
+      {"large-lanes", executor.large_lanes, kMostThreads, "Large requests that run at once"},
+      {"large-staging-bytes", executor.large_staging_bytes, kMostMemory,
+       "Host memory kept, and pinned for a GPU, for large requests. Past it they use pageable memory"},
+  };
+}
+
+void Complete(Config& config) {
+  if (config.threads == Config::kAutomatic) config.threads = UsableCpus();
+  if (config.max_held_bytes == Config::kAutomatic) {
+    config.max_held_bytes = std::max(kLeastAutomaticHeldBytes, 2 * config.max_message_bytes);
+  }
+  if (HeldBytes::RoomForLargeRequests(config.max_held_bytes) < config.max_message_bytes) {
+    throw std::invalid_argument(
+        fmt::format("--max-held-bytes: got {}; expected at least one and a half times --max-message-bytes, which is {}",
+                    config.max_held_bytes, config.max_message_bytes));
+  }
+}
+
+}  // namespace aftermath::server

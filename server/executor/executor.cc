@@ -1,0 +1,205 @@
+#include "server/executor/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/core/fail.h"
+#include "server/executor/warm_up.h"
+
+namespace aftermath::server {
+namespace {
+
+// A request that holds a slot for longer is slow. This is also the most work that moving one to a lane throws away.
+constexpr auto kSlowAfter = std::chrono::milliseconds(10);
+
+// Thrown at a checkpoint to take a slow request out of its slot.
+struct Evicted : std::exception {};
+
+Error Cancelled() { return {ErrorCode::kCancelled, "the caller cancelled the request"}; }
+Error DeviceIsLost() { return {ErrorCode::kUnavailable, "the server has lost its GPU and is stopping"}; }
+
+template <class T>
+T PopFront(std::deque<T>& queue) {
+  T front = std::move(queue.front());
+  queue.pop_front();
+  return front;
+}
+
+}  // namespace
+
+Executor::Executor(const Target& target, int gpu, const ExecutorOptions& options, DeviceLost device_lost)
+    : target_(target),
+      gpu_(gpu),
+      options_(options),
+      device_lost_(std::move(device_lost)),
+      workers_(target.device == Device::kCpu ? target.threads : 1),
+      budget_(target.device, target.limits.request_bytes, options.large_staging_bytes) {
+  const auto warm_up = [&](const CudaStream* stream) {
+    WarmUp(target_, {stream, &workers_}, slots_.back().arena(), options_.slot_bytes);
+  };
+  for (int i = 0; i < options.slots; ++i) {
+    free_slots_.push_back(&slots_.emplace_back(target.device, options.slot_bytes));
+    warm_up(slots_.back().stream());
+  }
+  if (target.device == Device::kCuda) {
+    for (int i = 0; i < options.large_lanes; ++i) warm_up(&lane_streams_.emplace_back());
+  }
+  for (int i = 0; i < options.large_lanes; ++i) {
+    lanes_.emplace_back([this, i] { RunLargeRequests(lane_streams_.empty() ? nullptr : &lane_streams_[i]); });
+  }
+}
+
+Executor::~Executor() {
+  const Lock lock(mutex_);
+  stopping_ = true;
+  large_may_run_.notify_all();
+}
+
+void Executor::AttachThread() const {
+  if (target_.device == Device::kCuda) UseGpu(gpu_);
+}
+
+bool Executor::FitsSlot(const Job& job) const {
+  return std::cmp_less_equal(std::max(job.footprint().host_bytes, job.footprint().device_bytes), options_.slot_bytes);
+}
+
+void Executor::Submit(std::shared_ptr<Task> task, Job job) {
+  std::deque<Request>& queue = FitsSlot(job) ? small_queue_ : large_queue_;
+  Lock lock(mutex_);
+  Enqueue({std::move(task), std::move(job)}, queue, lock);
+  RunSmallRequests(lock);
+}
+
+void Executor::Enqueue(Request request, std::deque<Request>& queue, Lock& lock) {
+  if (!request.task->cancelled_ && std::ssize(queue) < options_.max_queue) {
+    queue.push_back(std::move(request));
+    if (&queue == &large_queue_) large_may_run_.notify_one();
+    return;
+  }
+  lock.unlock();
+  const Error full(ErrorCode::kUnavailable,
+                   fmt::format("the queue is full at {} requests; --max-queue raises it", options_.max_queue));
+  request.task->Finish(std::make_exception_ptr(request.task->cancelled_ ? Cancelled() : full));
+  request.task.reset();
+  lock.lock();
+}
+
+void Executor::Cancel(Task& task) {
+  task.cancelled_ = true;
+  Lock lock(mutex_);
+  for (std::deque<Request>* queue : {&small_queue_, &large_queue_}) {
+    const auto found = std::ranges::find(*queue, &task, [](const Request& request) { return request.task.get(); });
+    if (found == queue->end()) continue;
+    const Request request = std::move(*found);
+    queue->erase(found);
+    if (queue == &large_queue_) large_may_run_.notify_all();
+    lock.unlock();
+    task.Finish(std::make_exception_ptr(Cancelled()));
+    return;
+  }
+}
+
+void Executor::RunSmallRequests(Lock& lock) {
+  while (!small_queue_.empty() && !free_slots_.empty()) {
+    Request request = PopFront(small_queue_);
+    const Slot* slot = free_slots_.back();
+    free_slots_.pop_back();
+    lock.unlock();
+    const Outcome outcome = RunInSlot(request, *slot);
+    lock.lock();
+    free_slots_.push_back(slot);
+    if (outcome.start_over) {
+      Enqueue(std::move(request), large_queue_, lock);
+    } else {
+      lock.unlock();
+      std::exchange(request.task, nullptr)->Finish(outcome.failure);
+      lock.lock();
+    }
+  }
+}
+
+Executor::Outcome Executor::RunInSlot(Request& request, const Slot& slot) {
+  const Clock::time_point slow_from = Clock::now() + kSlowAfter;
+  std::atomic<bool> slow = false;
+  bool evicted = false;
+  const Checkpoint checkpoint = [&] {
+    CheckWanted(*request.task);
+    // One slot always stays for quick requests.
+    if (Clock::now() > slow_from && !slow.exchange(true) && ++slow_in_slots_ >= options_.slots) {
+      evicted = true;
+      throw Evicted();
+    }
+  };
+  Outcome outcome;
+  do {
+    outcome = Attempt(request, slot.stream(), slot.arena(), checkpoint);
+  } while (outcome.start_over && !evicted && FitsSlot(request.job));
+  if (slow) --slow_in_slots_;
+  return outcome;
+}
+
+void Executor::RunLargeRequests(const CudaStream* stream) {
+  AttachThread();
+  Lock lock(mutex_);
+  while (!stopping_) {
+    // First come, first served, so that a stream of lesser requests cannot starve the largest.
+    const auto share = large_queue_.empty() ? std::nullopt : budget_.Reserve(large_queue_.front().job.footprint());
+    if (!share) {
+      large_may_run_.wait(lock);
+      continue;
+    }
+    Request request = PopFront(large_queue_);
+    if (!large_queue_.empty()) large_may_run_.notify_one();
+    lock.unlock();
+    const Outcome outcome = Attempt(request, stream, share->arena, [&] { CheckWanted(*request.task); });
+    lock.lock();
+    // A request that has grown gives its share back before it waits for a larger one, so two cannot block each other.
+    budget_.Release(*share);
+    if (!large_queue_.empty()) large_may_run_.notify_one();
+    if (outcome.start_over) {
+      large_queue_.push_front(std::move(request));
+    } else {
+      lock.unlock();
+      std::exchange(request.task, nullptr)->Finish(outcome.failure);
+      lock.lock();
+    }
+  }
+}
+
+Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, Arena arena,
+                                    const Checkpoint& checkpoint) {
+  Job& job = request.job;
+  try {
+    checkpoint();
+    const Memory pageable = arena.host == nullptr ? Memory::Host(job.footprint().host_bytes) : Memory();
+    job.Place({arena.host == nullptr ? pageable.data() : arena.host, arena.device});
+    for (const Input& input : job.plan().inputs()) {
+      if (input.data == nullptr) request.task->Stage(input, job.Staging(input), checkpoint);
+    }
+    if (!job.Run({stream, &workers_}, checkpoint)) return {.start_over = true, .failure = nullptr};
+    CheckWanted(*request.task);
+    request.task->Collect(job.results());
+    return {};
+  } catch (const Evicted&) {
+    return {.start_over = true, .failure = nullptr};
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kDeviceFailure) CheckDevice(stream, error);
+    return {.failure = lost_ ? std::make_exception_ptr(DeviceIsLost()) : std::current_exception()};
+  } catch (...) {
+    return {.failure = std::current_exception()};
+  }
+}
+
+void Executor::CheckWanted(const Task& task) const {
+  if (lost_) throw DeviceIsLost();
+  if (Clock::now() >= task.deadline_) throw Error(ErrorCode::kDeadlineExceeded, "the request's deadline passed");
+  if (task.cancelled_) throw Cancelled();
+}
+
+void Executor::CheckDevice(const CudaStream* stream, const Error& cause) {
+  // A refused launch harms only its own request. A fault in a kernel spoils the process's whole CUDA context.
+  if (stream != nullptr && stream->Works()) return;
+  if (!lost_.exchange(true)) device_lost_(cause);
+}
+
+}  // namespace aftermath::server

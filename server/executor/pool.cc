@@ -1,0 +1,44 @@
+#include "server/executor/pool.h"
+
+#include <algorithm>
+
+namespace aftermath::server {
+namespace {
+
+// Host memory that no request will have to fault in.
+Memory Staging(Device device, size_t bytes) {
+  Memory memory = device == Device::kCuda ? Memory::Pinned(bytes) : Memory::Host(bytes);
+  std::ranges::fill(memory.span(), std::byte{0});
+  return memory;
+}
+
+Memory Workspace(Device device, size_t bytes) { return device == Device::kCuda ? Memory::OnGpu(bytes) : Memory(); }
+
+}  // namespace
+
+Slot::Slot(Device device, size_t bytes) : host_(Staging(device, bytes)), device_(Workspace(device, bytes)) {
+  if (device == Device::kCuda) stream_.emplace(CudaStream::Priority::kUrgent);
+}
+
+Budget::Budget(Device device, size_t bytes, size_t staging_bytes)
+    : staging_(Staging(device, std::min(bytes, staging_bytes))),
+      device_(Workspace(device, RoundUp(bytes, Carver::kAlignment))),
+      ranges_(RoundUp(bytes, Carver::kAlignment)),
+      staging_ranges_(staging_.span().size()) {}
+
+std::optional<Budget::Share> Budget::Reserve(const Footprint& footprint) {
+  const std::optional<size_t> start = ranges_.Allocate(std::max(footprint.host_bytes, footprint.device_bytes));
+  if (!start) return std::nullopt;
+  const std::optional<size_t> staging_start = staging_ranges_.Allocate(footprint.host_bytes);
+  return Share{*start,
+               staging_start,
+               {staging_start ? staging_.data() + *staging_start : nullptr,
+                device_.data() != nullptr ? device_.data() + *start : nullptr}};
+}
+
+void Budget::Release(const Share& share) {
+  ranges_.Free(share.start);
+  if (share.staging_start) staging_ranges_.Free(*share.staging_start);
+}
+
+}  // namespace aftermath::server

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <span>
+
+#include "kernels/core/job.h"
+
+namespace aftermath::server {
+
+using Clock = std::chrono::steady_clock;
+
+// A front end's side of one request: where its inputs come from, and where its results go.
+class Task {
+ public:
+  explicit Task(Clock::time_point deadline) : deadline_(deadline) {}
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  virtual ~Task() = default;
+
+  // Writes an input that the plan has no data for. Called again if the request has to start over.
+  virtual void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) = 0;
+  // Takes the results out of the request's memory, which goes to another request next.
+  virtual void Collect(std::span<const Result> results) = 0;
+  // Called exactly once, when that memory is free again. `failure` is null after a Collect that returned.
+  virtual void Finish(std::exception_ptr failure) noexcept = 0;
+
+ private:
+  friend class Executor;
+
+  const Clock::time_point deadline_;
+  std::atomic<bool> cancelled_ = false;
+};
+
+}  // namespace aftermath::server

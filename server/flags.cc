@@ -1,0 +1,116 @@
+#include "server/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <functional>
+#include <stdexcept>
+#include <string>
+
+namespace aftermath::server {
+namespace {
+
+constexpr int64_t kMebibyte = 1 << 20;
+
+template <class... Args>
+[[noreturn]] void Refuse(std::string_view text, fmt::format_string<Args...> expected, Args&&... args) {
+  throw std::invalid_argument(
+      fmt::format("got '{}'; expected {}", text, fmt::format(expected, std::forward<Args>(args)...)));
+}
+
+// -1 unless the whole text is a number.
+int64_t ToNumber(std::string_view text) {
+  int64_t number = -1;
+  return std::from_chars(text.begin(), text.end(), number).ptr == text.end() ? number : -1;
+}
+
+bool IsSize(const Setting& setting) { return setting.flag.ends_with("bytes"); }
+
+void SetNumber(const Setting& setting, const std::string& text) {
+  std::string digits = text;
+  if (IsSize(setting)) std::ignore = CLI::AsSizeValue(/*kb_is_1000=*/true)(digits);
+  setting.value = ToNumber(digits);
+  if (setting.value >= 1 && setting.value <= setting.highest) return;
+  Refuse(text, "1 to {}{}", setting.highest, IsSize(setting) ? " bytes, or a size such as 64MiB" : "");
+}
+
+void SetDevice(Config& config, const std::string& text) {
+  constexpr std::string_view kNumberedGpu = "cuda:";
+  if (text == "auto") return;
+  config.device = text == "cpu" ? Device::kCpu : Device::kCuda;
+  if (text == "cpu" || text == "cuda") return;
+  const int64_t gpu = text.starts_with(kNumberedGpu) ? ToNumber(text.substr(kNumberedGpu.size())) : -1;
+  if (gpu < 0 || gpu > INT32_MAX) Refuse(text, "auto, cpu, cuda or cuda:N");
+  config.gpu = static_cast<int>(gpu);
+}
+
+void SetLogLevel(Config& config, const std::string& text) {
+  constexpr std::array kNames = {"debug", "info", "warning", "error"};
+  const auto* found = std::ranges::find(kNames, text);
+  if (found == kNames.end()) Refuse(text, "debug, info, warning or error");
+  config.log_level = static_cast<LogLevel>(found - kNames.begin());
+}
+
+// `set` does the checking, since CLI11 would silently ignore a variable that one of its validators refuses.
+template <class Value = std::string>
+CLI::Option* AddFlag(CLI::App& app, std::string_view flag, std::string_view help,
+                     const std::type_identity_t<std::function<void(const Value&)>>& set) {
+  std::string variable = "AFTERMATH_";
+  for (const unsigned char letter : flag) variable += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+  const auto checked_set = [=](const Value& value) {
+    try {
+      set(value);
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument(fmt::format("--{} (or {}): {}", flag, variable, error.what()));
+    }
+  };
+  return app.add_option_function<Value>(fmt::format("--{}", flag), checked_set, std::string(help))->envname(variable);
+}
+
+void AddSetting(CLI::App& app, const Setting& setting) {
+  CLI::Option* option =
+      AddFlag(app, setting.flag, setting.help, [setting](const std::string& text) { SetNumber(setting, text); });
+  option->type_name(IsSize(setting) ? "SIZE" : "N")->group("Limits and resources");
+  if (setting.value == Config::kAutomatic) return;
+  option->default_str(IsSize(setting) ? fmt::format("{}MiB", setting.value / kMebibyte)
+                                      : fmt::to_string(setting.value));
+}
+
+}  // namespace
+
+std::optional<Config> ParseFlags(int argc, char** argv) {
+  Config config;
+  CLI::App app("Serves the post-processing of vision models over gRPC, on a GPU or the CPU.", "aftermath-server");
+  app.set_version_flag("--version", AFTERMATH_VERSION);
+  app.option_defaults()->take_last();
+
+  const auto set_listen = [&](const std::vector<std::string>& addresses) {
+    config.listen.clear();
+    for (const std::string& address : addresses) config.listen.push_back(wire::Address::Parse(address));
+  };
+  AddFlag<std::vector<std::string>>(app, "listen", "host:port or unix:PATH. May be repeated", set_listen)
+      ->take_all()
+      ->delimiter(',')
+      ->type_name("ADDRESS")
+      ->default_str(std::string(wire::kDefaultAddress));
+  AddFlag(app, "device", "auto, cpu, cuda or cuda:N", [&](const std::string& text) {
+    SetDevice(config, text);
+  })->default_str("auto");
+  AddFlag(app, "log-level", "debug, info, warning or error", [&](const std::string& text) {
+    SetLogLevel(config, text);
+  })->default_str("info");
+  for (const Setting& setting : Settings(config)) AddSetting(app, setting);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  }
+  Complete(config);
+  return config;
+}
+
+}  // namespace aftermath::server

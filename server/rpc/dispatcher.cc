@@ -1,0 +1,237 @@
+#include "server/rpc/dispatcher.h"
+
+#include <algorithm>
+#include <latch>
+#include <utility>
+
+#include "server/log.h"
+#include "server/rpc/status.h"
+
+namespace aftermath::server {
+namespace {
+
+// Stalled calls are looked for when the next is due, but no more often than this.
+constexpr auto kShortestSweepInterval = std::chrono::milliseconds(100);
+constexpr auto kNever = Dispatcher::Clock::time_point::max();
+
+}  // namespace
+
+// A call whose every step completes through the queue. It lives for as long as a step is under way or a task needs it.
+class Dispatcher::QueuedCall final : public Call {
+ public:
+  // The tag of a step.
+  struct Step {
+    void (QueuedCall::*on_complete)(bool ok);
+    std::shared_ptr<Call> call = nullptr;
+    std::atomic<Clock::time_point> due = kNever;
+
+    void Complete(bool ok) {
+      due = kNever;
+      const std::shared_ptr<Call> alive = std::move(call);
+      (static_cast<QueuedCall&>(*alive).*on_complete)(ok);
+    }
+  };
+
+  explicit QueuedCall(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
+
+  ~QueuedCall() override {
+    handler_.reset();
+    const std::scoped_lock lock(dispatcher_.mutex_);
+    dispatcher_.calls_.erase(this);
+    if (is_work_) --dispatcher_.work_calls_;
+    if (dispatcher_.draining_) dispatcher_.stop_progressed_.notify_all();
+  }
+
+  void Await() {
+    context_.AsyncNotifyWhenDone(Begin(done_));
+    grpc::ServerCompletionQueue* queue = dispatcher_.queue_.get();
+    dispatcher_.service_.RequestCall(&context_, &stream_, queue, queue, Begin(arrival_));
+  }
+
+  [[nodiscard]] const std::string& method() const override { return context_.method(); }
+  [[nodiscard]] bool draining() const override { return dispatcher_.draining_; }
+
+  [[nodiscard]] Clock::time_point deadline() const override {
+    const auto left = context_.deadline() - std::chrono::system_clock::now();
+    return left > std::chrono::years(1) ? kNever : Clock::now() + left;
+  }
+
+  void Read() override { stream_.Read(&message_, BeginTransfer(read_)); }
+  void Write(const grpc::ByteBuffer& message) override { stream_.Write(message, BeginTransfer(write_)); }
+  void Finish(const grpc::Status& status) override { stream_.Finish(status, BeginTransfer(finish_)); }
+  void Reply(const grpc::ByteBuffer& message) override {
+    stream_.WriteAndFinish(message, {}, grpc::Status::OK, BeginTransfer(finish_));
+  }
+
+  [[nodiscard]] Clock::time_point transfer_due() const {
+    return std::min({read_.due.load(), write_.due.load(), finish_.due.load()});
+  }
+  void Cancel() { context_.TryCancel(); }
+
+  void Notify(void (Handler::*event)()) {
+    if (Handler* handler = published_handler_) (handler->*event)();
+  }
+
+ private:
+  Step* Begin(Step& step) {
+    step.call = shared_from_this();
+    return &step;
+  }
+
+  Step* BeginTransfer(Step& step) {
+    step.due = Clock::now() + dispatcher_.transfer_timeout_;
+    return Begin(step);
+  }
+
+  void OnArrival(bool ok) {
+    if (!ok) {
+      done_.call.reset();  // The server has shut down, and a call that never came is never done.
+      return;
+    }
+    dispatcher_.AwaitCall();
+    const auto route = dispatcher_.routes_.find(method());
+    if (route == dispatcher_.routes_.end()) {
+      Log(LogLevel::kDebug, "{:.200} is not a method of this server", method());
+      return Finish({grpc::UNIMPLEMENTED, "this server has no such method; it may be older than the client"});
+    }
+    if (route->second.is_work && !AcceptWork()) return Finish({grpc::UNAVAILABLE, "the server is stopping"});
+    handler_ = route->second.make_handler(*this);
+    published_handler_ = handler_.get();
+    if (cancelled_) handler_->OnCancelled();
+    Read();
+  }
+
+  bool AcceptWork() {
+    const std::scoped_lock lock(dispatcher_.mutex_);
+    is_work_ = !dispatcher_.draining_;
+    if (is_work_) ++dispatcher_.work_calls_;
+    return is_work_;
+  }
+
+  void OnRead(bool ok) {
+    if (!ok) return handler_->OnNoMoreMessages();
+    grpc::ByteBuffer message;
+    message.Swap(&message_);
+    try {
+      handler_->OnMessage(message);
+    } catch (...) {
+      Finish(ReportFailure(method(), std::current_exception()));
+    }
+  }
+
+  void OnWritten(bool ok) {
+    if (ok) handler_->OnWritten();
+  }
+
+  void OnFinished(bool /*ok*/) {}
+
+  // May overtake OnArrival.
+  void OnDone(bool /*ok*/) {
+    if (!context_.IsCancelled()) return;
+    cancelled_ = true;
+    Notify(&Handler::OnCancelled);
+  }
+
+  Dispatcher& dispatcher_;
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  grpc::ByteBuffer message_;
+  std::unique_ptr<Handler> handler_;
+  std::atomic<Handler*> published_handler_ = nullptr;
+  std::atomic<bool> cancelled_ = false;
+  bool is_work_ = false;
+
+  Step arrival_{&QueuedCall::OnArrival};
+  Step read_{&QueuedCall::OnRead};
+  Step write_{&QueuedCall::OnWritten};
+  Step finish_{&QueuedCall::OnFinished};
+  Step done_{&QueuedCall::OnDone};
+};
+
+Dispatcher::Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout)
+    : routes_(std::move(routes)), transfer_timeout_(transfer_timeout), queue_(builder.AddCompletionQueue()) {
+  builder.RegisterAsyncGenericService(&service_);
+}
+
+Dispatcher::~Dispatcher() { Stop(); }
+
+void Dispatcher::Start(int threads, const std::function<void()>& prepare_thread) {
+  const auto prepared = std::make_shared<std::latch>(threads);
+  for (int thread = 0; thread < threads; ++thread) {
+    AwaitCall();
+    threads_.emplace_back([this, prepared, prepare_thread] {
+      prepare_thread();
+      prepared->count_down();
+      Poll();
+    });
+  }
+  threads_.emplace_back([this] { CancelStalledCalls(); });
+  prepared->wait();
+}
+
+void Dispatcher::AwaitCall() {
+  const auto call = std::make_shared<QueuedCall>(*this);
+  {
+    const std::scoped_lock lock(mutex_);
+    calls_.emplace(call.get(), call);
+  }
+  call->Await();
+}
+
+void Dispatcher::Poll() {
+  void* step = nullptr;
+  bool ok = false;
+  while (queue_->Next(&step, &ok)) static_cast<QueuedCall::Step*>(step)->Complete(ok);
+}
+
+Dispatcher::Calls Dispatcher::LiveCalls() {
+  Calls live;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& entry : calls_) {
+    if (auto call = entry.second.lock()) live.push_back(std::move(call));
+  }
+  return live;
+}
+
+// A transfer that begins during the sleep is due after it, so no call has to wake this thread.
+void Dispatcher::CancelStalledCalls() {
+  for (;;) {
+    const Clock::time_point now = Clock::now();
+    Clock::time_point next_due = now + transfer_timeout_;
+    for (const auto& call : LiveCalls()) {
+      const Clock::time_point due = call->transfer_due();
+      if (due <= now) {
+        Log(LogLevel::kDebug, "{:.200} is cancelled: a message took longer than --transfer-timeout-ms", call->method());
+        call->Cancel();
+      } else {
+        next_due = std::min(next_due, due);
+      }
+    }
+    std::unique_lock lock(mutex_);
+    if (stop_progressed_.wait_until(lock, std::max(next_due, now + kShortestSweepInterval),
+                                    [this] { return stopped_; })) {
+      return;
+    }
+  }
+}
+
+bool Dispatcher::Drain(Clock::duration timeout) {
+  draining_ = true;
+  for (const auto& call : LiveCalls()) call->Notify(&Handler::OnDraining);
+  std::unique_lock lock(mutex_);
+  return stop_progressed_.wait_for(lock, timeout, [this] { return work_calls_ == 0; });
+}
+
+void Dispatcher::Stop() {
+  draining_ = true;
+  std::unique_lock lock(mutex_);
+  stop_progressed_.wait(lock, [this] { return calls_.empty(); });
+  if (std::exchange(stopped_, true)) return;
+  stop_progressed_.notify_all();
+  lock.unlock();
+  queue_->Shutdown();
+  Poll();
+  threads_.clear();
+}
+
+}  // namespace aftermath::server

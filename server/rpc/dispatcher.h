@@ -1,0 +1,64 @@
+// Serves gRPC's calls from one completion queue. The thread that reads a call off its socket also handles it and writes
+// the reply, while the others go on polling.
+#pragma once
+
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/server_builder.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "server/rpc/call.h"
+
+namespace aftermath::server {
+
+class Dispatcher {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Registers with the builder, whose server must be shut down before the dispatcher is destroyed.
+  Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout);
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  ~Dispatcher();
+
+  // Once the server is built. Each thread runs `prepare_thread` before this returns.
+  void Start(int threads, const std::function<void()>& prepare_thread);
+
+  // Refuses new work and waits for what was accepted. Returns whether it all ended within the time.
+  bool Drain(Clock::duration timeout);
+  // Once the server is shut down: waits for the last call to go, and stops the threads.
+  void Stop();
+
+ private:
+  class QueuedCall;
+  using Calls = std::vector<std::shared_ptr<QueuedCall>>;
+
+  void AwaitCall();
+  void Poll();
+  void CancelStalledCalls();
+  Calls LiveCalls();
+
+  const Routes routes_;
+  const Clock::duration transfer_timeout_;
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::atomic<bool> draining_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable stop_progressed_;
+  std::unordered_map<const QueuedCall*, std::weak_ptr<QueuedCall>> calls_;  // Those still awaited too.
+  int work_calls_ = 0;
+  bool stopped_ = false;
+
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace aftermath::server

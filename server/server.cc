@@ -1,0 +1,91 @@
+#include "server/server.h"
+
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "server/log.h"
+#include "server/rpc/dispatcher.h"
+#include "server/rpc/listeners.h"
+#include "server/services/services.h"
+
+namespace aftermath::server {
+namespace {
+
+using std::chrono::milliseconds;
+
+// For clients to take their last replies and hang up, once the work is done.
+constexpr milliseconds kGoodbyeTime(300);
+constexpr int kKeepaliveMs = 60'000;
+constexpr int kShortestClientPingMs = 5'000;
+constexpr mode_t kSocketMode = 0660;
+
+Routes MakeRoutes(const Config& config, const Backend& backend, HeldBytes& held) {
+  Routes routes;
+  AddOperators(routes, config, *backend.executor, held);
+  AddInfo(routes, config, backend);
+  AddHealth(routes);
+  AddReflection(routes);
+  return routes;
+}
+
+void ConfigureTransport(grpc::ServerBuilder& builder, const Config& config) {
+  // gRPC's limits are a second line, behind ours, whose errors name the flag.
+  builder.SetMaxReceiveMessageSize(static_cast<int>(std::min<int64_t>(config.max_held_bytes, INT32_MAX)));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(2 * config.max_held_bytes));
+  // A compressed message would expand a thousandfold before anything counted it.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  // By name, because older versions of gRPC have no such limit and no macro for it.
+  builder.AddChannelArgument("grpc.max_allowed_incoming_connections", static_cast<int>(config.max_connections));
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, static_cast<int>(config.max_streams));
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, static_cast<int>(config.transfer_timeout_ms));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kShortestClientPingMs);
+}
+
+// As many as can be busy in slots, and others that go on reading, writing and answering health checks meanwhile.
+int DispatcherThreads(const Config& config) {
+  return static_cast<int>(config.executor.slots + std::clamp<int64_t>(config.threads / 4, 2, 8));
+}
+
+}  // namespace
+
+Server::Server(const Config& config, const Backend& backend) : config_(config), held_(config.max_held_bytes) {
+  grpc::ServerBuilder builder;
+  ConfigureTransport(builder, config);
+  dispatcher_ = std::make_unique<Dispatcher>(builder, MakeRoutes(config, backend, held_),
+                                             milliseconds(config.transfer_timeout_ms));
+
+  // Through the umask, a socket has its mode from the moment it exists.
+  const mode_t usual_umask = umask(ACCESSPERMS & ~kSocketMode);
+  std::vector<wire::Address> addresses = config.listen;
+  for (wire::Address& address : addresses) {
+    CheckAvailable(address);
+    builder.AddListeningPort(address.ToTarget(), grpc::InsecureServerCredentials(), &address.port);
+  }
+  server_ = builder.BuildAndStart();
+  umask(usual_umask);
+  if (!server_) throw std::runtime_error("cannot listen on every address of --listen; one may be there twice");
+
+  dispatcher_->Start(DispatcherThreads(config), [&] { backend.executor->AttachThread(); });
+  for (const wire::Address& address : addresses) Log(LogLevel::kInfo, "listening on {}", address.ToString());
+}
+
+Server::~Server() {
+  if (!dispatcher_->Drain(milliseconds(config_.drain_timeout_ms))) {
+    Log(LogLevel::kWarning, "cancelling the requests that outlasted --drain-timeout-ms");
+  }
+  server_->Shutdown(std::chrono::system_clock::now() + kGoodbyeTime);
+  dispatcher_->Stop();
+}
+
+}  // namespace aftermath::server

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "server/backend.h"
+#include "server/config.h"
+#include "server/rpc/held_bytes.h"
+
+namespace grpc {
+class Server;
+}
+
+namespace aftermath::server {
+
+class Dispatcher;
+
+// Serves for as long as it lives. The configuration and the back end must outlive it.
+class Server {
+ public:
+  // Throws if it cannot listen on every address.
+  Server(const Config& config, const Backend& backend);
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  // Finishes the requests that it has accepted, within the drain timeout.
+  ~Server();
+
+ private:
+  const Config& config_;
+  HeldBytes held_;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace aftermath::server
