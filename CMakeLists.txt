@@ -13,6 +13,7 @@ add_subdirectory(bench)
 if(AFTERMATH_SERVICE)
   add_subdirectory(proto)
   add_subdirectory(server)
+  add_subdirectory(client)
 endif()
 
 if(AFTERMATH_TESTS)

@@ -9,6 +9,7 @@ dependencies:
   - fmt=12.1.0
   - libgrpc=1.83.1
   - libhwy=1.4.0
+  - libjpeg-turbo=3.2.0
   - libpng=1.6.59
   - libprotobuf=7.35.1
   - libzip=1.12.1

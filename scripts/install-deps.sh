@@ -53,7 +53,8 @@ case $route/$group in
     ;;
   apt/build)
     apt_packages g++ ccache cmake ninja-build pkgconf libcli11-dev libfmt-dev libgrpc++-dev libhwy-dev libpng-dev \
-      libprotobuf-dev libspdlog-dev libzip-dev nlohmann-json3-dev protobuf-compiler protobuf-compiler-grpc
+      libprotobuf-dev libspdlog-dev libturbojpeg0-dev libzip-dev nlohmann-json3-dev protobuf-compiler \
+      protobuf-compiler-grpc
     ;;
   apt/test) apt_packages libgmock-dev libgtest-dev ;;
   apt/python)

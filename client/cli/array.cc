@@ -1,0 +1,168 @@
+#include "client/cli/array.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "client/cli/failure.h"
+
+namespace aftermath::cli {
+namespace {
+
+using client::DType;
+using Kind = client::Field::Kind;
+
+constexpr std::array<std::pair<DType, ElementType>, 7> kSharedTypes = {{
+    {DType::kFp32, {ElementType::kFloat, 4}},
+    {DType::kFp16, {ElementType::kFloat, 2}},
+    {DType::kUint8, {ElementType::kUnsigned, 1}},
+    {DType::kUint16, {ElementType::kUnsigned, 2}},
+    {DType::kInt32, {ElementType::kSigned, 4}},
+    {DType::kInt64, {ElementType::kSigned, 8}},
+    {DType::kBool, {ElementType::kBool, 1}},
+}};
+
+// Reads whichever of the types has the element's size.
+template <class... Types>
+long double Load(std::span<const std::byte> element) {
+  long double number = 0;
+  const auto load = [&](auto value) {
+    if (sizeof(value) != element.size()) return;
+    std::memcpy(&value, element.data(), sizeof(value));
+    number = static_cast<long double>(value);
+  };
+  (load(Types{}), ...);
+  return number;
+}
+
+[[noreturn]] void RefuseElement(const Array& array, int64_t position, std::string_view problem) {
+  client::Shape index = array.shape;
+  int64_t rest = position;
+  for (size_t axis = index.size(); axis-- > 0; rest /= array.shape[axis]) index[axis] = rest % array.shape[axis];
+  const long double number = array[position];
+  Fail("element {} is {}, {}", client::ToString(index),
+       array.type.kind == ElementType::kFloat ? fmt::to_string(static_cast<double>(number))
+                                              : fmt::format("{:.0f}", number),
+       problem);
+}
+
+std::vector<float> ToFloats(const Array& array) {
+  std::vector<float> floats(array.size());
+  for (int64_t position = 0; position < array.size(); ++position) {
+    const long double number = array[position];
+    floats[position] = static_cast<float>(number);
+    if (std::isinf(floats[position]) && !std::isinf(number)) RefuseElement(array, position, "beyond the range of FP32");
+    if (array.type.kind != ElementType::kFloat && floats[position] != number) {
+      RefuseElement(array, position, "which FP32 cannot hold exactly");
+    }
+  }
+  return floats;
+}
+
+template <class Integer>
+std::vector<Integer> ToIntegers(const Array& array) {
+  using Limits = std::numeric_limits<Integer>;
+  std::vector<Integer> integers(array.size());
+  for (int64_t position = 0; position < array.size(); ++position) {
+    const long double number = array[position];
+    if (number < Limits::min() || number > Limits::max()) RefuseElement(array, position, "beyond the range of INT64");
+    if (!std::isnan(number)) integers[position] = static_cast<Integer>(number);
+    if (integers[position] != number) RefuseElement(array, position, "and this input takes whole numbers");
+  }
+  return integers;
+}
+
+client::Tensor ToTensor(const Array& array, Kind kind) {
+  const bool has_floats = array.type.kind == ElementType::kFloat;
+  const bool needs_floats = kind == Kind::kTensor ? has_floats : kind == Kind::kFloatTensor;
+  for (const auto& [dtype, type] : kSharedTypes) {
+    const bool suits = has_floats == needs_floats && (dtype != DType::kBool || kind == Kind::kTensor);
+    if (type == array.type && suits) return {dtype, array.shape, array.bytes, array.owner};
+  }
+  if (needs_floats) return {array.shape, ToFloats(array)};
+  if (!has_floats && array.type.bytes < 4) return {array.shape, ToIntegers<int32_t>(array)};
+  return {array.shape, ToIntegers<int64_t>(array)};
+}
+
+// The only texts that a request takes are the names of enum values, which are ASCII.
+std::string ToText(const Array& array) {
+  const ElementType letter{ElementType::kUnsigned, array.type.kind == ElementType::kUtf32 ? size_t{4} : size_t{1}};
+  const Array letters{letter, {}, array.bytes, nullptr};
+  std::string text;
+  for (int64_t position = 0; position < letters.size() && letters[position] != 0; ++position) {
+    text += letters[position] >= ' ' && letters[position] <= '~' ? static_cast<char>(letters[position]) : '?';
+  }
+  return text;
+}
+
+void Flatten(const nlohmann::json& json, std::span<const int64_t> shape, std::vector<double>& numbers) {
+  if (shape.empty()) {
+    if (!json.is_number()) Fail("expected a number in place of {}", json.dump());
+    numbers.push_back(json.get<double>());
+    return;
+  }
+  if (!json.is_array() || std::ssize(json) != shape[0]) Fail("expected {} elements in {}", shape[0], json.dump());
+  for (const nlohmann::json& element : json) Flatten(element, shape.subspan(1), numbers);
+}
+
+}  // namespace
+
+ElementType ElementTypeOf(DType dtype) {
+  for (const auto& [shared, type] : kSharedTypes) {
+    if (shared == dtype) return type;
+  }
+  Fail("NumPy has no type for {}", client::Name(dtype));
+}
+
+long double Array::operator[](int64_t position) const {
+  const std::span element = bytes.subspan(position * type.bytes, type.bytes);
+  if (type.kind == ElementType::kFloat) return Load<_Float16, float, double>(element);
+  if (type.kind == ElementType::kSigned) return Load<int8_t, int16_t, int32_t, int64_t>(element);
+  return Load<uint8_t, uint16_t, uint32_t, uint64_t>(element);
+}
+
+Array ViewOf(const client::Tensor& tensor) {
+  return {ElementTypeOf(tensor.dtype()), tensor.shape(), tensor.bytes(), nullptr};
+}
+
+Array ParseArray(const std::string& json) {
+  constexpr size_t kDeepest = 6;
+  const auto parsed = nlohmann::json::parse(json, nullptr, /*allow_exceptions=*/false);
+  if (!parsed.is_array()) Fail("expected a JSON array, such as [[0,0,10,10]]");
+  client::Shape shape;
+  for (const nlohmann::json* level = &parsed; level != nullptr && level->is_array();) {
+    shape.push_back(std::ssize(*level));
+    level = level->empty() ? nullptr : &level->front();
+  }
+  if (shape.size() > kDeepest) Fail("has {} axes; a tensor has at most {}", shape.size(), kDeepest);
+  const auto numbers = std::make_shared<std::vector<double>>();
+  Flatten(parsed, shape, *numbers);
+  return {{ElementType::kFloat, sizeof(double)}, shape, std::as_bytes(std::span(*numbers)), numbers};
+}
+
+client::Value ToValue(const Array& array, const client::Field& field) {
+  if (array.type.is_text() != (field.kind == Kind::kEnum)) {
+    Fail("holds {}", array.type.is_text() ? "text; expected numbers" : "numbers; expected a name");
+  }
+  if (field.is_input()) return ToTensor(array, field.kind);
+  if (field.is_list ? array.shape.size() > 1 : array.size() != 1) {
+    Fail("has the shape {}; expected {}", client::ToString(array.shape), field.is_list ? "a list" : "one value");
+  }
+  if (field.kind == Kind::kEnum) return ToText(array);
+  if (field.kind == Kind::kBool && (array[0] == 0 || array[0] == 1)) return array[0] == 1;
+  if (field.is_list && array.type.kind == ElementType::kBool) Fail("holds booleans; expected a list of numbers");
+  std::vector<double> numbers(array.size());
+  for (int64_t position = 0; position < array.size(); ++position) {
+    numbers[position] = static_cast<double>(array[position]);
+  }
+  if (field.is_list) return numbers;
+  return numbers[0];
+}
+
+}  // namespace aftermath::cli

@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <ranges>
+
+#include "client/cli/array.h"
+#include "client/cli/draw.h"
+#include "client/cli/failure.h"
+#include "client/cli/style.h"
+
+namespace aftermath::cli {
+namespace {
+
+using Corners = std::array<Point, 4>;
+
+constexpr Color kBackground = {38, 41, 50};
+constexpr float kBlankSide = 960;
+// Normalised boxes are often not clipped to 1, and no picture in pixels is this small.
+constexpr float kLargestNormalised = 2;
+
+// A box is x1, y1, x2, y2, or an oriented one's centre, width, height and angle.
+Corners CornersOf(std::span<const float> box) {
+  if (box.size() == 4) return {{{box[0], box[1]}, {box[2], box[1]}, {box[2], box[3]}, {box[0], box[3]}}};
+  const auto corner = [&](float along, float across) {
+    const Point offset{along * box[2] / 2, across * box[3] / 2};
+    return Point{box[0] + offset.x * std::cos(box[4]) - offset.y * std::sin(box[4]),
+                 box[1] + offset.x * std::sin(box[4]) + offset.y * std::cos(box[4])};
+  };
+  return {corner(-1, -1), corner(1, -1), corner(1, 1), corner(-1, 1)};
+}
+
+std::vector<Corners> BoxesOf(const Scene& scene) {
+  const client::Tensor& boxes = scene.outputs["boxes"];
+  const int64_t width = boxes.shape().back();
+  std::vector<Corners> corners;
+  for (int64_t row = scene.first_row; row < scene.end_row; ++row) {
+    corners.push_back(CornersOf(boxes.As<float>().subspan(row * width, width)));
+  }
+  return corners;
+}
+
+// The width and height that the request gives for the image, if it does.
+std::optional<Point> StatedSize(const Scene& scene) {
+  const auto& values = scene.request.values();
+  if (values.contains("image_sizes")) {
+    const Array sizes = ViewOf(std::get<client::Tensor>(values.at("image_sizes")));
+    return Point{static_cast<float>(sizes[2 * scene.image + 1]), static_cast<float>(sizes[2 * scene.image])};
+  }
+  if (!values.contains("input_width") || !values.contains("input_height")) return std::nullopt;
+  return Point{static_cast<float>(std::get<double>(values.at("input_width"))),
+               static_cast<float>(std::get<double>(values.at("input_height")))};
+}
+
+Point FarthestCorner(const std::vector<Corners>& boxes) {
+  Point farthest{1, 1};
+  for (const Point corner : std::views::join(boxes)) {
+    farthest = {std::max(farthest.x, corner.x), std::max(farthest.y, corner.y)};
+  }
+  return farthest;
+}
+
+// A picture, and how many of its pixels make one unit of the boxes.
+struct Backdrop {
+  Canvas canvas;
+  Point scale;
+
+  [[nodiscard]] Point Place(Point point) const { return {point.x * scale.x, point.y * scale.y}; }
+};
+
+Backdrop MakeBackdrop(const Scene& scene, const std::vector<Corners>& boxes) {
+  const std::optional<Point> stated = StatedSize(scene);
+  const Point farthest = FarthestCorner(boxes);
+  const bool normalised = !stated && std::max(farthest.x, farthest.y) <= kLargestNormalised;
+  if (!scene.photo) {
+    constexpr float kRoom = 1.05F;
+    const Point size = stated.value_or(Point{farthest.x * kRoom, farthest.y * kRoom});
+    const float scale = kBlankSide / std::max(size.x, size.y);
+    const auto side = [&](float extent) { return std::lround(std::fmax(extent * scale, 1)); };
+    return {Canvas(side(size.x), side(size.y), kBackground), {scale, scale}};
+  }
+  const Point size{static_cast<float>(scene.photo->width()), static_cast<float>(scene.photo->height())};
+  if (stated && (stated->x != size.x || stated->y != size.y)) {
+    Fail("--image: the picture is stored {} wide and {} high, but the boxes are for one {} wide and {} high", size.x,
+         size.y, stated->x, stated->y);
+  }
+  const int enlargement = Enlargement(scene.photo->width(), scene.photo->height());
+  const Point unit = normalised ? size : Point{1, 1};
+  return {scene.photo->Enlarged(enlargement), {unit.x * enlargement, unit.y * enlargement}};
+}
+
+// Each keypoint is x, y and perhaps a confidence.
+void DrawKeypoints(const client::Tensor& keypoints, int64_t row, Color color, Backdrop& backdrop) {
+  constexpr float kConfident = 0.5F;
+  const int64_t width = keypoints.shape()[2];
+  const float dot = 3 * LineThickness(backdrop.canvas);
+  for (int64_t index = 0; index < keypoints.shape()[1]; ++index) {
+    const auto keypoint = keypoints.As<float>().subspan((row * keypoints.shape()[1] + index) * width, width);
+    if (width > 2 && keypoint[2] < kConfident) continue;
+    const Point centre = backdrop.Place({keypoint[0], keypoint[1]});
+    backdrop.canvas.Line(centre, centre, dot + 2, kPaper);
+    backdrop.canvas.Line(centre, centre, dot, color);
+  }
+}
+
+}  // namespace
+
+Canvas DrawDetections(const Scene& scene) {
+  const std::vector<Corners> boxes = BoxesOf(scene);
+  const auto classes = scene.outputs["classes"].As<int32_t>().subspan(scene.first_row);
+  const auto scores = scene.outputs["scores"].As<float>().subspan(scene.first_row);
+  const client::Tensor* keypoints = scene.outputs.Find("keypoints");
+  Backdrop backdrop = MakeBackdrop(scene, boxes);
+  const float thickness = LineThickness(backdrop.canvas);
+
+  // The best come first, and so are drawn last and labelled first.
+  for (size_t index = boxes.size(); index-- > 0;) {
+    const Color color = ClassColor(classes[index]);
+    for (size_t side = 0; side < 4; ++side) {
+      backdrop.canvas.Line(backdrop.Place(boxes[index][side]), backdrop.Place(boxes[index][(side + 1) % 4]), thickness,
+                           color);
+    }
+    if (keypoints != nullptr) DrawKeypoints(*keypoints, scene.first_row + static_cast<int64_t>(index), color, backdrop);
+  }
+  Labeller labeller(backdrop.canvas);
+  for (size_t index = 0; index < boxes.size(); ++index) {
+    const std::string text = fmt::format("{} {:.2f}", scene.names[classes[index]], scores[index]);
+    const Point top = backdrop.Place(std::ranges::min(boxes[index], {}, &Point::y));
+    const Point inside{top.x - thickness / 2, top.y};
+    const Color color = ClassColor(classes[index]);
+    if (!labeller.Write({inside.x, inside.y - std::ceil(labeller.SizeOf(text).y)}, text, color)) {
+      labeller.Write(inside, text, color);
+    }
+  }
+  return std::move(backdrop.canvas);
+}
+
+}  // namespace aftermath::cli

@@ -1,0 +1,160 @@
+// The aftermath command: a subcommand for each operator of the API, built from its descriptors.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "client/cli/command.h"
+#include "client/cli/failure.h"
+#include "client/cli/gather.h"
+#include "client/cli/print.h"
+#include "proto/wire/tuning.h"
+
+namespace aftermath::cli {
+namespace {
+
+using client::Field;
+
+constexpr int kFailed = 1;
+constexpr int kMisused = 2;
+
+constexpr const char* kInputsHelp =
+    "An input is FILE.npy, FILE.npz, FILE.npz:NAME, or JSON such as '[[0,0,10,10]]'.\n"
+    "A list is such as 0,2,11..18, or a file too.";
+
+struct Settings {
+  std::string server{wire::kDefaultAddress};
+  double timeout_seconds = std::chrono::duration<double>(client::Options{}.timeout).count();
+  bool wait = false;
+  Invocation invocation;
+
+  [[nodiscard]] client::Client Connect() const {
+    const std::chrono::duration<double> timeout(timeout_seconds);
+    return client::Client(server, {std::chrono::ceil<std::chrono::milliseconds>(timeout), wait});
+  }
+};
+
+void Print(const std::string& text) {
+  About("standard output", [&] {
+    if (std::fputs(text.c_str(), stdout) == EOF || std::fflush(stdout) != 0) FailWithErrno();
+  });
+}
+
+CLI::Validator EndsWith(const std::vector<std::string>& suffixes) {
+  const auto check = [suffixes](const std::string& path) -> std::string {
+    if (std::ranges::any_of(suffixes, [&](const std::string& suffix) { return path.ends_with(suffix); })) return "";
+    return "got " + path + "; expected a name that ends in " + CLI::detail::join(suffixes, " or ");
+  };
+  return {check, ""};
+}
+
+std::string TypeName(const Field& field) {
+  if (field.is_input()) return "ARRAY";
+  if (field.is_list) return "LIST";
+  if (field.kind == Field::Kind::kEnum) return CLI::detail::join(field.choices, "|");
+  return field.kind == Field::Kind::kInt ? "INT" : "FLOAT";
+}
+
+void AddField(CLI::App& command, const Field& field, Invocation& invocation) {
+  const auto keep = [&](const std::string& text) { invocation.fields[field.name] = text; };
+  const std::string name = OptionName(field.name);
+  CLI::Option* option =
+      field.kind == Field::Kind::kBool
+          ? command.add_flag_function(
+                name, [keep](int64_t on) { keep(on > 0 ? "true" : "false"); }, field.comment)
+          : command.add_option_function<std::string>(name, keep, field.comment)->type_name(TypeName(field));
+  option->group(field.is_input() ? "Inputs" : "Parameters");
+}
+
+void AddDrawing(CLI::App& command, Invocation& invocation) {
+  CLI::Option* draw = command.add_option("--draw", invocation.draw, "Draw the result; a batch goes to FILE-0.png, ...");
+  draw->type_name("FILE.png")->check(EndsWith({".png"}));
+  command
+      .add_option("--image", invocation.images,
+                  "The PNG or JPEG to draw on, once for each image. With --input-height it also gives image_sizes")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->needs(draw);
+  command.add_option("--names", invocation.names, "Class names, one a line")->type_name("FILE");
+}
+
+void AddOperator(CLI::App& app, const client::Operator& op, Settings& settings) {
+  Invocation& invocation = settings.invocation;
+  CLI::App& command = *app.add_subcommand(op.name, op.summary)->group("Operators");
+  command.add_option("files", invocation.files, "An .npz gives inputs and parameters by name; .npy files, in order")
+      ->type_name("FILE");
+  command.add_option("-o,--output", invocation.outputs, "Save every output as FILE.npz, or one as [NAME=]FILE.npy")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->check(EndsWith({".npz", ".npy"}));
+  if (CanDraw(op)) AddDrawing(command, invocation);
+  for (const Field& field : op.fields) AddField(command, field, invocation);
+
+  std::string footer = std::string(kInputsHelp) + "\n\n" + op.description + "\n\nOutputs:";
+  for (const Field& output : op.outputs) footer += "\n  " + output.name + ": " + output.comment;
+  command.footer(footer);
+  command.callback([&] { Print(RunOperator(settings.Connect(), op, invocation)); });
+}
+
+void AddServerCommands(CLI::App& app, const Settings& settings) {
+  app.add_subcommand("health", "Succeeds if the server is ready for requests.")->group("Server")->callback([&] {
+    if (!settings.Connect().Serving()) Fail("the server at {} is starting or stopping", settings.server);
+    Print(settings.invocation.json ? "{\"status\": \"SERVING\"}\n" : "SERVING\n");
+  });
+  app.add_subcommand("info", "The server's version, device and limits.")->group("Server")->callback([&] {
+    const client::ServerInfo info = settings.Connect().Info();
+    Print(settings.invocation.json ? FormatJson(info) : FormatTable(info));
+  });
+}
+
+void AddSharedOptions(CLI::App& command, Settings& settings) {
+  constexpr double kYear = 365 * 24 * 3600;
+  command.add_option("-s,--server", settings.server, "host:port or unix:PATH; default " + settings.server)
+      ->type_name("ADDRESS")
+      ->envname("AFTERMATH_SERVER");
+  command.add_option("--timeout", settings.timeout_seconds, fmt::format("Default {}", settings.timeout_seconds))
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.001, kYear).description(""));
+  command.add_flag("--wait", settings.wait, "Wait until the timeout for a server that is not up yet");
+  command.add_flag("--json", settings.invocation.json, "Print JSON");
+}
+
+// In CLI11's order, last first. An option may be spelled as its field is, with underscores.
+std::vector<std::string> ReadArguments(int argc, char** argv) {
+  std::vector<std::string> arguments(std::reverse_iterator(argv + argc), std::reverse_iterator(argv + 1));
+  for (std::string& argument : arguments) {
+    if (argument.starts_with("--")) std::replace(argument.begin(), std::ranges::find(argument, '='), '_', '-');
+  }
+  return arguments;
+}
+
+int Run(int argc, char** argv) {
+  Settings settings;
+  CLI::App app("Calls an Aftermath server. 'aftermath OPERATOR --help' describes an operator.", "aftermath");
+  app.set_version_flag("--version", AFTERMATH_VERSION);
+  app.require_subcommand(0, 1);
+  for (const client::Operator& op : client::Operators()) AddOperator(app, op, settings);
+  AddServerCommands(app, settings);
+  for (CLI::App* command : app.get_subcommands(nullptr)) AddSharedOptions(*command, settings);
+  try {
+    app.parse(ReadArguments(argc, argv));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kMisused;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  fmt::print(stderr, "{}", app.help());
+  return kMisused;
+}
+
+}  // namespace
+}  // namespace aftermath::cli
+
+int main(int argc, char** argv) try {
+  aftermath::wire::AvoidGrpcThreadHandOffs();
+  return aftermath::cli::Run(argc, argv);
+} catch (const std::exception& error) {
+  fmt::print(stderr, "aftermath: {}\n", error.what());
+  return aftermath::cli::kFailed;
+}

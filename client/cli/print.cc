@@ -1,0 +1,170 @@
+#include "client/cli/print.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "client/cli/array.h"
+
+namespace aftermath::cli {
+namespace {
+
+using client::Tensor;
+
+// A table's columns, each with its heading first.
+using Column = std::vector<std::string>;
+
+// An output with more numbers a row is summarised instead.
+constexpr int64_t kWidestOutput = 8;
+
+Column Headings(const std::string& output, int64_t width) {
+  static const std::multimap<std::string, Column> known = {
+      {"boxes", {"x1", "y1", "x2", "y2"}},
+      {"boxes", {"cx", "cy", "w", "h", "angle"}},
+      {"scores", {"score"}},
+      {"classes", {"class"}},
+      {"indices", {"index"}},
+      {"segments", {"id", "class", "area", "x1", "y1", "x2", "y2"}},
+      {"segment_scores", {"score"}},
+  };
+  for (const auto& [name, headings] : known) {
+    if (name == output && std::ssize(headings) == width) return headings;
+  }
+  Column headings;
+  for (int64_t index = 0; index < width; ++index) headings.push_back(fmt::format("{}[{}]", output, index));
+  return headings;
+}
+
+// Floats get five digits for the output's largest, so pixels and normalised coordinates both read well.
+int Decimals(const Array& array) {
+  if (array.type.kind != ElementType::kFloat) return 0;
+  long double largest = 1;
+  for (int64_t position = 0; position < array.size(); ++position) {
+    if (std::isfinite(array[position])) largest = std::max(largest, std::abs(array[position]));
+  }
+  return std::max(1, 4 - static_cast<int>(std::log10(largest)));
+}
+
+void AddColumns(const std::string& output, const Tensor& tensor, const ClassNames& names, std::vector<Column>& table) {
+  const Array array = ViewOf(tensor);
+  const int64_t width = array.size() / array.shape[0];
+  const int decimals = Decimals(array);
+  int64_t first = 0;
+  for (const std::string& heading : Headings(output, width)) {
+    Column numbers = {heading};
+    Column named = {"name"};
+    for (int64_t position = first++; position < array.size(); position += width) {
+      numbers.push_back(fmt::format("{:.{}f}", static_cast<double>(array[position]), decimals));
+      if (heading == "class") named.push_back(names[static_cast<int64_t>(array[position])]);
+    }
+    table.push_back(std::move(numbers));
+    if (heading == "class" && !names.empty()) table.push_back(std::move(named));
+  }
+}
+
+std::string LayOut(const std::vector<Column>& table) {
+  std::vector<std::string> lines(table[0].size());
+  for (const Column& column : table) {
+    const size_t width = std::ranges::max(column, {}, &std::string::size).size();
+    for (size_t row = 0; row < lines.size(); ++row) {
+      if (!lines[row].empty()) lines[row] += "  ";
+      lines[row] +=
+          column[0] == "name" ? fmt::format("{:<{}}", column[row], width) : fmt::format("{:>{}}", column[row], width);
+    }
+  }
+  for (std::string& line : lines) line.erase(line.find_last_not_of(' ') + 1);
+  return fmt::format("{}\n", fmt::join(lines, "\n"));
+}
+
+std::string Summary(const std::string& output, const Tensor& tensor) {
+  const std::string type = fmt::format("{}: {} {}", output, Name(tensor.dtype()), client::ToString(tensor.shape()));
+  if (tensor.size() == 0) return type + "\n";
+  const Array array = ViewOf(tensor);
+  auto lowest = static_cast<double>(array[0]);
+  double highest = lowest;
+  for (int64_t position = 0; position < array.size(); ++position) {
+    lowest = std::fmin(lowest, static_cast<double>(array[position]));
+    highest = std::fmax(highest, static_cast<double>(array[position]));
+  }
+  const int digits = IsFloat(tensor.dtype()) ? 6 : 19;
+  return fmt::format("{}, from {:.{}g} to {:.{}g}\n", type, lowest, digits, highest, digits);
+}
+
+void AppendJson(const Array& array, std::span<const int64_t> shape, int64_t& position, std::string& json) {
+  if (!shape.empty()) {
+    json += '[';
+    for (int64_t index = 0; index < shape[0]; ++index) {
+      if (index > 0) json += ',';
+      AppendJson(array, shape.subspan(1), position, json);
+    }
+    json += ']';
+    return;
+  }
+  const long double number = array[position++];
+  if (array.type.kind != ElementType::kFloat) {
+    fmt::format_to(std::back_inserter(json), "{}", static_cast<int64_t>(number));
+  } else if (std::isfinite(number)) {
+    fmt::format_to(std::back_inserter(json), "{}", static_cast<float>(number));
+  } else if (std::isnan(number)) {
+    json += R"("NaN")";
+  } else {
+    json += number > 0 ? R"("Infinity")" : R"("-Infinity")";
+  }
+}
+
+}  // namespace
+
+std::string FormatTable(const client::Outputs& outputs, const ClassNames& names) {
+  std::string summaries;
+  std::vector<Column> table;
+  int64_t rows = -1;
+  for (const auto& [name, tensor] : outputs) {
+    if (name == "counts" || name == "segment_counts") {  // The outputs that follow have rows, image after image.
+      Column images = {"image"};
+      int64_t image = 0;
+      for (const int32_t count : tensor.As<int32_t>()) images.insert(images.end(), count, std::to_string(image++));
+      rows = std::ssize(images) - 1;
+      table = {std::move(images)};
+    } else if (tensor.shape().empty() || tensor.shape()[0] != rows || tensor.size() > rows * kWidestOutput) {
+      summaries += Summary(name, tensor);
+    } else if (rows > 0) {
+      AddColumns(name, tensor, names, table);
+    }
+  }
+  if (table.empty()) return summaries;
+  return (rows > 0 ? LayOut(table) : "Nothing was found.\n") + summaries;
+}
+
+std::string FormatJson(const client::Outputs& outputs) {
+  std::string json = "{";
+  for (const auto& [name, tensor] : outputs) {
+    json += fmt::format("{}\n  \"{}\": ", json.size() > 1 ? "," : "", name);
+    int64_t position = 0;
+    AppendJson(ViewOf(tensor), tensor.shape(), position, json);
+  }
+  return json + "\n}\n";
+}
+
+std::string FormatTable(const client::ServerInfo& info) {
+  std::string text = fmt::format("version:   {}\ndevice:    {} ({})\noperators: {}\nlimits:\n", info.version,
+                                 info.device, info.device_name, fmt::join(info.operators, ", "));
+  for (const auto& [flag, limit] : info.limits) text += fmt::format("  --{:<26} {}\n", flag, limit);
+  return text;
+}
+
+std::string FormatJson(const client::ServerInfo& info) {
+  const nlohmann::json json = {{"version", info.version},
+                               {"device", info.device},
+                               {"device_name", info.device_name},
+                               {"operators", info.operators},
+                               {"limits", info.limits}};
+  return json.dump(2) + "\n";
+}
+
+}  // namespace aftermath::cli
