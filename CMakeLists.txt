@@ -16,6 +16,8 @@ if(AFTERMATH_SERVICE)
   add_subdirectory(client)
 endif()
 
+include(cmake/Install.cmake)
+
 if(AFTERMATH_TESTS)
   enable_testing()
   add_subdirectory(tests)

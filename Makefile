@@ -5,7 +5,7 @@ DEPS := $(DEPS)
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
-.PHONY: build demo serve test test-cpp test-python bundle lint format clean help build-tests FORCE
+.PHONY: build demo serve bench test test-cpp test-python bundle lint format clean help build-tests FORCE
 MAKEFLAGS += --no-print-directory
 
 # $(call need,GROUP) is a file that exists once that group of dependencies is installed.
@@ -16,14 +16,15 @@ export PATH := $(subst $(space),,$(foreach group,lint compiler build test python
 compile = cmake --build build --parallel $(JOBS) --target
 ifeq ($(DEPS),conda)
 # conda-forge's libraries need its libstdc++, which is newer than the system's.
+link_flags = -L$(CURDIR)/.deps/build/lib -Wl,-rpath,$(CURDIR)/.deps/build/lib
 route_flags = -DCMAKE_PREFIX_PATH='$(CURDIR)/.deps/build;$(CURDIR)/.deps/test' \
-  -DCMAKE_EXE_LINKER_FLAGS='-L$(CURDIR)/.deps/build/lib -Wl,-rpath,$(CURDIR)/.deps/build/lib'
+  -DCMAKE_EXE_LINKER_FLAGS='$(link_flags)' -DCMAKE_SHARED_LINKER_FLAGS='$(link_flags)'
 endif
 ifneq ($(DEPS),none)
 route_flags += -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
 endif
 
-build: build/options ## Build the server, the command line and the benchmark into build/bin
+build: build/options $(call need,bench) ## Build the server, the command line and the benchmark into build/bin
 	$(compile) server/all client/all bench/all
 
 demo: build/options ## Send a detection and a panoptic request to a server of its own, and draw the results
@@ -34,12 +35,16 @@ serve: build/options ## Run the server; pass flags as ARGS="--device cpu"
 	$(compile) server/all
 	build/bin/aftermath-server $(ARGS)
 
+bench: build/options $(call need,python) ## Time the operators beside their peers; pass flags as ARGS="nms/"
+	$(compile) bench/all
+	build/bin/aftermath-bench $(ARGS)
+
 test: test-cpp test-python ## Run every test
 
 test-cpp: build-tests ## Run the C++ tests; pass CTest's flags as ARGS="-R Nms"
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error --timeout 600 $(ARGS)
 
-test-python: build $(call need,python) ## Run the Python tests; pass pytest's flags as ARGS="-k detect"
+test-python: build-tests $(call need,python) ## Run the Python tests; pass pytest's flags as ARGS="-k detect"
 	AFTERMATH_BIN=$(CURDIR)/build/bin python3 -m pytest tests/python client/python $(ARGS)
 
 bundle: build-tests ## Pack the programs and the tests for another machine as build/aftermath.tar.gz
@@ -75,6 +80,7 @@ build/options: $(call need,build)
 
 $(call need,build): environment.yml
 $(call need,test): scripts/environments/test.yml
+$(call need,bench): scripts/environments/bench.yml
 $(call need,lint): scripts/environments/lint.yml
 $(call need,python): scripts/environments/python.yml $(wildcard tests/python/requirements.txt)
 $(call need,%):

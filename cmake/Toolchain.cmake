@@ -16,6 +16,7 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${AFTERMATH_WERROR})
 
 # Programs also look in ../lib, where a bundle keeps its libraries. The old kind of path serves those libraries too.
 set(CMAKE_BUILD_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON CACHE BOOL "Installed programs find their libraries where the build did")
 add_link_options(LINKER:--disable-new-dtags)
 
 # Both compilers fuse multiply-adds unless told not to, and then the two devices round differently.

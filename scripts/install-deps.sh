@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs one group of dependencies. The Makefile calls this when it first needs the group.
 #
-#   scripts/install-deps.sh conda|apt|none build|test|python|lint
+#   scripts/install-deps.sh conda|apt|none build|bench|test|python|lint
 set -euo pipefail
 cd "$(dirname "$0")/.."
 route=$1 group=$2
@@ -46,7 +46,7 @@ case $route/$group in
     version=$(g++ -dumpversion 2>/dev/null || echo 0)
     [[ ${CXX:-} ]] || ((${version%%.*} >= 12)) || conda_environment compiler scripts/environments/compiler.yml
     ;;
-  conda/test | conda/lint | apt/lint) conda_environment "$group" "scripts/environments/$group.yml" ;;
+  conda/bench | conda/test | conda/lint | apt/lint) conda_environment "$group" "scripts/environments/$group.yml" ;;
   conda/python)
     conda_environment python scripts/environments/python.yml
     python_packages
@@ -56,6 +56,7 @@ case $route/$group in
       libprotobuf-dev libspdlog-dev libturbojpeg0-dev libzip-dev nlohmann-json3-dev protobuf-compiler \
       protobuf-compiler-grpc
     ;;
+  apt/bench) apt_packages python3-numpy ;;
   apt/test) apt_packages libgmock-dev libgtest-dev ;;
   apt/python)
     apt_packages python3-venv

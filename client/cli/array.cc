@@ -92,8 +92,7 @@ client::Tensor ToTensor(const Array& array, Kind kind) {
 
 // The only texts that a request takes are the names of enum values, which are ASCII.
 std::string ToText(const Array& array) {
-  const ElementType letter{ElementType::kUnsigned, array.type.kind == ElementType::kUtf32 ? size_t{4} : size_t{1}};
-  const Array letters{letter, {}, array.bytes, nullptr};
+  const Array letters{{ElementType::kUnsigned, array.type.word_bytes()}, {}, array.bytes, nullptr};
   std::string text;
   for (int64_t position = 0; position < letters.size() && letters[position] != 0; ++position) {
     text += letters[position] >= ' ' && letters[position] <= '~' ? static_cast<char>(letters[position]) : '?';

@@ -26,6 +26,11 @@ struct ElementType {
 
   bool operator==(const ElementType&) const = default;
   [[nodiscard]] bool is_text() const { return kind == kAscii || kind == kUtf32; }
+  // The size of a number, or of one letter of a text.
+  [[nodiscard]] size_t word_bytes() const {
+    if (!is_text()) return bytes;
+    return kind == kUtf32 ? 4 : 1;
+  }
 };
 
 // Throws for BF16, which NumPy lacks.

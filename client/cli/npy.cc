@@ -82,7 +82,7 @@ ElementType ParseType(std::string_view code) {
   if (type.is_text() && count > 0 && count < kLongestHeader) return type;
   if (kind == ElementType::kFloat && count > 8) Fail("holds long doubles, whose layout differs between machines");
   const bool is_integer = kind == ElementType::kSigned || kind == ElementType::kUnsigned;
-  const bool is_plain = is_integer || (kind == ElementType::kFloat && count > 1) || type == ElementType{'b', 1};
+  const bool is_plain = is_integer || (kind == ElementType::kFloat && count > 1) || type == ElementType{ElementType::kBool, 1};
   if (!is_plain || !std::has_single_bit(count) || count > 8) Fail("holds elements of a type that is not a number");
   return type;
 }
@@ -123,7 +123,7 @@ size_t DataBytes(const Header& header) {
 }
 
 void SwapBytes(ElementType type, std::span<std::byte> data) {
-  const size_t word = !type.is_text() ? type.bytes : type.kind == ElementType::kUtf32 ? 4 : 1;
+  const size_t word = type.word_bytes();
   for (size_t at = 0; at < data.size(); at += word) std::ranges::reverse(data.subspan(at, word));
 }
 

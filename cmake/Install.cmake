@@ -1,0 +1,34 @@
+# The programs, and the libraries for find_package(aftermath): the components `kernels` and `client`.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/aftermath)
+set(include_dir ${CMAKE_INSTALL_INCLUDEDIR}/aftermath)
+
+# Installs the targets aftermath_NAME as aftermath::NAME.
+function(install_component component)
+  foreach(name ${ARGN})
+    set_target_properties(aftermath_${name} PROPERTIES EXPORT_NAME ${name})
+    install(TARGETS aftermath_${name} EXPORT aftermath-${component} INCLUDES DESTINATION ${include_dir})
+  endforeach()
+  install(EXPORT aftermath-${component} NAMESPACE aftermath:: DESTINATION ${config_dir})
+endfunction()
+
+install_component(kernels kernels)
+install(DIRECTORY kernels/core DESTINATION ${include_dir}/kernels FILES_MATCHING PATTERN *.h)
+
+if(AFTERMATH_SERVICE)
+  install_component(client client proto)
+  install(DIRECTORY client DESTINATION ${include_dir} FILES_MATCHING PATTERN *.h
+          REGEX "/(cli|demo|python|codec\\.h)$" EXCLUDE)
+  install(FILES proto/wire/address.h proto/wire/tuning.h DESTINATION ${include_dir}/proto/wire)
+  install(DIRECTORY proto/aftermath DESTINATION ${CMAKE_INSTALL_DATADIR}/aftermath/proto)
+  install(TARGETS aftermath)
+endif()
+
+configure_package_config_file(cmake/aftermath-config.cmake.in aftermath-config.cmake INSTALL_DESTINATION ${config_dir})
+write_basic_package_version_file(aftermath-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/aftermath-config.cmake ${PROJECT_BINARY_DIR}/aftermath-config-version.cmake
+        DESTINATION ${config_dir})
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
