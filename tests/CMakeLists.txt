@@ -20,3 +20,7 @@ add_compile_options(-O0)
 target_compile_options(aftermath_test_support PRIVATE -O1)
 
 aftermath_tests(kernels)
+
+if(AFTERMATH_SERVICE)
+  aftermath_tests(client aftermath::client aftermath::proto)
+endif()

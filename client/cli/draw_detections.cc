@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <ranges>
 
 #include "client/cli/array.h"
@@ -88,6 +89,34 @@ Backdrop MakeBackdrop(const Scene& scene, const std::vector<Corners>& boxes) {
   return {scene.photo->Enlarged(enlargement), {unit.x * enlargement, unit.y * enlargement}};
 }
 
+// COCO's run lengths go down the columns, and start outside the mask.
+void DrawMask(std::span<const int32_t> runs, int64_t height, Color color, Backdrop& backdrop) {
+  constexpr float kOpacity = 0.5F;
+  const auto place = [&](int64_t x, int64_t y) {
+    return backdrop.Place({static_cast<float>(x), static_cast<float>(y)});
+  };
+  int64_t position = 0;
+  for (size_t run = 1; run < runs.size(); run += 2) {
+    position += runs[run - 1];
+    for (const int64_t end = position + runs[run]; position < end;) {
+      const int64_t x = position / height;
+      const int64_t bottom = std::min(end - x * height, height);
+      backdrop.canvas.Fill(place(x, position % height), place(x + 1, bottom), color, kOpacity);
+      position = x * height + bottom;
+    }
+  }
+}
+
+void DrawMasks(const Scene& scene, Backdrop& backdrop) {
+  const auto counts = scene.outputs["mask_counts"].As<int32_t>();
+  const auto runs = scene.outputs["mask_runs"].As<int32_t>();
+  int64_t end = std::reduce(counts.begin(), counts.begin() + scene.end_row, int64_t{0});
+  for (int64_t row = scene.end_row; row-- > scene.first_row; end -= counts[row]) {
+    DrawMask(runs.first(end).last(counts[row]), std::lround(StatedSize(scene).value().y),
+             ClassColor(scene.outputs["classes"].As<int32_t>()[row]), backdrop);
+  }
+}
+
 // Each keypoint is x, y and perhaps a confidence.
 void DrawKeypoints(const client::Tensor& keypoints, int64_t row, Color color, Backdrop& backdrop) {
   constexpr float kConfident = 0.5F;
@@ -113,6 +142,7 @@ Canvas DrawDetections(const Scene& scene) {
   const float thickness = LineThickness(backdrop.canvas);
 
   // The best come first, and so are drawn last and labelled first.
+  if (scene.outputs.Find("mask_runs") != nullptr) DrawMasks(scene, backdrop);
   for (size_t index = boxes.size(); index-- > 0;) {
     const Color color = ClassColor(classes[index]);
     for (size_t side = 0; side < 4; ++side) {

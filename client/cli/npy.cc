@@ -82,7 +82,8 @@ ElementType ParseType(std::string_view code) {
   if (type.is_text() && count > 0 && count < kLongestHeader) return type;
   if (kind == ElementType::kFloat && count > 8) Fail("holds long doubles, whose layout differs between machines");
   const bool is_integer = kind == ElementType::kSigned || kind == ElementType::kUnsigned;
-  const bool is_plain = is_integer || (kind == ElementType::kFloat && count > 1) || type == ElementType{ElementType::kBool, 1};
+  const bool is_plain =
+      is_integer || (kind == ElementType::kFloat && count > 1) || type == ElementType{ElementType::kBool, 1};
   if (!is_plain || !std::has_single_bit(count) || count > 8) Fail("holds elements of a type that is not a number");
   return type;
 }

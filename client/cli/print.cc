@@ -36,6 +36,7 @@ Column Headings(const std::string& output, int64_t width) {
   for (const auto& [name, headings] : known) {
     if (name == output && std::ssize(headings) == width) return headings;
   }
+  if (width == 1) return {output};
   Column headings;
   for (int64_t index = 0; index < width; ++index) headings.push_back(fmt::format("{}[{}]", output, index));
   return headings;

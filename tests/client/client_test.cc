@@ -59,7 +59,6 @@ class ClientTest : public testing::Test {
     ExpectError([&] { return client_.Call(request); }, Status::kInvalidArgument, message);
   }
 
-
   test::TemporaryAddress address_;
   std::optional<ScriptedServer> server_;
   Client client_{address_.str()};
