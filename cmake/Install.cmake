@@ -24,7 +24,7 @@ if(AFTERMATH_SERVICE)
           REGEX "/(cli|demo|python|codec\\.h)$" EXCLUDE)
   install(FILES proto/wire/address.h proto/wire/tuning.h DESTINATION ${include_dir}/proto/wire)
   install(DIRECTORY proto/aftermath DESTINATION ${CMAKE_INSTALL_DATADIR}/aftermath/proto)
-  install(TARGETS aftermath)
+  install(TARGETS aftermath aftermath-server)
 endif()
 
 configure_package_config_file(cmake/aftermath-config.cmake.in aftermath-config.cmake INSTALL_DESTINATION ${config_dir})

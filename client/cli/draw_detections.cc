@@ -31,7 +31,8 @@ Corners CornersOf(std::span<const float> box) {
 }
 
 std::vector<Corners> BoxesOf(const Scene& scene) {
-  const client::Tensor& boxes = scene.outputs["boxes"];
+  const client::Tensor* oriented = scene.outputs.Find("oriented_boxes");
+  const client::Tensor& boxes = oriented != nullptr ? *oriented : scene.outputs["boxes"];
   const int64_t width = boxes.shape().back();
   std::vector<Corners> corners;
   for (int64_t row = scene.first_row; row < scene.end_row; ++row) {
@@ -71,13 +72,15 @@ struct Backdrop {
 Backdrop MakeBackdrop(const Scene& scene, const std::vector<Corners>& boxes) {
   const std::optional<Point> stated = StatedSize(scene);
   const Point farthest = FarthestCorner(boxes);
-  const bool normalised = !stated && std::max(farthest.x, farthest.y) <= kLargestNormalised;
+  const bool normalised =
+      !scene.request.values().contains("image_sizes") && std::max(farthest.x, farthest.y) <= kLargestNormalised;
   if (!scene.photo) {
     constexpr float kRoom = 1.05F;
     const Point size = stated.value_or(Point{farthest.x * kRoom, farthest.y * kRoom});
     const float scale = kBlankSide / std::max(size.x, size.y);
     const auto side = [&](float extent) { return std::lround(std::fmax(extent * scale, 1)); };
-    return {Canvas(side(size.x), side(size.y), kBackground), {scale, scale}};
+    const Point unit = normalised && stated ? size : Point{1, 1};
+    return {Canvas(side(size.x), side(size.y), kBackground), {unit.x * scale, unit.y * scale}};
   }
   const Point size{static_cast<float>(scene.photo->width()), static_cast<float>(scene.photo->height())};
   if (stated && (stated->x != size.x || stated->y != size.y)) {

@@ -35,8 +35,10 @@ void ReadExactly(const Reader& read, std::span<std::byte> into, std::string_view
 // The header is a Python dictionary, such as "{'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }".
 std::string ReadDictionary(const Reader& read) {
   std::string start(kMagic.size(), '\0');
-  if (read(std::as_writable_bytes(std::span(start))) == 0) Fail("is empty");
+  const size_t got = read(std::as_writable_bytes(std::span(start)));
+  if (got == 0) Fail("is empty");
   if (start[0] == kPickleMagic) Fail("is a pickle, which is never loaded; save the array with numpy.save");
+  if (got < kMagic.size() && kMagic.starts_with(start.substr(0, got))) Fail("is truncated: it has {} bytes", got);
   if (start != kMagic) Fail("is not a file that numpy.save or numpy.savez wrote");
 
   std::array<uint8_t, 2> version{};

@@ -24,22 +24,25 @@ using Column = std::vector<std::string>;
 constexpr int64_t kWidestOutput = 8;
 
 Column Headings(const std::string& output, int64_t width) {
-  static const std::multimap<std::string, Column> known = {
+  static const std::map<std::string, Column> known = {
       {"boxes", {"x1", "y1", "x2", "y2"}},
-      {"boxes", {"cx", "cy", "w", "h", "angle"}},
+      {"oriented_boxes", {"cx", "cy", "w", "h", "angle"}},
       {"scores", {"score"}},
       {"classes", {"class"}},
       {"indices", {"index"}},
       {"segments", {"id", "class", "area", "x1", "y1", "x2", "y2"}},
       {"segment_scores", {"score"}},
   };
-  for (const auto& [name, headings] : known) {
-    if (name == output && std::ssize(headings) == width) return headings;
-  }
+  if (known.contains(output)) return known.at(output);
   if (width == 1) return {output};
   Column headings;
   for (int64_t index = 0; index < width; ++index) headings.push_back(fmt::format("{}[{}]", output, index));
   return headings;
+}
+
+bool FitsTable(const Tensor& tensor, int64_t rows) {
+  const client::Shape& shape = tensor.shape();
+  return (shape.size() == 1 || (shape.size() == 2 && shape[1] <= kWidestOutput)) && shape[0] == rows;
 }
 
 // Floats get five digits for the output's largest, so pixels and normalised coordinates both read well.
@@ -132,7 +135,7 @@ std::string FormatTable(const client::Outputs& outputs, const ClassNames& names)
       for (const int32_t count : tensor.As<int32_t>()) images.insert(images.end(), count, std::to_string(image++));
       rows = std::ssize(images) - 1;
       table = {std::move(images)};
-    } else if (tensor.shape().empty() || tensor.shape()[0] != rows || tensor.size() > rows * kWidestOutput) {
+    } else if (!FitsTable(tensor, rows)) {
       summaries += Summary(name, tensor);
     } else if (rows > 0) {
       AddColumns(name, tensor, names, table);

@@ -14,6 +14,7 @@
 #include "client/schema.h"
 #include "grpc/health/v1/health.pb.h"
 #include "tests/client/scripted_server.h"
+#include "tests/support/process.h"
 
 namespace aftermath::client {
 namespace {
@@ -53,15 +54,16 @@ Request Scores(int64_t count, float first = 0) {
 
 class ClientTest : public testing::Test {
  protected:
-  void Serve(ScriptedServer::Script script) { server_.emplace(address_.str(), std::move(script)); }
+  void Serve(ScriptedServer::Script script) { server_.emplace(address_, std::move(script)); }
 
   void ExpectRefusal(const Request& request, const testing::Matcher<std::string>& message) const {
     ExpectError([&] { return client_.Call(request); }, Status::kInvalidArgument, message);
   }
 
-  test::TemporaryAddress address_;
+  test::TemporaryFolder folder_;
+  std::string address_ = "unix:" + folder_ / "socket";
   std::optional<ScriptedServer> server_;
-  Client client_{address_.str()};
+  Client client_{address_};
 };
 
 TEST_F(ClientTest, SendsWhatStockProtobufParses) {
@@ -144,11 +146,11 @@ TEST_F(ClientTest, GivesUpAtItsTimeout) {
 
 TEST_F(ClientTest, SaysHowToStartAServer) {
   ExpectError([&] { return client_.Info(); }, Status::kUnavailable,
-              HasSubstr("Start one with: aftermath-server --listen " + address_.str()));
+              HasSubstr("Start one with: aftermath-server --listen " + address_));
 }
 
 TEST_F(ClientTest, CanWaitForAServerThatStartsLate) {
-  const Client patient(address_.str(), {.timeout = milliseconds::max(), .wait_for_server = true});
+  const Client patient(address_, {.timeout = milliseconds::max(), .wait_for_server = true});
   const std::jthread starter([&] {
     std::this_thread::sleep_for(milliseconds(600));  // Longer than the retries last.
     Serve(EchoScores);

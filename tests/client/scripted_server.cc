@@ -4,7 +4,6 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 
-#include <cstdlib>
 #include <utility>
 
 namespace aftermath::test {
@@ -33,13 +32,6 @@ class Exchange : public grpc::ServerGenericBidiReactor {
 };
 
 }  // namespace
-
-TemporaryAddress::TemporaryAddress() {
-  std::string pattern = "/tmp/aftermath-client.XXXXXX";
-  folder_ = mkdtemp(pattern.data());
-}
-
-TemporaryAddress::~TemporaryAddress() { std::filesystem::remove_all(folder_); }
 
 class ScriptedServer::Service : public grpc::CallbackGenericService {
  public:

@@ -3,26 +3,11 @@
 
 #include <grpcpp/server.h>
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
 
 namespace aftermath::test {
-
-// A socket's address in a folder that goes when this does.
-class TemporaryAddress {
- public:
-  TemporaryAddress();
-  TemporaryAddress(const TemporaryAddress&) = delete;
-  TemporaryAddress& operator=(const TemporaryAddress&) = delete;
-  ~TemporaryAddress();
-
-  [[nodiscard]] std::string str() const { return "unix:" + (folder_ / "socket").string(); }
-
- private:
-  std::filesystem::path folder_;
-};
 
 class ScriptedServer {
  public:
