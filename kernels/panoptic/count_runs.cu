@@ -64,18 +64,10 @@ __device__ __forceinline__ void LoadShortSpan(const T* span, uint32_t length, Pi
 __device__ __forceinline__ Pixels LoadSpan(const AnyArray& map, uint32_t first, uint32_t length,
                                            uint32_t wanted_quads) {
   Pixels pixels;
-  const auto load = [&](const auto* span) {
-    length == kSpanPixels ? LoadQuads(span, wanted_quads, pixels) : LoadShortSpan(span, length, pixels);
-  };
-  if (map.dtype == DType::kInt32) {
-    load(map.As<int32_t>() + first);
-  } else if (map.dtype == DType::kInt64) {
-    load(map.As<int64_t>() + first);
-  } else if (map.dtype == DType::kUint16) {
-    load(map.As<uint16_t>() + first);
-  } else {
-    load(map.As<uint8_t>() + first);
-  }
+  VisitLabels(map, [&](const auto* values) {
+    length == kSpanPixels ? LoadQuads(values + first, wanted_quads, pixels)
+                          : LoadShortSpan(values + first, length, pixels);
+  });
   return pixels;
 }
 

@@ -24,7 +24,7 @@ enum class FaultKind : uint8_t {
   kVoidTooLarge,    // At an image.
 };
 
-// The capacities that grow on demand, each for one image.
-enum class Room : uint8_t { kRegions, kPairs, kPeaks };
+// What grows on demand: three capacities for each image, and the rounds of grouping on the GPU.
+enum class Room : uint8_t { kRegions, kPairs, kPeaks, kRounds };
 
 }  // namespace aftermath::panoptic

@@ -36,6 +36,14 @@ AFTERMATH_HD uint32_t Saturated(T value) {
   return static_cast<uint32_t>(value);
 }
 
+// Calls `visit` with a pointer to the elements of an integer map.
+template <class Visit>
+AFTERMATH_HD void VisitLabels(const AnyArray& map, const Visit& visit) {
+  if (map.dtype == DType::kInt32) return visit(map.As<int32_t>());
+  if (map.dtype == DType::kInt64) return visit(map.As<int64_t>());
+  return map.dtype == DType::kUint16 ? visit(map.As<uint16_t>()) : visit(map.As<uint8_t>());
+}
+
 // The thing classes, a bit each. Ordinary classes travel with the kernel's arguments, which saves a copy.
 struct ThingSet {
   static constexpr uint32_t kInlineWords = 64;

@@ -33,7 +33,7 @@ MergePlan::MergePlan(ArgumentReader& reader, Accepts semantic_types)
   ReadThings(reader);
   rules_.label_divisor = reader.Int("label_divisor", 1, INT32_MAX, 1000);
   rules_.stuff_area_limit = reader.Int("stuff_area_limit", 0, INT32_MAX, 0);
-  rules_.void_label = reader.Int("void_label", INT32_MIN, INT32_MAX, 255);
+  rules_.void_label = reader.Int("void_label", INT32_MIN, INT32_MAX, kDefaultVoidLabel);
   rules_.ignore_instance_zero = reader.Bool("ignore_instance_zero");
   with_segments_ = reader.Bool("with_segments");
 }

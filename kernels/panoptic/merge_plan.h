@@ -17,6 +17,8 @@ class MergePlan : public Plan {
   void Enlarge(const Report& report) override;
 
  protected:
+  static constexpr int32_t kDefaultVoidLabel = 255;
+
   enum OutputIndex : uint8_t { kPanoptic, kSegmentCounts, kSegments, kSegmentScores };
 
   // Reads the merge's parameters and the input `semantic`. The derived plan then calls SetShape.

@@ -66,6 +66,54 @@ int64_t ListSegments(const Request& request, const std::vector<int64_t>& panopti
   return std::ssize(segments);
 }
 
+std::vector<int64_t> Classes(const Tensor& semantic) {
+  if (semantic.shape.rank() == 3) return semantic.integers();
+  const std::vector<float> logits = semantic.floats();
+  const int64_t classes = semantic.shape[1];
+  const int64_t pixels = semantic.shape[2] * semantic.shape[3];
+  std::vector<int64_t> best(semantic.shape[0] * pixels);
+  for (int64_t i = 0; i < std::ssize(best); ++i) {
+    const float* first = &logits[i / pixels * classes * pixels + i % pixels];
+    for (int64_t c = 1; c < classes; ++c) best[i] = first[c * pixels] > first[best[i] * pixels] ? c : best[i];
+  }
+  return best;
+}
+
+// Positions, in row-major order.
+std::vector<int64_t> Centers(const Request& request, const float* heat, int64_t height, int64_t width) {
+  const int64_t radius = Get<int64_t>(request, "nms_kernel", 0) / 2;
+  const auto threshold = static_cast<float>(Get(request, "center_threshold", 0.1));
+  std::vector<int64_t> centers;
+  for (int64_t i = 0; i < height * width; ++i) {
+    bool peak = heat[i] > threshold;
+    for (int64_t y = std::max(i / width - radius, 0L); peak && y <= std::min(i / width + radius, height - 1); ++y) {
+      for (int64_t x = std::max(i % width - radius, 0L); x <= std::min(i % width + radius, width - 1); ++x) {
+        peak = peak && heat[y * width + x] <= heat[i];
+      }
+    }
+    if (peak) centers.push_back(i);
+  }
+  std::ranges::stable_sort(centers, [&](int64_t a, int64_t b) { return heat[a] > heat[b]; });
+  centers.resize(std::min(std::ssize(centers), Get<int64_t>(request, "max_centers", INT32_MAX)));
+  std::ranges::sort(centers);
+  return centers;
+}
+
+// From 1, or 0 without centres.
+int64_t Nearest(const std::vector<int64_t>& centers, int64_t width, float y, float x) {
+  int64_t nearest = 0;
+  float least = 0;
+  for (size_t i = 0; i < centers.size(); ++i) {
+    const int64_t row = centers[i] / width;
+    const float dy = y - static_cast<float>(row);
+    const float dx = x - static_cast<float>(centers[i] % width);
+    if (i > 0 && !(dy * dy + dx * dx < least)) continue;
+    least = dy * dy + dx * dx;
+    nearest = static_cast<int64_t>(i) + 1;
+  }
+  return nearest;
+}
+
 }  // namespace
 
 Tensors PlainMerge(const Request& request) {
@@ -89,6 +137,48 @@ Tensors PlainMerge(const Request& request) {
     outputs["segment_counts"] = Integers({images}, counts);
     outputs["segments"] = Integers({std::ssize(rows) / 7, 7}, rows);
   }
+  return outputs;
+}
+
+Tensors PlainDeeplab(const Request& request) {
+  const Shape& offset_shape = request.inputs.at("offsets").shape;
+  const Shape shape{offset_shape[0], offset_shape[2], offset_shape[3]};
+  const int64_t width = shape[2];
+  const int64_t pixels = shape[1] * width;
+  const std::vector<float> heat = request.inputs.at("centers").floats();
+  const std::vector<float> offsets = request.inputs.at("offsets").floats();
+
+  std::vector<int64_t> instances;
+  std::vector<float> instance_heat;
+  for (int64_t image = 0; image < shape[0]; ++image) {
+    const std::vector<int64_t> centers = Centers(request, heat.data() + image * pixels, shape[1], width);
+    const float* dy = offsets.data() + 2 * image * pixels;
+    for (int64_t i = 0; i < pixels; ++i) {
+      const int64_t row = i / width;
+      instances.push_back(
+          Nearest(centers, width, static_cast<float>(row) + dy[i], static_cast<float>(i % width) + dy[pixels + i]));
+      instance_heat.push_back(centers.empty() ? 0 : heat[image * pixels + centers[instances.back() - 1]]);
+    }
+  }
+  Request merge{
+      "",
+      {{"semantic", Integers(shape, Classes(request.inputs.at("semantic")))}, {"instance", Integers(shape, instances)}},
+      request.parameters};
+  merge.parameters["ignore_instance_zero"] = true;
+  Tensors outputs = PlainMerge(merge);
+  if (!outputs.contains("segments")) return outputs;
+
+  const auto divisor = Get<int64_t>(request, "label_divisor", 1000);
+  const std::vector<int64_t> panoptic = outputs["panoptic"].integers();
+  std::map<std::pair<int64_t, int64_t>, float> by_image_and_id;
+  for (int64_t i = 0; i < std::ssize(panoptic); ++i) {
+    if (panoptic[i] == Get<int64_t>(request, "void_label", 255) * divisor) continue;
+    by_image_and_id[{i / pixels, panoptic[i]}] = panoptic[i] % divisor == 0 ? 0 : instance_heat[i];
+  }
+  std::vector<float> scores;
+  scores.reserve(by_image_and_id.size());
+  for (const auto& [key, score] : by_image_and_id) scores.push_back(score);
+  outputs["segment_scores"] = Floats({std::ssize(scores)}, scores);
   return outputs;
 }
 

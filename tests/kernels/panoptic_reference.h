@@ -12,6 +12,9 @@ namespace aftermath::test {
 // The outputs of a valid panoptic_merge request.
 Tensors PlainMerge(const Request& request);
 
+// The outputs of a valid panoptic_deeplab request whose channels come first.
+Tensors PlainDeeplab(const Request& request);
+
 // `count` values from `choices`, in runs of 1 to `longest_run`.
 std::vector<int64_t> RandomRuns(std::mt19937& random, int64_t count, int longest_run,
                                 const std::vector<int64_t>& choices);

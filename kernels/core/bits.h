@@ -1,0 +1,35 @@
+// Bit scans and loop hints for code that both devices run.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/portable.h"
+
+// Unrolls the next loop on the GPU, so that its loads are in flight together.
+#ifdef __CUDA_ARCH__
+#define AFTERMATH_PRAGMA(text) _Pragma(#text)
+#define AFTERMATH_UNROLL(times) AFTERMATH_PRAGMA(unroll times)
+#else
+#define AFTERMATH_UNROLL(times)
+#endif
+
+namespace aftermath {
+
+// Neither takes zero.
+AFTERMATH_HD int LowestBit(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffsll(static_cast<long long>(bits)) - 1;
+#else
+  return __builtin_ctzll(bits);
+#endif
+}
+
+AFTERMATH_HD int HighestBit(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return 31 - __clz(static_cast<int>(bits));
+#else
+  return 31 - __builtin_clz(bits);
+#endif
+}
+
+}  // namespace aftermath

@@ -1,0 +1,153 @@
+// Each thing pixel's nearest centre, on the GPU. A warp takes a tile of 32 x 8 pixels, a column to a lane. Its votes
+// mostly fall close together, so the lanes first sift the centres against the box around them, and the pixels meet
+// only the few that remain. At worst every pixel meets every centre, which the work limit and the rounds bound.
+#include "kernels/core/launch.cuh"
+#include "kernels/panoptic_deeplab/deeplab.h"
+
+namespace aftermath::panoptic_deeplab {
+namespace {
+
+constexpr uint32_t kThreads = 128;
+constexpr uint32_t kTilesPerBlock = kThreads / kWarpSize;
+constexpr uint32_t kRows = 8;
+
+// A lane's pixels.
+struct Column {
+  uint32_t image;
+  uint32_t top;
+  uint32_t x;
+  uint32_t rows;  // That lie in the image.
+};
+
+template <class T>
+__device__ __forceinline__ void LoadClasses(const T* classes, uint32_t rows, uint32_t width,
+                                            uint32_t (&labels)[kRows]) {
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) labels[row] = row < rows ? panoptic::Saturated(classes[row * width]) : ~0U;
+}
+
+// A bit for each row that is a thing.
+__device__ __forceinline__ uint32_t ThingRows(const Deeplab& deeplab, uint32_t first, uint32_t rows) {
+  uint32_t labels[kRows];
+  panoptic::VisitLabels(deeplab.classes,
+                        [&](const auto* classes) { LoadClasses(classes + first, rows, deeplab.maps.width, labels); });
+  uint32_t things = 0;
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row)
+    things |= static_cast<uint32_t>(deeplab.things.Contains(labels[row])) << row;
+  return things;
+}
+
+template <class T>
+__device__ __forceinline__ VoteBox LoadVotes(const Deeplab& deeplab, const Column& column, uint32_t things,
+                                             Point (&votes)[kRows]) {
+  const Planes& offsets = deeplab.offsets;
+  const int64_t first = offsets.Start(deeplab.maps, column.image, column.top * deeplab.maps.width + column.x);
+  const uint32_t row_stride = deeplab.maps.width * offsets.pixel_stride;
+  const T* dy = offsets.values.As<T>() + first;
+  const T* dx = dy + offsets.channel_stride;
+  T loaded[kRows][2] = {};
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    if ((things >> row & 1) == 0) continue;
+    loaded[row][0] = dy[row * row_stride];
+    loaded[row][1] = dx[row * row_stride];
+  }
+  VoteBox box;
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    const Point offset{Widen(loaded[row][0]), Widen(loaded[row][1])};
+    votes[row] = deeplab.Vote(column.top + row, column.x, offset, first + row * row_stride);
+    if ((things >> row & 1) != 0) box.Include(votes[row]);
+  }
+  return box;
+}
+
+__device__ __forceinline__ float WarpMin(float value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2)
+    value = fminf(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  return value;
+}
+
+__device__ __forceinline__ VoteBox WarpUnion(const VoteBox& box) {
+  return {{WarpMin(box.low.y), WarpMin(box.low.x)}, {-WarpMin(-box.high.y), -WarpMin(-box.high.x)}};
+}
+
+__device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count, const VoteBox& box,
+                                            const Point (&votes)[kRows], int32_t (&instances)[kRows]) {
+  float bound = INFINITY;
+  for (uint32_t i = Lane(); i < count; i += kWarpSize) bound = fminf(bound, box.GreatestDistance(centers[i]));
+  bound = WarpMin(bound);
+
+  float distances[kRows];
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    distances[row] = INFINITY;
+    instances[row] = 1;
+  }
+  for (uint32_t first = 0; first < count; first += kWarpSize) {
+    const bool rival = first + Lane() < count && box.LeastDistance(centers[first + Lane()]) <= bound;
+    for (uint32_t rivals = __ballot_sync(kWholeWarp, rival); rivals != 0; rivals &= rivals - 1) {
+      const uint32_t index = first + __ffs(static_cast<int>(rivals)) - 1;
+      const Point center = centers[index];
+#pragma unroll
+      for (uint32_t row = 0; row < kRows; ++row) {
+        const float distance = SquaredLength(votes[row].y - center.y, votes[row].x - center.x);
+        if (distance < distances[row]) {
+          distances[row] = distance;
+          instances[row] = static_cast<int32_t>(index + 1);
+        }
+      }
+    }
+  }
+}
+
+// Every round checks all the offsets, so that the first finds the first fault, and groups its share of the blocks.
+template <class T>
+__global__ void __launch_bounds__(kThreads) Group(const __grid_constant__ Deeplab deeplab, int round) {
+  const Maps& maps = deeplab.maps;
+  const uint32_t across = CeilDiv(maps.width, kWarpSize);
+  const uint32_t down = CeilDiv(maps.height, kRows);
+  const uint32_t tile = blockIdx.x * kTilesPerBlock + Warp();
+  Column column{tile / across / down, tile / across % down * kRows, tile % across * kWarpSize + Lane(), 0};
+  if (column.image < maps.images && column.x < maps.width) column.rows = Min(kRows, maps.height - column.top);
+  const uint32_t first = (column.image * maps.height + column.top) * maps.width + column.x;
+
+  const uint32_t things = ThingRows(deeplab, first, column.rows);
+  const bool any_things = __any_sync(kWholeWarp, things != 0);
+  Point votes[kRows];
+  const VoteBox box = any_things ? WarpUnion(LoadVotes<T>(deeplab, column, things, votes)) : VoteBox{};
+  AwaitPreviousKernel();
+  LetNextKernelStart();
+
+  const auto tests = static_cast<int64_t>(*deeplab.tests);
+  const uint32_t count = any_things ? deeplab.center_counts[column.image] : 0;
+  const int64_t rounds = tests > deeplab.most_tests ? 0 : CeilDiv(tests, Deeplab::kTestsPerRound);
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    if (rounds > deeplab.rounds) deeplab.report->Demand(Room::kRounds, rounds);
+    if (round + 1 < deeplab.rounds) deeplab.report->Continue(round);
+  }
+  if (deeplab.rounds > 1 && blockIdx.x % deeplab.rounds != round) return;
+
+  int32_t instances[kRows] = {};
+  if (count > 0 && rounds > 0 && rounds <= deeplab.rounds) {
+    FindNearest(deeplab.centers + size_t{column.image} * deeplab.center_capacity, count, box, votes, instances);
+  }
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    if (row < column.rows) deeplab.instances[first + row * maps.width] = (things >> row & 1) != 0 ? instances[row] : 0;
+  }
+}
+
+}  // namespace
+
+void EnqueueGrouping(const Deeplab& deeplab, int round, const CudaContext& context) {
+  const Maps& maps = deeplab.maps;
+  const uint32_t tiles = maps.images * CeilDiv(maps.height, kRows) * CeilDiv(maps.width, kWarpSize);
+  VisitFloatType(deeplab.offsets.values.dtype, [&]<class T>(T) {
+    Launch(Group<T>, {CeilDiv(tiles, kTilesPerBlock), kThreads, 0, round == 0}, context, deeplab, round);
+  });
+}
+
+}  // namespace aftermath::panoptic_deeplab
