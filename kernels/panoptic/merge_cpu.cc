@@ -145,7 +145,7 @@ void NumberRegions(const Merge& merge, uint32_t image) {
 }
 
 void PaintRuns(const Merge& merge, uint32_t begin, uint32_t end) {
-  std::array<int32_t, kStretchPixels> labels;
+  std::array<int32_t, kStretchPixels + kLabelPadding> labels{};
   for (uint32_t first = begin; first < end; first += kStretchPixels) {
     const uint64_t* starts = merge.run_starts + first / kWordPixels;
     uint32_t runs = 0;

@@ -1,5 +1,6 @@
 #include "kernels/panoptic/runs_simd.h"
 
+#include <array>
 #include <bit>
 
 #undef HWY_TARGET_INCLUDE
@@ -43,26 +44,38 @@ void MarkChanges(const AnyArray& map, uint32_t first, uint32_t count, uint64_t w
   VisitIntegerType(map.dtype, [&]<class T>(T) { MarkChangesOf(map.As<T>() + first, count, wanted_words, starts); });
 }
 
+// Without a branch on the data but for whole words: a vector of pixels is a shuffle of the labels from its first run on.
 void FillRuns(const uint64_t* starts, const int32_t* labels, uint32_t count, int32_t* pixels) {
-  const hn::CappedTag<int32_t, kWordPixels> d;
-  const auto lanes = static_cast<uint32_t>(hn::Lanes(d));
-  const uint64_t lane_bits = ~uint64_t{0} >> (kWordPixels - lanes);
-  int run = -1;
-  uint32_t first = 0;
-  const auto fill_one_by_one = [&](uint32_t end) {
-    for (uint32_t i = first; i < end; ++i) {
-      run += static_cast<int>(starts[i / kWordPixels] >> (i % kWordPixels) & 1);
-      pixels[i] = labels[run];
+  static constexpr auto kRunsPassed = [] {
+    std::array<std::array<int32_t, kLabelPadding>, 1 << (kLabelPadding - 1)> table{};
+    for (uint32_t bits = 0; bits < table.size(); ++bits) {
+      for (uint32_t i = 1; i < kLabelPadding; ++i) table[bits][i] = table[bits][i - 1] + (bits >> (i - 1) & 1 ? 1 : 0);
     }
-  };
-  for (; first + lanes <= count; first += lanes) {
-    if ((starts[first / kWordPixels] >> (first % kWordPixels) & lane_bits) == 0) {
-      hn::StoreU(hn::Set(d, labels[run]), d, pixels + first);
-    } else {
-      fill_one_by_one(first + lanes);
+    return table;
+  }();
+  const hn::CappedTag<int32_t, kLabelPadding> d;
+  const size_t lanes = hn::Lanes(d);
+  ptrdiff_t run = -1;
+  size_t first = 0;
+  for (; first + kWordPixels <= count; first += kWordPixels) {
+    uint64_t bits = starts[first / kWordPixels];
+    if (bits == 0) {
+      const auto label = hn::Set(d, labels[run]);
+      for (size_t i = 0; i < kWordPixels; i += lanes) hn::StoreU(label, d, pixels + first + i);
+      continue;
+    }
+    for (size_t i = 0; i < kWordPixels; i += lanes, bits >>= lanes) {
+      run += static_cast<ptrdiff_t>(bits & 1);
+      const auto& passed = kRunsPassed[(bits >> 1) % kRunsPassed.size()];
+      hn::StoreU(hn::TableLookupLanes(hn::LoadU(d, labels + run), hn::SetTableIndices(d, passed.data())), d,
+                 pixels + first + i);
+      run += passed[lanes - 1];
     }
   }
-  fill_one_by_one(count);
+  for (size_t i = first; i < count; ++i) {
+    run += static_cast<ptrdiff_t>(starts[i / kWordPixels] >> (i % kWordPixels) & 1);
+    pixels[i] = labels[run];
+  }
 }
 
 }  // namespace aftermath::panoptic::HWY_NAMESPACE
