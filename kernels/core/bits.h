@@ -1,4 +1,4 @@
-// Bit scans and loop hints for code that both devices run.
+// Bit scans, a search and a loop hint, for code that both devices run.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,21 @@ AFTERMATH_HD int HighestBit(uint32_t bits) {
 #else
   return 31 - __builtin_clz(bits);
 #endif
+}
+
+// How many of `count` ascending values are below `value`.
+template <class T>
+AFTERMATH_HD uint32_t CountBelow(const T* sorted, uint32_t count, T value) {
+  uint32_t low = 0;
+  while (low < count) {
+    const uint32_t middle = (low + count) / 2;
+    if (sorted[middle] < value) {
+      low = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return low;
 }
 
 }  // namespace aftermath

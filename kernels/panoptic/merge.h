@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "kernels/core/bits.h"
 #include "kernels/core/cuda_context.h"
 #include "kernels/core/element.h"
 #include "kernels/core/report.h"
@@ -177,21 +178,6 @@ struct Merge {
     segments.scores[row] = IsThing(region.key) ? segments.instance_scores[scored] : 0;
   }
 };
-
-// How many of `count` ascending values are below `value`.
-template <class T>
-AFTERMATH_HD uint32_t CountBelow(const T* sorted, uint32_t count, T value) {
-  uint32_t low = 0;
-  while (low < count) {
-    const uint32_t middle = (low + count) / 2;
-    if (sorted[middle] < value) {
-      low = middle + 1;
-    } else {
-      count = middle;
-    }
-  }
-  return low;
-}
 
 // The lowest key of a key's class.
 AFTERMATH_HD PairKey ClassStart(PairKey key) { return key >> 32 << 32; }

@@ -73,11 +73,7 @@ __global__ void __launch_bounds__(kMostNumberingThreads) NumberRegions(const __g
 
 // The blocks of one blockIdx.x share the segments of kSegmentThreads images.
 __global__ void __launch_bounds__(kSegmentThreads) WriteSegments(const __grid_constant__ Merge merge) {
-  __shared__ uint32_t rows_before;
-  __shared__ uint32_t warp_rows[kSegmentThreads / kWarpSize];
   __shared__ uint32_t ends[kSegmentThreads];  // Of each image's rows, from the first of these images.
-  if (threadIdx.x == 0) rows_before = 0;
-  __syncthreads();
   AwaitPreviousKernel();
   LetNextKernelStart();
 
@@ -85,12 +81,9 @@ __global__ void __launch_bounds__(kSegmentThreads) WriteSegments(const __grid_co
   const uint32_t first_image = blockIdx.x * kSegmentThreads;
   uint32_t earlier = 0;
   for (uint32_t image = threadIdx.x; image < first_image; image += kSegmentThreads) earlier += counts[image];
-  atomicAdd(&rows_before, earlier);
-  uint32_t end = WarpPrefixSum(first_image + threadIdx.x < merge.maps.images ? counts[first_image + threadIdx.x] : 0);
-  if (Lane() == kWarpSize - 1) warp_rows[Warp()] = end;
-  __syncthreads();
-  for (int warp = 0; warp < Warp(); ++warp) end += warp_rows[warp];
-  ends[threadIdx.x] = end;
+  const uint32_t rows_before = BlockPrefixSum(earlier).total;
+  const uint32_t own = first_image + threadIdx.x < merge.maps.images ? counts[first_image + threadIdx.x] : 0;
+  ends[threadIdx.x] = BlockPrefixSum(own).through;
   __syncthreads();
 
   const uint32_t rows = ends[kSegmentThreads - 1];

@@ -44,7 +44,8 @@ void MarkChanges(const AnyArray& map, uint32_t first, uint32_t count, uint64_t w
   VisitIntegerType(map.dtype, [&]<class T>(T) { MarkChangesOf(map.As<T>() + first, count, wanted_words, starts); });
 }
 
-// Without a branch on the data but for whole words: a vector of pixels is a shuffle of the labels from its first run on.
+// Without a branch on the data but for whole words: a vector of pixels is a shuffle of the labels from its first run
+// on.
 void FillRuns(const uint64_t* starts, const int32_t* labels, uint32_t count, int32_t* pixels) {
   static constexpr auto kRunsPassed = [] {
     std::array<std::array<int32_t, kLabelPadding>, 1 << (kLabelPadding - 1)> table{};

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "kernels/core/element.h"
-#include "kernels/core/launch.cuh"
+#include "kernels/core/prefix_sum.cuh"
 #include "kernels/panoptic/merge.h"
 
 namespace aftermath::panoptic {
@@ -21,16 +21,6 @@ struct alignas(sizeof(T) * kQuad < 16 ? sizeof(T) * kQuad : 16) Quad {
 
 // Where a lane's quad lies in its span.
 __device__ __forceinline__ uint32_t QuadOffset(uint32_t quad) { return (quad * kWarpSize + Lane()) * kQuad; }
-
-// The sum of `value` over this lane and those below it.
-__device__ __forceinline__ uint32_t WarpPrefixSum(uint32_t value) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const uint32_t below = __shfl_up_sync(kWholeWarp, value, distance);
-    if (Lane() >= distance) value += below;
-  }
-  return value;
-}
 
 // Numbers the runs of a span. `starts` has a bit for each of the lane's pixels that starts one.
 struct SpanRuns {

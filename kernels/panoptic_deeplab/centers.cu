@@ -3,8 +3,8 @@
 // position. A list too long for one block, as a plateau gives, is first thinned by a block for each chunk of it.
 #include <utility>
 
+#include "kernels/core/prefix_sum.cuh"
 #include "kernels/panoptic/block_sort.cuh"
-#include "kernels/panoptic/spans.cuh"
 #include "kernels/panoptic_deeplab/deeplab.h"
 
 namespace aftermath::panoptic_deeplab {
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kPeakThreads) ListPeaks(const __grid_constant_
   const CellPixels peaks = row < cells.rows ? finder.PeaksIn(row, column) : 0;
   if (!__any_sync(kWholeWarp, peaks != 0)) return;
   const uint32_t count = __popcll(peaks);
-  const uint32_t through = panoptic::WarpPrefixSum(count);
+  const uint32_t through = WarpPrefixSum(count);
   const uint32_t first = Lane() == kWarpSize - 1 ? atomicAdd(&deeplab.peak_counts[image], through) : 0;
   const uint32_t place = __shfl_sync(kWholeWarp, first, kWarpSize - 1) + through - count;
   if (peaks == 0) return;
@@ -107,7 +107,7 @@ __device__ __forceinline__ PeakKey LeastKeptKey(const PeakKey* keys, uint32_t co
       const uint32_t highest = kDigits - 1 - Lane() * kDigitsPerLane;
       uint32_t own = 0;
       for (uint32_t i = 0; i < kDigitsPerLane; ++i) own += histogram[highest - i];
-      uint32_t above = panoptic::WarpPrefixSum(own) - own;
+      uint32_t above = WarpPrefixSum(own) - own;
       for (uint32_t i = 0; i < kDigitsPerLane && above < keep; ++i) {
         const uint32_t here = histogram[highest - i];
         if (above + here >= keep) {
