@@ -10,6 +10,12 @@
 #define AFTERMATH_HD inline __attribute__((always_inline))
 #endif
 
+#ifdef __CUDA_ARCH__
+#define AFTERMATH_UNROLL _Pragma("unroll")
+#else
+#define AFTERMATH_UNROLL
+#endif
+
 namespace aftermath {
 
 // Call what a .cu file defines under `if constexpr (kCudaBuild)`, so that a build without nvcc links.

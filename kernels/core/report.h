@@ -44,7 +44,7 @@ class Report {
   }
   [[nodiscard]] AFTERMATH_HD bool stopped() const { return failed() || demanding(); }
   [[nodiscard]] AFTERMATH_HD int64_t rows(int counter) const { return rows_[counter]; }
-  [[nodiscard]] bool continues_after(int round) const { return rounds_ > static_cast<Word>(round); }
+  [[nodiscard]] AFTERMATH_HD bool continues_after(int round) const { return rounds_ > static_cast<Word>(round); }
 
   [[nodiscard]] Fault fault() const {
     return {static_cast<int>(~inverted_fault_ >> kPositionBits),

@@ -1,0 +1,96 @@
+// The GPU back end's memory and entry points.
+//
+// A request first takes the quick route: each image selects and sorts only as many of its best candidates as it turns
+// out to need. An image that outgrows that route (tens of thousands of candidates consumed, or thousands kept) demands
+// the sorted route for the request, which sorts everything once, stores blockers by class, and works in rounds.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/core/cuda_context.h"
+#include "kernels/core/workspace.h"
+#include "kernels/suppression/task.h"
+
+namespace aftermath::suppression {
+
+inline constexpr int kChunk = 1024;  // Candidates decided together, one a thread.
+inline constexpr int kTile = 32;     // One a lane.
+inline constexpr int kQuickKept = 8192;
+inline constexpr int kQuickConsumed = 32768;
+inline constexpr int kQuickCountedClasses = 4096;
+inline constexpr int kMaxTeams = 160;  // At least the multiprocessors of most GPUs.
+
+AFTERMATH_HD constexpr int Triangle(int rows) { return rows * (rows + 1) / 2; }
+
+struct Progress {
+  int consumed;
+  int entered;
+  int kept;
+};
+
+struct ClassCounts {
+  int entered;
+  int kept;
+};
+
+struct alignas(8) Span {
+  int first;
+  int count;
+};
+
+// A candidate of the sorted route.
+struct Record {
+  Key key;
+  int image;
+  int label;
+  int name;
+  int slot;  // Its class's own place in the arrays of counts and blockers.
+};
+
+// Arrays of AxisBox or OrientedBox, with each box's class.
+struct LabelledBoxes {
+  std::byte* boxes;
+  int* labels;
+};
+
+struct GpuScratch {
+  int chunk_capacity;  // A multiple of kTile.
+
+  // The quick route's bounds.
+  int blockers_per_team;
+  int quick_classes;    // It takes only classes below this,
+  int counted_classes;  // and counts as many in shared memory, if the rules need that.
+  int64_t tests_per_image;
+
+  // For each team: the chunk that it is comparing, and the results.
+  LabelledBoxes chunks;
+  Span* blocker_spans;
+  float* worst_overlaps;
+  unsigned* conflicts;
+
+  LabelledBoxes blockers;
+  KeyLists kept;
+  Progress* progress;
+
+  // The sorted route only.
+  int record_count;
+  Record* records;
+  int* first_record;
+  ClassCounts* class_counts;
+  unsigned long long* totals;  // See Total.
+  std::byte* sort_space;
+  size_t sort_bytes;
+};
+
+enum Total : uint8_t { kRecordsListed, kPairs, kTests, kTotals };
+
+// CudaContext::zeroed holds the teams' signals, then the candidate counts if they fit.
+inline constexpr size_t kSignalBytes = 64 << 10;
+
+size_t SortBytes(int records);
+void EnqueueClear(void* memory, size_t bytes, const CudaContext& context);
+void EnqueueSort(const Task& task, const GpuScratch& scratch, const CudaContext& context);
+void EnqueueSuppression(const Task& task, const GpuScratch& scratch, const CudaContext& context, int round);
+
+}  // namespace aftermath::suppression

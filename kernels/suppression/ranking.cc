@@ -1,0 +1,58 @@
+#include "kernels/suppression/ranking.h"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <tuple>
+#include <vector>
+
+namespace aftermath::suppression {
+namespace {
+
+constexpr size_t kFirstBatch = 3072;  // Enough for 300 detections of a real model.
+constexpr size_t kSamples = 512;
+
+// Moves roughly the best `wanted` keys to the front, never splitting a run of equal scores, and returns them.
+std::span<Key> TakeBest(std::span<Key> keys, size_t wanted) {
+  if (keys.size() < 4 * wanted) return keys;
+  std::array<uint32_t, kSamples> samples;
+  for (size_t i = 0; i < kSamples; ++i) samples[i] = ScoreBits(keys[i * keys.size() / kSamples]);
+  auto* pivot = samples.begin() + wanted * kSamples / keys.size();
+  std::ranges::nth_element(samples, pivot, std::greater());
+  const auto rest = std::ranges::partition(keys, [lowest = *pivot](Key key) { return ScoreBits(key) >= lowest; });
+  return keys.first(keys.size() - rest.size());
+}
+
+}  // namespace
+
+void Ranking::SortMore() {
+  static thread_local const hwy::Sorter sorter;
+  const std::span<Key> best = TakeBest(keys_.subspan(sorted_), std::max(kFirstBatch, 4 * sorted_));
+  sorter(best.data(), best.size(), hwy::SortDescending());
+  if (source_.labels || source_.anchors) BreakTies(best);
+  sorted_ += best.size();
+}
+
+// A key holds neither a very large label nor an anchor's own index, and both decide ties.
+void Ranking::BreakTies(std::span<Key> keys) const {
+  const auto order = [&](Key key) {
+    const Candidate candidate = source_.Unpack(image_, key);
+    return std::tuple(candidate.label, source_.Name(candidate), candidate.index);
+  };
+  std::vector<std::pair<decltype(order(0)), Key>> ties;
+  for (auto first = keys.begin(); first != keys.end();) {
+    const auto last = std::find_if(first, keys.end(), [&](Key key) { return ScoreBits(key) != ScoreBits(*first); });
+    if (last - first > 1) {
+      // Read once: a sort may leave its range if the sender changes the order under it.
+      ties.clear();
+      for (const Key key : std::span(first, last)) ties.emplace_back(order(key), key);
+      std::ranges::sort(ties);
+      std::ranges::transform(ties, first, [](const auto& tie) { return tie.second; });
+    }
+    first = last;
+  }
+}
+
+}  // namespace aftermath::suppression

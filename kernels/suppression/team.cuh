@@ -1,0 +1,128 @@
+// Blocks that work on one image together: a leader that makes the decisions, and helpers that share its comparisons.
+//
+// Roles go by order of arrival, and the leader counts only on helpers that have arrived. So no block ever waits for one
+// that is not running, however busy the GPU is, and the answer does not depend on how many came.
+#pragma once
+
+#include "kernels/core/launch.cuh"
+#include "kernels/suppression/gpu.h"
+
+namespace aftermath::suppression {
+
+inline constexpr int kMaxTeamSize = 32;  // A warp for each candidate of a chunk.
+
+// All zeros before and after a kernel.
+struct Signals {
+  struct alignas(128) OfTeam {
+    unsigned order;
+    unsigned shares_done;
+    unsigned helpers_gone;
+  };
+  unsigned arrivals;
+  OfTeam teams[kMaxTeams];
+};
+static_assert(sizeof(Signals) <= kSignalBytes);
+
+// An order to compare a chunk.
+struct Order {
+  unsigned serial : 15;
+  unsigned size : 11;
+  unsigned members : 6;
+};
+
+// Every thread of the block calls each method.
+class Team {
+ public:
+  __device__ Team(Signals* signals, int size) : signals_(signals), size_(size) {
+    // The last arrival wraps the counter back to zero.
+    const auto arrival = static_cast<int>(
+        size == 1 ? blockIdx.x : FromFirstThread([&] { return atomicInc(&signals->arrivals, gridDim.x - 1); }));
+    index_ = arrival / size;
+    member_ = arrival % size;
+  }
+
+  [[nodiscard]] __device__ int index() const { return index_; }
+  [[nodiscard]] __device__ int member() const { return member_; }
+  [[nodiscard]] __device__ int count() const { return static_cast<int>(gridDim.x) / size_; }
+
+  // The leader learns how many blocks it can count on, itself included.
+  __device__ int Muster() {
+    if (present_ < size_) {
+      const int others = static_cast<int>(FromFirstThread([&] { return Read(signals_->arrivals); })) - index_ * size_;
+      present_ = others <= 0 ? size_ : min(others, size_);
+    }
+    return present_;
+  }
+
+  // The leader publishes what it has written, and sets the helpers to work.
+  __device__ void Post(int chunk_size, int members) {
+    order_ = {order_.serial + 1U, static_cast<unsigned>(chunk_size), static_cast<unsigned>(members)};
+    shares_ordered_ += members - 1;
+    Release([&] { atomicExch(&own().order, BitCast<unsigned>(order_)); });
+  }
+
+  __device__ void AwaitHelpers() const {
+    if (threadIdx.x == 0) {
+      while (Read(own().shares_done) != shares_ordered_) __nanosleep(0);
+      __threadfence();
+    }
+    __syncthreads();
+  }
+
+  __device__ void Dismiss() const {
+    if (size_ > 1 && threadIdx.x == 0) atomicExch(&own().order, kDismissed);
+  }
+
+  // A helper calls work(chunk_size, members) for each order that includes it, until it is dismissed.
+  template <class Work>
+  __device__ void Serve(Work work) const {
+    for (unsigned seen = 0; (seen = FromFirstThread([&] { return AwaitOrderAfter(seen); })) != kDismissed;) {
+      const auto order = BitCast<Order>(seen);
+      if (member_ >= static_cast<int>(order.members)) continue;
+      work(order.size, order.members);
+      Release([&] { atomicAdd(&own().shares_done, 1); });
+    }
+    if (threadIdx.x == 0 && static_cast<int>(atomicAdd(&own().helpers_gone, 1)) == size_ - 2) own() = {};
+  }
+
+ private:
+  static constexpr unsigned kDismissed = ~0U;
+
+  static __device__ unsigned Read(const unsigned& word) { return *static_cast<const volatile unsigned*>(&word); }
+
+  template <class Get>
+  static __device__ unsigned FromFirstThread(Get get) {
+    __shared__ unsigned value;
+    __syncthreads();
+    if (threadIdx.x == 0) value = get();
+    __syncthreads();
+    return value;
+  }
+
+  template <class Signal>
+  static __device__ void Release(Signal signal) {
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    __threadfence();
+    signal();
+  }
+
+  [[nodiscard]] __device__ unsigned AwaitOrderAfter(unsigned seen) const {
+    unsigned order;
+    while ((order = Read(own().order)) == seen) __nanosleep(0);
+    __threadfence();
+    return order;
+  }
+
+  [[nodiscard]] __device__ Signals::OfTeam& own() const { return signals_->teams[index_]; }
+
+  Signals* signals_;
+  int size_;
+  int index_;
+  int member_;
+  int present_ = 1;
+  unsigned shares_ordered_ = 0;
+  Order order_{};
+};
+
+}  // namespace aftermath::suppression

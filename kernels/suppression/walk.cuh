@@ -1,0 +1,164 @@
+// A team's leader walks an image's candidates in order, a chunk at a time, until it has kept enough.
+#pragma once
+
+#include "kernels/suppression/resolve.cuh"
+#include "kernels/suppression/select.cuh"
+#include "kernels/suppression/team.cuh"
+
+namespace aftermath::suppression {
+
+// Below this many tiles, calling on helpers takes longer than the comparisons.
+inline constexpr int kTilesForHelp = 10;
+
+// A block's dynamic shared memory. The quick route's class counts follow it.
+template <class Box>
+struct Shared {
+  Key selected[kSelected];
+  union alignas(16) {
+    int bins[kBins];
+    Chunk<Box> chunk;
+  };
+  unsigned flags[kTiles];
+};
+
+// This thread's candidate in a chunk. Threads past the chunk's size hold zeros.
+struct Entry {
+  Key key;
+  Candidate candidate;
+  int slot;
+};
+
+// On the sorted route each class has its own span of blockers, and the tests are counted. On the quick route an image's
+// blockers are one list.
+template <class Box, bool kSorted>
+class Walk {
+ public:
+  __device__ Walk(const Task& task, const GpuScratch& scratch, Shared<Box>& shared, Team& team, int image)
+      : task_(task),
+        rules_(task.rules),
+        scratch_(scratch),
+        shared_(shared),
+        team_(team),
+        exchange_(scratch, team.index()),
+        image_(image),
+        progress_(kSorted ? scratch.progress[image] : Progress{}) {}
+
+  [[nodiscard]] __device__ const Progress& progress() const { return progress_; }
+  [[nodiscard]] __device__ int blocker_count() const {
+    return all_entered_block() ? progress_.entered : progress_.kept;
+  }
+
+  [[nodiscard]] __device__ bool Finished(int candidates) const {
+    return progress_.consumed >= candidates || progress_.kept >= rules_.max_kept ||
+           progress_.entered >= rules_.max_entered;
+  }
+
+  [[nodiscard]] __device__ ClassCounts* class_counts() const {
+    return kSorted ? scratch_.class_counts : reinterpret_cast<ClassCounts*>(&shared_ + 1);
+  }
+
+  // Decides the next `size` candidates. On the sorted route, returns the tests that this thread's is charged with.
+  __device__ int Step(const Entry& entry, int size) {
+    const bool present = static_cast<int>(threadIdx.x) < size;
+    const Box box = present ? task_.source.template Load<Box>(entry.candidate) : Box{};
+    shared_.chunk.boxes[threadIdx.x] = box;
+    shared_.chunk.labels[threadIdx.x] = entry.candidate.label;
+    ClassCounts* counts = class_counts() + entry.slot;
+    const ClassCounts earlier = present && (counts_entered() || counts_kept()) ? Read(counts) : ClassCounts{};
+
+    int entered_in_class = 0;
+    if (counts_entered()) {
+      entered_in_class = CountInClass(present, &counts->entered, earlier.entered, rules_.top_k);
+    }
+    const bool entered = present && entered_in_class < rules_.top_k;
+    Rank entered_rank{static_cast<int>(threadIdx.x), size};
+    if (counts_entered() || all_entered_block()) entered_rank = RankInChunk(entered, shared_.flags);
+
+    bool kept = entered && earlier.kept < rules_.max_per_class;
+    const Span blockers = by_class() ? Span{entry.slot, all_entered_block() ? earlier.entered : earlier.kept}
+                                     : Span{first_blocker(), blocker_count()};
+    if (rules_.suppresses) kept = Survives(kept, {blockers.first, kept ? blockers.count : 0}, earlier.kept, size);
+
+    const int kept_in_class = counts_kept() ? CountInClass(kept, &counts->kept, earlier.kept, rules_.max_per_class) : 0;
+    kept &= kept_in_class < rules_.max_per_class;
+    const Rank kept_rank = RankInChunk(kept, shared_.flags);
+    const int row = progress_.kept + kept_rank.before;
+    if (kept && row < scratch_.kept.partition.Size(image_)) scratch_.kept.Of(image_)[row] = entry.key;
+
+    const int in_image = all_entered_block() ? progress_.entered + entered_rank.before : row;
+    const int in_class = all_entered_block() ? entered_in_class : min(kept_in_class, rules_.max_per_class);
+    const int blockers_before = by_class() ? in_class : in_image;
+    if ((all_entered_block() ? entered : kept) && (kSorted || blockers_before < scratch_.blockers_per_team)) {
+      exchange_.blocker(blockers.first + blockers_before) = shared_.chunk.boxes[threadIdx.x];
+      exchange_.blocker_label(blockers.first + blockers_before) = entry.candidate.label;
+    }
+
+    progress_ = {progress_.consumed + size, progress_.entered + entered_rank.total,
+                 min(progress_.kept + kept_rank.total, rules_.max_kept)};
+    __syncthreads();
+    return rules_.suppresses && entered && row < rules_.max_kept ? blockers_before : 0;
+  }
+
+ private:
+  static __device__ ClassCounts Read(const volatile ClassCounts* counts) { return {counts->entered, counts->kept}; }
+
+  [[nodiscard]] __device__ bool all_entered_block() const {
+    return std::is_same_v<Box, OrientedBox> && rules_.all_entered_block;
+  }
+  [[nodiscard]] __device__ bool by_class() const { return kSorted && !rules_.class_agnostic; }
+  [[nodiscard]] __device__ bool counts_entered() const {
+    return kSorted ? all_entered_block() : rules_.top_k != kNoLimit;  // The sort has already applied top_k.
+  }
+  [[nodiscard]] __device__ bool counts_kept() const { return by_class() || rules_.counts_kept(); }
+  [[nodiscard]] __device__ int first_blocker() const {
+    return kSorted ? scratch_.first_record[image_] : team_.index() * scratch_.blockers_per_team;
+  }
+
+  __device__ int CountInClass(bool flag, int* counter, int earlier, int limit) const {
+    return RankInClass(rules_, shared_.chunk, flag, counter, earlier, limit, kSorted, shared_.flags);
+  }
+
+  __device__ void CompareWithTeam(Span blockers, int size) {
+    const int own = static_cast<int>(threadIdx.x);
+    if (own < size) exchange_.blocker_span(own) = blockers;
+    const int members = size >= kTilesForHelp * kTile || blocker_count() > 0 ? team_.Muster() : 1;
+    if (members > 1) {
+      if (own < size) {
+        exchange_.box(own) = shared_.chunk.boxes[own];
+        exchange_.label(own) = shared_.chunk.labels[own];
+      }
+      team_.Post(size, members);
+    } else {
+      __syncthreads();
+    }
+    Compare(rules_, shared_.chunk, exchange_, size, 0, members);
+    if (members > 1) {
+      team_.AwaitHelpers();
+    } else {
+      __syncthreads();
+    }
+  }
+
+  __device__ bool Survives(bool alive, Span blockers, int kept_in_class, int size) {
+    CompareWithTeam(blockers, size);
+    const float worst = blockers.count > 0 ? exchange_.worst_overlap(static_cast<int>(threadIdx.x)) : kNoOverlap;
+    alive &= !(worst > rules_.threshold);
+    // max_per_class may yet drop survivors, so then there is no telling when there are enough.
+    const int enough = rules_.max_per_class == kNoLimit ? rules_.max_kept - progress_.kept : kNoLimit;
+    const unsigned* conflicts = exchange_.conflicts(Warp());
+    if (all_entered_block()) return Resolve(UnforgivingJudge{alive, shared_.flags}, conflicts, size, enough);
+    if (!rules_.order_dependent()) return Resolve(PlainJudge{alive}, conflicts, size, enough);
+    return Resolve(CountingJudge<Box>{rules_, shared_.chunk, alive, worst, kept_in_class}, conflicts, size, enough);
+  }
+
+  const Task& task_;
+  const Rules& rules_;
+  const GpuScratch& scratch_;
+  Shared<Box>& shared_;
+  Team& team_;
+  Exchange<Box> exchange_;
+  int image_;
+  Progress progress_;
+};
+
+}  // namespace aftermath::suppression
