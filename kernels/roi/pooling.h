@@ -1,0 +1,71 @@
+// A request of roi_pool or roi_align, as both back ends see it. The two differ only in their kind of axis.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/core/cuda_context.h"
+#include "kernels/roi/grid.h"
+
+namespace aftermath {
+class CpuContext;
+}
+
+namespace aftermath::roi {
+
+enum class Reduction : uint8_t { kMax, kMean };
+
+struct Roi {
+  int image;
+  float box[4];
+};
+
+struct Pooling {
+  static constexpr int kRoiValues = 5;
+
+  Reduction reduction = Reduction::kMax;
+  Features features;
+  Binning binning;
+  AnyArray rois;
+  int roi_count = 0;
+  void* pooled = nullptr;
+  Budget budget;
+  Report* report = nullptr;
+
+  // Reports what is wrong with the RoI, and then returns false.
+  AFTERMATH_HD bool Read(int64_t index, Roi& roi) const {
+    float values[kRoiValues];
+    const bool finite = ReadCoordinates(rois, index * kRoiValues, values, *report);
+    const float image = values[0];
+    const bool in_batch = image >= 0 && image < static_cast<double>(features.images) && image == floorf(image);
+    if (!in_batch) report->Fail(Flaw::kRoi, index * kRoiValues);
+    roi = {in_batch ? static_cast<int>(image) : 0, {values[1], values[2], values[3], values[4]}};
+    return finite && in_batch;
+  }
+
+  template <class Axis>
+  [[nodiscard]] AFTERMATH_HD BinGrid<Axis> GridOf(const Roi& roi) const {
+    return {roi.box, binning, features};
+  }
+
+  [[nodiscard]] AFTERMATH_HD double Samples(const Roi& roi) const {
+    return features.channels *
+           (reduction == Reduction::kMax ? GridOf<MaxAxis>(roi).samples() : GridOf<MeanAxis>(roi).samples());
+  }
+
+  [[nodiscard]] AFTERMATH_HD double Samples(int64_t index) const {
+    Roi roi{};
+    return Read(index, roi) ? Samples(roi) : 0;
+  }
+
+  // Where a RoI's first bin of a channel lies in `pooled`.
+  [[nodiscard]] AFTERMATH_HD int64_t PooledStart(int64_t index, int channel) const {
+    return (index * features.channels + channel) * binning.bins();
+  }
+};
+
+size_t CpuWorkspaceBytes(const Pooling& pooling, int threads);
+void PoolOnCpu(const Pooling& pooling, std::byte* workspace, int threads, const CpuContext& context);
+void PoolOnGpu(const Pooling& pooling, const CudaContext& context);
+
+}  // namespace aftermath::roi

@@ -1,0 +1,180 @@
+// roi_pool and roi_align on the CPU. RoIs are sorted down each image and taken in batches, a group of channels at a
+// time. Where a batch reads its part of a channels-first map densely, that part is first interleaved into a tile.
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "kernels/core/workers.h"
+#include "kernels/roi/per_thread.h"
+#include "kernels/roi/pooling.h"
+#include "kernels/roi/vector_pooling.h"
+
+namespace aftermath::roi {
+namespace {
+
+// Work for a task, in taps of one vector: about a millisecond.
+constexpr int64_t kTaskTaps = 1 << 19;
+// Less than this is not worth waking a thread for.
+constexpr double kSharedSamples = 1 << 18;
+// A tap of one channel on its own costs as much as interleaving this many pixels of it.
+constexpr int kPixelsPerTap = 4;
+
+struct PlacedRoi {
+  Roi roi;
+  int index;
+  Window window;
+  int64_t taps;
+};
+
+struct Batch {
+  int first;
+  int count;
+  Window window;
+  int64_t taps;
+};
+
+struct ThreadScratch {
+  TapTable table;
+  float* tile;
+
+  ThreadScratch(Carver& carver, const Pooling& pooling)
+      : table(carver, pooling.binning, pooling.features),
+        tile(carver.Take<float>(pooling.features.channels_last || pooling.features.channels < 2
+                                    ? 0
+                                    : std::min(pooling.features.pixels(), kMaxTilePixels) * kTileChannels)) {}
+
+  void Fill(const Pooling& pooling, const Roi& roi) {
+    if (pooling.reduction == Reduction::kMax) return table.Fill(pooling.GridOf<MaxAxis>(roi));
+    table.Fill(pooling.GridOf<MeanAxis>(roi));
+  }
+};
+
+// Channels are shared evenly between tasks.
+int ChannelGroups(const Features& map) {
+  return CeilDiv(map.channels, map.channels_last ? kMaxInterleavedChannels : kTileChannels);
+}
+
+struct Workspace {
+  std::span<PlacedRoi> rois;
+  Batch* batches;
+  PerThread<ThreadScratch, Pooling> threads;
+
+  Workspace(Carver& carver, const Pooling& pooling, int thread_count)
+      : rois(carver.Take<PlacedRoi>(pooling.roi_count), pooling.roi_count),
+        batches(carver.Take<Batch>(pooling.roi_count)),
+        threads(carver, pooling,
+                std::min<int64_t>(thread_count, int64_t{pooling.roi_count} * ChannelGroups(pooling.features))) {}
+};
+
+// Copies the RoIs, which their sender may still change, and returns their samples.
+double ReadRois(const Pooling& pooling, std::span<PlacedRoi> rois) {
+  double samples = 0;
+  for (int index = 0; index < pooling.roi_count; ++index) {
+    rois[index].index = index;
+    if (pooling.Read(index, rois[index].roi)) samples += pooling.Samples(rois[index].roi);
+  }
+  if (samples > pooling.budget.limit) pooling.report->Fail(Flaw::kSamples, 0);
+  return samples;
+}
+
+void PlaceRois(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
+  constexpr int kRoisPerTask = 1024;
+  context.ForEach(CeilDiv(pooling.roi_count, kRoisPerTask), [&](int64_t task, int thread) {
+    ThreadScratch scratch = workspace.threads[thread];
+    const auto rest = workspace.rois.subspan(task * kRoisPerTask);
+    for (PlacedRoi& placed : rest.first(std::min<size_t>(rest.size(), kRoisPerTask))) {
+      scratch.Fill(pooling, placed.roi);
+      const TapTable& table = scratch.table;
+      placed.window = {table.rows.first(), table.rows.end(), table.columns.first(), table.columns.end()};
+      placed.taps = table.rows.taps() * table.columns.taps() + pooling.binning.bins();
+      if (placed.taps > kTaskTaps / kRoisPerTask * kTileChannels) context.Check();
+    }
+  });
+  std::ranges::sort(workspace.rois, {},
+                    [](const PlacedRoi& placed) { return std::pair(placed.roi.image, placed.window.top); });
+}
+
+Window Union(const Window& a, const Window& b) {
+  if (a.pixels() == 0 || b.pixels() == 0) return a.pixels() == 0 ? b : a;
+  return {std::min(a.top, b.top), std::max(a.bottom, b.bottom), std::min(a.left, b.left), std::max(a.right, b.right)};
+}
+
+std::span<const Batch> MakeBatches(const Pooling& pooling, const Workspace& workspace) {
+  const Features& map = pooling.features;
+  const int64_t most_taps = kTaskTaps / (map.channels_last ? kMaxInterleavedChannels / kTileChannels : 1);
+  Batch* end = workspace.batches;
+  for (int i = 0; i < pooling.roi_count; ++i) {
+    const PlacedRoi& placed = workspace.rois[i];
+    if (i > 0 && workspace.rois[i - 1].roi.image == placed.roi.image) {
+      Batch& last = end[-1];
+      const Batch grown{last.first, last.count + 1, Union(last.window, placed.window), last.taps + placed.taps};
+      if (grown.taps <= most_taps && grown.window.pixels() <= kMaxTilePixels) {
+        last = grown;
+        continue;
+      }
+    }
+    *end++ = {i, 1, placed.window, placed.taps};
+  }
+  return {workspace.batches, end};
+}
+
+void PoolBatch(const Pooling& pooling, std::span<const PlacedRoi> rois, const Batch& batch, int channel, int channels,
+               ThreadScratch scratch, const CpuContext& context) {
+  const Features& map = pooling.features;
+  const int image = rois[0].roi.image;
+  const int64_t pixels = batch.window.pixels();
+  const bool tiled = !map.channels_last && channels > 1 && pixels <= kMaxTilePixels &&
+                     pixels * kTileChannels <= batch.taps * channels * kPixelsPerTap;
+  const bool interleaved = tiled || (map.channels_last && channels >= kTileChannels);
+  const Interleaved source =
+      tiled ? FillTile(map, image, channel, batch.window, scratch.tile) : Interleaved::InPlace(map, image, channel);
+  for (const PlacedRoi& placed : rois) {
+    scratch.Fill(pooling, placed.roi);
+    const auto from = [&](int first) {
+      return Destination{pooling.pooled, map.values.dtype, pooling.PooledStart(placed.index, first)};
+    };
+    if (interleaved) {
+      PoolInterleaved(source, channels, scratch.table, from(channel));
+      continue;
+    }
+    for (int plane = channel; plane < channel + channels; ++plane) {
+      if (placed.taps > kTaskTaps) context.Check();
+      PoolPlane(map, image, plane, scratch.table, from(plane));
+    }
+  }
+}
+
+}  // namespace
+
+size_t CpuWorkspaceBytes(const Pooling& pooling, int threads) {
+  Carver carver;
+  const Workspace workspace(carver, pooling, threads);
+  return carver.bytes();
+}
+
+void PoolOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context) {
+  Carver carver(memory);
+  const Workspace workspace(carver, pooling, threads);
+  const double samples = ReadRois(pooling, workspace.rois);
+  const Features& map = pooling.features;
+  if (pooling.report->failed() || map.channels == 0) return;
+  PlaceRois(pooling, workspace, context);
+  const std::span<const Batch> batches = MakeBatches(pooling, workspace);
+
+  const int groups = ChannelGroups(map);
+  const auto group_start = [&](int64_t group) {
+    return static_cast<int>(map.channels_last ? group * map.channels / groups
+                                              : std::min<int64_t>(group * kTileChannels, map.channels));
+  };
+  const auto pool = [&](int64_t task, int thread) {
+    const Batch& batch = batches[task / groups];
+    const int channel = group_start(task % groups);
+    PoolBatch(pooling, workspace.rois.subspan(batch.first, batch.count), batch, channel,
+              group_start(task % groups + 1) - channel, workspace.threads[thread], context);
+  };
+  const int64_t tasks = std::ssize(batches) * groups;
+  if (samples >= kSharedSamples) return context.ForEach(tasks, pool);
+  for (int64_t task = 0; task < tasks; ++task) pool(task, 0);
+}
+
+}  // namespace aftermath::roi

@@ -1,0 +1,122 @@
+// What roi_pool and roi_align refuse, and in which words.
+#include <limits>
+
+#include "kernels/core/job.h"
+#include "kernels/core/registry.h"
+#include "tests/support/device_test.h"
+
+namespace aftermath::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::StartsWith;
+using testing::ThrowsMessage;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr std::array kOperators = {"roi_pool", "roi_align"};
+
+Request Pooling(const std::string& op, const std::vector<float>& rois, const Shape& shape = {1, 8, 10, 10}) {
+  return {op,
+          {{"features", Floats(shape, std::vector<float>(shape.elements()))},
+           {"rois", Floats({std::ssize(rois) / 5, 5}, rois)}},
+          {{"pooled_height", int64_t{2}}, {"pooled_width", int64_t{2}}}};
+}
+
+Request With(Request request, const std::string& name, const Parameter& value) {
+  request.parameters[name] = value;
+  return request;
+}
+
+class RoiRefusals : public DeviceTest {
+ protected:
+  // Plans a request whose tensors are too large to make.
+  void PlanOnly(const Shape& features, int64_t rois, int64_t side) const {
+    const Arguments arguments = Arguments()
+                                    .SetInput("features", {DType::kFp32, features})
+                                    .SetInput("rois", {DType::kFp32, {rois, 5}})
+                                    .Set("pooled_height", side)
+                                    .Set("pooled_width", side);
+    const Job job(FindOperator("roi_align").MakePlan(arguments, {GetParam(), limits_}));
+  }
+};
+AFTERMATH_ON_EACH_DEVICE(RoiRefusals);
+
+TEST_P(RoiRefusals, AnImageIndexOutsideTheBatch) {
+  for (const char* op : kOperators) {
+    EXPECT_EQ(Refusal(Pooling(op, {3, 0, 0, 2, 2})),
+              "rois[0,0]: got 3; expected an image index, a whole number from 0 to below 1");
+    for (const float index : {1.0F, -1.0F, 0.5F, -0.5F, 3e9F, kInfinity, kNan}) {
+      EXPECT_THAT(Refusal(Pooling(op, {0, 0, 0, 2, 2, index, 0, 0, 2, 2})), StartsWith("rois[1,0]: "));
+    }
+    for (const Shape& empty : {Shape{0, 8, 4, 4}, Shape{1, 0, 4, 4}, Shape{1, 8, 0, 0}}) {
+      EXPECT_THAT(Refusal(Pooling(op, {1, 0, 0, 2, 2}, empty)), StartsWith("rois[0,0]: "));
+    }
+  }
+}
+
+TEST_P(RoiRefusals, TheFirstOfSeveralFaults) {
+  for (const char* op : kOperators) {
+    for (const int count : {6, 600}) {
+      std::vector<float> rois(count * 5);
+      rois[count * 5 - 1] = kNan;
+      rois[4 * 5] = 7;
+      rois[3 * 5 + 4] = kNan;
+      rois[3 * 5 + 2] = -kInfinity;
+      EXPECT_EQ(Refusal(Pooling(op, rois)), "rois[3,2]: got -inf; expected a finite coordinate");
+    }
+  }
+}
+
+TEST_P(RoiRefusals, WrongShapesAndParameters) {
+  for (const char* op : kOperators) {
+    const Request good = Pooling(op, {0, 0, 0, 2, 2});
+    Request request = good;
+    request.inputs["rois"] = Floats({1, 4}, {0, 0, 2, 2});
+    EXPECT_THAT(Refusal(request), StartsWith("rois: got shape [1,4]; expected [R,5]"));
+    EXPECT_EQ(Refusal(Pooling(op, {}, {8, 4, 4})), "features: got shape [8,4,4]; expected [N,C,H,W]");
+    EXPECT_THAT(Refusal(With(good, "pooled_width", int64_t{0})), StartsWith("pooled_width: got 0"));
+    for (const double scale : {0.0, -1.0, 1e60}) {
+      EXPECT_THAT(Refusal(With(good, "spatial_scale", scale)), StartsWith("spatial_scale: "));
+    }
+    EXPECT_THAT(Refusal(With(good, "sampling_ratio", int64_t{-2})), StartsWith("sampling_ratio: "));
+  }
+}
+
+TEST_P(RoiRefusals, TheSampleLimitIsExact) {
+  for (const char* op : kOperators) {
+    // The large RoI counts its 10 pixels and 2 bins on each axis; the one off the map only its bins.
+    const Request request = Pooling(op, {0, 0, 0, 50, 50, 0, 20, 20, 30, 30});
+    limits_.samples = 8 * (12 * 12 + 2 * 2);
+    EXPECT_EQ(Run(request).at("pooled").shape, Shape({2, 8, 2, 2}));
+    --limits_.samples;
+    EXPECT_THAT(Refusal(request, ErrorCode::kResourceExhausted), AllOf(HasSubstr("1183"), HasSubstr("--max-samples")));
+  }
+}
+
+TEST_P(RoiRefusals, AFaultOutranksTheSampleLimit) {
+  limits_.samples = 10;
+  EXPECT_THAT(Refusal(Pooling("roi_pool", {0, 0, 0, 9, 9, 0, 0, 0, 9, kNan})), StartsWith("rois[1,4]: "));
+}
+
+TEST_P(RoiRefusals, AHugeSamplingRatio) {
+  for (const int64_t ratio : {5000, 100'000, 2'000'000'000}) {
+    EXPECT_THAT(
+        Refusal(With(Pooling("roi_align", {0, 0, 0, 2, 2}), "sampling_ratio", ratio), ErrorCode::kResourceExhausted),
+        HasSubstr("--max-samples"));
+  }
+}
+
+TEST_P(RoiRefusals, SizesPast32Bits) {
+  const auto memory = ThrowsMessage<Error>(HasSubstr("--max-request-bytes"));
+  EXPECT_THAT([&] { PlanOnly({1, 256, 8, 8}, 172'000, 7); }, memory);
+  EXPECT_THAT([&] { PlanOnly({1, 1, 8, 8}, 1, 2'000'000'000); }, memory);
+  limits_.request_bytes = int64_t{1} << 40;
+  EXPECT_THAT([&] { PlanOnly({1, 1, 8, 8}, 1, 50'000); }, ThrowsMessage<Error>(HasSubstr("values for one RoI")));
+  EXPECT_THAT([&] { PlanOnly({1, 3, 30'000, 30'000}, 1, 7); }, ThrowsMessage<Error>(HasSubstr("values in one map")));
+  EXPECT_THAT([&] { PlanOnly({1, 1, 1, 20'000'000}, 1, 7); }, ThrowsMessage<Error>(HasSubstr("height and width")));
+}
+
+}  // namespace
+}  // namespace aftermath::test
