@@ -5,14 +5,6 @@
 
 #include "kernels/core/portable.h"
 
-// Unrolls the next loop on the GPU, so that its loads are in flight together.
-#ifdef __CUDA_ARCH__
-#define AFTERMATH_PRAGMA(text) _Pragma(#text)
-#define AFTERMATH_UNROLL(times) AFTERMATH_PRAGMA(unroll times)
-#else
-#define AFTERMATH_UNROLL(times)
-#endif
-
 namespace aftermath {
 
 // Neither takes zero.

@@ -16,7 +16,7 @@ AFTERMATH_HD float Exp(float value) {
   const double twos = rint(x * std::numbers::log2e);
   const double rest = x - twos * std::numbers::ln2;
   double series = 1;
-  AFTERMATH_UNROLL
+  AFTERMATH_UNROLL(16)
   for (int term = 10; term > 0; --term) series = 1 + series * (rest * (1.0 / term));
   return static_cast<float>(series * BitCast<double>(static_cast<uint64_t>(twos + 1023) << 52));
 }
@@ -28,7 +28,7 @@ AFTERMATH_HD float Log(float value) {
   const auto near_one = BitCast<double>(bits - twos * (int64_t{1} << 52));
   const double ratio = (near_one - 1) / (near_one + 1);
   double series = 0;
-  AFTERMATH_UNROLL
+  AFTERMATH_UNROLL(16)
   for (int power = 13; power > 0; power -= 2) series = series * (ratio * ratio) + 1.0 / power;
   return static_cast<float>(2 * ratio * series + static_cast<double>(twos) * std::numbers::ln2);
 }
@@ -44,7 +44,7 @@ AFTERMATH_HD Rotation RotationBy(float radians) {
   const double x = (turns - rint(turns)) * (2 * std::numbers::pi);
   double cos = 1;
   double sin_over_x = 1;
-  AFTERMATH_UNROLL
+  AFTERMATH_UNROLL(16)
   for (int power = 24; power > 0; power -= 2) {
     cos = 1 - cos * (x * x * (1.0 / (power * (power - 1))));
     sin_over_x = 1 - sin_over_x * (x * x * (1.0 / (power * (power + 1))));

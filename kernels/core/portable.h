@@ -10,10 +10,12 @@
 #define AFTERMATH_HD inline __attribute__((always_inline))
 #endif
 
+// Unrolls the next loop on the GPU.
 #ifdef __CUDA_ARCH__
-#define AFTERMATH_UNROLL _Pragma("unroll")
+#define AFTERMATH_PRAGMA(text) _Pragma(#text)
+#define AFTERMATH_UNROLL(times) AFTERMATH_PRAGMA(unroll times)
 #else
-#define AFTERMATH_UNROLL
+#define AFTERMATH_UNROLL(times)
 #endif
 
 namespace aftermath {
