@@ -10,7 +10,8 @@ target_link_libraries(aftermath_bench PRIVATE aftermath::kernels)
 # Exporting only the C interface lets several builds be loaded side by side.
 target_link_options(aftermath_bench PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(aftermath_bench PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden
-                                                 LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/..)
+                                                 LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH $ORIGIN/..
+                                                 INSTALL_RPATH $ORIGIN/..)
 
 configure_file(aftermath-bench ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/aftermath-bench COPYONLY)
 add_custom_target(aftermath-bench ALL DEPENDS aftermath_bench

@@ -25,7 +25,7 @@ def cuda_client():
     except ServerExitedError as error:
         if error.status < 0:
             raise
-        pytest.skip(f"no GPU: {error}")
+        pytest.skip(str(error).rpartition(" error ")[2])
 
 
 @pytest.fixture(params=["cpu", "cuda"])

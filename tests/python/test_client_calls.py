@@ -152,6 +152,12 @@ def test_a_sockets_path_is_not_read_as_a_uri(socket_address):
         assert blocking(f"{socket_address} ?%41", np.zeros(1), {}).shape == (0,)
 
 
+def test_the_address_can_come_from_the_environment(monkeypatch, socket_address):
+    monkeypatch.setenv("AFTERMATH_SERVER", socket_address)
+    with stand_in(socket_address, lambda *_: RESPONSE):
+        assert blocking(None, np.zeros(1), {}).shape == (0,)
+
+
 def test_a_closed_client_says_so(socket_address):
     with Client(socket_address) as client:
         pass

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -62,7 +63,7 @@ class Call(Generic[Result]):
 class Connection:
     def __init__(
         self,
-        address: str = DEFAULT_ADDRESS,
+        address: str | None = None,
         *,
         timeout: float = DEFAULT_TIMEOUT,
         wait_for_server: bool = False,
@@ -71,12 +72,12 @@ class Connection:
         """Connects on the first call, and again whenever the connection is lost.
 
         Args:
-            address: `host:port` or `unix:PATH`.
+            address: `host:port` or `unix:PATH`. Default: $AFTERMATH_SERVER, or else 127.0.0.1:50051.
             timeout: Seconds that a call may take, retries included. Each call takes a `timeout` too.
             wait_for_server: Wait until the timeout for a server that is still starting, instead of failing.
             channel_options: gRPC's channel arguments, over the client's own.
         """
-        self.address = address
+        self.address = (os.environ.get("AFTERMATH_SERVER") or DEFAULT_ADDRESS) if address is None else address
         self.timeout = timeout
         self._wait_for_server = wait_for_server
         self._options = list({**CHANNEL_OPTIONS, **(channel_options or {})}.items())

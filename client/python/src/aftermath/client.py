@@ -63,6 +63,7 @@ class Client(BlockingConnection):
     """
 
     info = _blocking(service.info)
+    detect = _blocking(detection.detect)
     nms = _blocking(detection.nms)
     panoptic_merge = _blocking(panoptic.panoptic_merge)
     panoptic_deeplab = _blocking(panoptic.panoptic_deeplab)
@@ -82,6 +83,7 @@ class AsyncClient(AsyncConnection):
     """
 
     info = _asyncio(service.info)
+    detect = _asyncio(detection.detect)
     nms = _asyncio(detection.nms)
     panoptic_merge = _asyncio(panoptic.panoptic_merge)
     panoptic_deeplab = _asyncio(panoptic.panoptic_deeplab)
