@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kSumThreads) SumBoxCounts(const __grid_constan
 void EnqueueCandidates(const Task& task, const Scores& scores, const BoxCounts& box_counts,
                        const CudaContext& context) {
   if (task.source.first_box != nullptr) Launch(SumBoxCounts, {1, kSumThreads}, context, task, box_counts);
-  suppression::EnqueueScan(task, scores, context);
+  suppression::EnqueueScan(task, scores, task.filter.floor, context);
 }
 
 }  // namespace aftermath::nms

@@ -107,10 +107,9 @@ class NmsPlan final : public suppression::SuppressionPlan {
     return static_cast<int>(classes);
   }
 
-  [[nodiscard]] Scores BindScores(const Task& task, const Buffers& buffers) const {
+  [[nodiscard]] Scores BindScores(const Buffers& buffers) const {
     const Input& scores = tensors().scores;
-    return {buffers[scores], static_cast<int>(scores.shape.elements()), task.filter.floor, problem().classes,
-            classes_last_};
+    return {buffers[scores], static_cast<int>(scores.shape.elements()), problem().classes, classes_last_};
   }
 
   void GatherOnCpu(const Task& task, const Buffers& buffers, int* first_box, const CpuContext& context) const override {
@@ -120,13 +119,12 @@ class NmsPlan final : public suppression::SuppressionPlan {
       for (int image = 0; image < task.images; sum += counts.Count(task, image++)) counts.SetFirstBox(task, image, sum);
       counts.SetFirstBox(task, task.images, sum);
     }
-    suppression::ScanOnCpu(task, BindScores(task, buffers), context);
+    suppression::ScanOnCpu(task, BindScores(buffers), task.filter.floor, context);
   }
 
   void EnqueueGather(const Task& task, const Buffers& buffers, int* first_box,
                      const CudaContext& context) const override {
-    if constexpr (kCudaBuild)
-      EnqueueCandidates(task, BindScores(task, buffers), {buffers[box_counts_], first_box}, context);
+    if constexpr (kCudaBuild) EnqueueCandidates(task, BindScores(buffers), {buffers[box_counts_], first_box}, context);
   }
 
   Input box_counts_;

@@ -12,14 +12,13 @@ using suppression::Task;
 struct Scores {
   AnyArray values;
   int size;
-  float floor;
   int classes;
   bool classes_last;
 
   [[nodiscard]] AFTERMATH_HD suppression::Offer Consider(const Task& task, int position) const {
     const float score = values.Float(position);
     if (IsNan(score)) task.report->Fail(FaultKind::kScore, position);
-    if (!(score >= floor)) return {};
+    if (!(score >= task.filter.floor)) return {};
 
     suppression::Candidate candidate = Locate(task, position);
     if (task.source.labels) {

@@ -2,6 +2,7 @@
 // chunks, and against the candidates before it in the chunk.
 #pragma once
 
+#include "kernels/core/bits.h"
 #include "kernels/suppression/gpu.h"
 #include "kernels/suppression/reduce.cuh"
 
@@ -17,9 +18,10 @@ struct Chunk {
   [[nodiscard]] __device__ unsigned WithLabel(int label, int tile, int class_bits) const {
     const int of_tile = labels[tile * kTile + Lane()];
     unsigned same = kWholeWarp;
-    for (int bit = 0; bit < class_bits; ++bit) {
-      const unsigned set = __ballot_sync(kWholeWarp, of_tile >> bit & 1);
-      same &= (label >> bit & 1) != 0 ? set : ~set;
+#pragma unroll 2
+    for (unsigned bit = 1; bit != 1U << class_bits; bit *= 2) {
+      const unsigned set = __ballot_sync(kWholeWarp, (of_tile & bit) != 0);
+      same &= (label & bit) != 0 ? set : ~set;
     }
     return same;
   }
@@ -82,41 +84,76 @@ __device__ float WorstOverlap(const Rules& rules, const Exchange<Box>& exchange,
   return FromOrderedBits(WarpMax(OrderedBits(worst)));
 }
 
+// Which boxes of a tile may touch `box`: eight instructions each, with no branch.
+__device__ __forceinline__ unsigned Touching(const AxisBox* tile, const AxisBox& box) {
+  // Without negative zeros here, boxes that just touch give a sum of positive zero.
+  const AxisBox reach{0.0F - box.x1, 0.0F - box.y1, box.x2 + 0.0F, box.y2 + 0.0F};
+  unsigned apart = 0;
+#pragma unroll 8
+  for (int i = kTile - 1; i >= 0; --i) {
+    const AxisBox other = tile[i];
+    const unsigned signs = BitCast<unsigned>(reach.x2 - other.x1) | BitCast<unsigned>(reach.y2 - other.y1) |
+                           BitCast<unsigned>(reach.x1 + other.x2) | BitCast<unsigned>(reach.y1 + other.y2);
+    apart = __funnelshift_l(signs, apart, 1);
+  }
+  return ~apart;
+}
+
+// Which of the `rivals` in `tile` are in the group of this lane's candidate in `own_tile`, and overlap it. For a warp.
 template <class Box>
-__device__ unsigned Conflicts(const Rules& rules, const Chunk<Box>& chunk, int size, int own_tile, int tile) {
+__device__ unsigned Conflicts(const Rules& rules, const Chunk<Box>& chunk, int own_tile, int tile, unsigned rivals) {
+  // Past this many rivals in any lane, ruling out the distant ones all at once is quicker.
+  constexpr int kFewRivals = 5;
   const int own = own_tile * kTile + Lane();
   const Box box = chunk.boxes[own];
-  unsigned rivals = Before(own_tile, tile);
+  const Box* others = chunk.boxes + tile * kTile;
   if (!rules.class_agnostic) rivals &= chunk.WithLabel(chunk.labels[own], tile, rules.class_bits);
+  if constexpr (std::is_same_v<Box, AxisBox>) {
+    if (__any_sync(kWholeWarp, __popc(rivals) > kFewRivals)) rivals &= Touching(others, box);
+  }
   unsigned conflicts = 0;
-  for (rivals = own < size ? rivals : 0; rivals != 0; rivals &= rivals - 1) {
-    const int rival = __ffs(static_cast<int>(rivals)) - 1;
-    if (Overlap(chunk.boxes[tile * kTile + rival], box, rules.metric) > rules.metric.floor) conflicts |= 1U << rival;
+  while (rivals != 0) {
+    const int rival = HighestBit(rivals);
+    rivals ^= 1U << rival;
+    if (Overlap(others[rival], box, rules.metric) > rules.metric.floor) conflicts |= 1U << rival;
   }
   return conflicts;
 }
 
-// One block's share, as `member` of `members`.
+// One warp among all those of the blocks that share a chunk.
+struct Sharer {
+  int index;
+  int count;
+
+  __device__ Sharer(int member, int members)
+      : index(Warp() * members + member), count(members * (kChunk / kWarpSize)) {}
+};
+
 template <class Box>
-__device__ void Compare(const Rules& rules, const Chunk<Box>& chunk, const Exchange<Box>& exchange, int size,
-                        int member, int members) {
-  const int warp = Warp() * members + member;
-  const int warps = members * (kChunk / kWarpSize);
-
-  // A lane fetches the span of each of the warp's candidates, so that those without blockers cost nothing.
-  const int fetched = warp + Lane() * warps;
-  const Span spans = fetched < size ? exchange.blocker_span(fetched) : Span{};
-
-  int own_tile = 0;
-  for (int pair = warp; pair < Triangle(CeilDiv(size, kTile)); pair += warps) {
-    while (Triangle(own_tile + 1) <= pair) ++own_tile;
+__device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, const Exchange<Box>& exchange, int size,
+                                   Sharer warp) {
+  for (int pair = warp.index; pair < Triangle(CeilDiv(size, kTile)); pair += warp.count) {
+    const auto own_tile = static_cast<int>(sqrtf(static_cast<float>(2 * pair + 1)) - 0.5F);  // Undoes Triangle().
     const int tile = pair - Triangle(own_tile);
-    exchange.conflicts(own_tile)[tile * kTile] = Conflicts(rules, chunk, size, own_tile, tile);
+    const unsigned rivals = own_tile * kTile + Lane() < size ? Before(own_tile, tile) : 0;
+    exchange.conflicts(own_tile)[tile * kTile] = Conflicts(rules, chunk, own_tile, tile, rivals);
   }
+}
 
-  for (unsigned pending = __ballot_sync(kWholeWarp, spans.count > 0); pending != 0; pending &= pending - 1) {
-    const int lane = __ffs(static_cast<int>(pending)) - 1;
-    const int own = warp + lane * warps;
+// A lane fetches the span of each of the warp's candidates, so that those without blockers cost nothing.
+template <class Box>
+__device__ Span FetchSpans(const Exchange<Box>& exchange, int size, Sharer warp) {
+  const int own = warp.index + Lane() * warp.count;
+  return own < size ? exchange.blocker_span(own) : Span{};
+}
+
+template <class Box>
+__device__ void CompareWithBlockers(const Rules& rules, const Chunk<Box>& chunk, const Exchange<Box>& exchange,
+                                    Span spans, Sharer warp) {
+  for (unsigned pending = __ballot_sync(kWholeWarp, spans.count > 0); pending != 0;) {
+    const int lane = HighestBit(pending);
+    pending ^= 1U << lane;
+    const int own = warp.index + lane * warp.count;
     const Span span{__shfl_sync(kWholeWarp, spans.first, lane), __shfl_sync(kWholeWarp, spans.count, lane)};
     const float worst = WorstOverlap(rules, exchange, chunk.boxes[own], chunk.labels[own], span);
     if (Lane() == 0) exchange.worst_overlap(own) = worst;

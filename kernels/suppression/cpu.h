@@ -41,14 +41,14 @@ class Appender {
 
 // The twin of EnqueueScan, for the same Scores.
 template <class Scores>
-void ScanOnCpu(const Task& task, const Scores& scores, const CpuContext& context) {
+void ScanOnCpu(const Task& task, const Scores& scores, float floor, const CpuContext& context) {
   context.ForEach(CeilDiv(int64_t{scores.size}, kScoresPerTask), [&](int64_t part, int /*thread*/) {
     Appender appender(task);
     std::array<int, 4096> possible;
     const int64_t end = std::min<int64_t>(scores.size, (part + 1) * kScoresPerTask);
     for (int64_t first = part * kScoresPerTask; first < end; first += possible.size()) {
       const auto size = static_cast<int>(std::min<int64_t>(possible.size(), end - first));
-      const int found = FindNotBelow(scores.values, static_cast<int>(first), size, scores.floor, possible.data());
+      const int found = FindNotBelow(scores.values, static_cast<int>(first), size, floor, possible.data());
       for (int i = 0; i < found; ++i) appender.Append(scores.Consider(task, possible[i]));
     }
   });

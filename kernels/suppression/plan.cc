@@ -16,7 +16,9 @@ constexpr int64_t kScoresPerCandidate = 8;
 constexpr int64_t kRowsPerImage = 100;
 constexpr int64_t kImagesWithManyRows = 32;
 
+// A key has this many bits for a candidate's class and index, and positions are ints.
 constexpr int kKeyPositionBits = 32;
+constexpr int64_t kMaxScores = 1 << 30;
 constexpr int64_t kZeroedCounts = (CudaContext::kZeroedBytes - kSignalBytes) / sizeof(int);
 
 }  // namespace
@@ -31,8 +33,8 @@ void SuppressionPlan::Configure(ArgumentReader& reader, const Problem& problem, 
   tensors_.source.grids = {settings_.fit().input_height, settings_.fit().input_width};
   const bool keys_hold_classes = problem.labelled || problem.boxes == 0 ||
                                  tensors_.source.index_bits + settings_.rules().class_bits <= kKeyPositionBits;
-  if (tensors.scores.shape.elements() > INT32_MAX || !keys_hold_classes) {
-    throw Exhausted("{}: shape {} with {} classes is past the fixed limit of about 2^31 scores in a request",
+  if (tensors.scores.shape.elements() > kMaxScores || !keys_hold_classes) {
+    throw Exhausted("{}: shape {} with {} classes is past the fixed limit of 2^30 scores in a request",
                     tensors.scores.name, tensors.scores.shape, problem.classes);
   }
 

@@ -25,6 +25,8 @@ __device__ __forceinline__ int WarpSum(int value) {
 #endif
 }
 
+__device__ __forceinline__ bool AnyThread(bool holds) { return __syncthreads_or(static_cast<int>(holds)) != 0; }
+
 template <int kThreads>
 __device__ int64_t BlockSum(int64_t value) {
   using Reduce = cub::BlockReduce<int64_t, kThreads>;

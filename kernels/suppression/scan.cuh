@@ -4,6 +4,7 @@
 // and then deals with those few, packed into full warps.
 #pragma once
 
+#include "kernels/core/bits.h"
 #include "kernels/core/launch.cuh"
 #include "kernels/suppression/task.h"
 
@@ -11,6 +12,7 @@ namespace aftermath::suppression {
 
 // Adds the accepted offers of a whole warp to their images' lists, with one atomic for each image.
 __device__ __forceinline__ void Append(const Task& task, const Offer& offer) {
+  if (!__any_sync(kWholeWarp, offer.accepted)) return;
   const int image = offer.accepted ? offer.candidate.image : -1;
   const unsigned peers = __match_any_sync(kWholeWarp, image);
   const int leader = __ffs(static_cast<int>(peers)) - 1;
@@ -34,55 +36,53 @@ struct alignas(16) Packet {
   T values[kSize];
 };
 
-// Queues the offsets of the tile's elements that are not below the floor, NaNs among them.
+// Queues the offsets of the tile's elements that may not be below the floor, NaNs among them.
 template <class T>
-__device__ void QueuePossibles(const T* tile, int size, float floor, uint16_t* queue, int* queued) {
+__device__ void QueuePossibles(const Task& task, const T* tile, int size, float floor, uint16_t* queue, int* queued) {
   constexpr int kSize = Packet<T>::kSize;
-  const auto offset = [](int bit) { return (bit / kSize * kScanThreads + threadIdx.x) * kSize + bit % kSize; };
+  const int packets = size / kSize;
+  const auto packet = [](int load) { return load * kScanThreads + static_cast<int>(threadIdx.x); };
+  uint4 loaded[kScanLoads] = {};
+#pragma unroll
+  for (int load = 0; load < kScanLoads; ++load) {
+    if (packet(load) < packets) loaded[load] = __ldg(reinterpret_cast<const uint4*>(tile) + packet(load));
+  }
+  WarmParameters(task);
+  if (threadIdx.x == 0) *queued = size % kSize;
+  if (static_cast<int>(threadIdx.x) < size % kSize) queue[threadIdx.x] = packets * kSize + threadIdx.x;
+  __syncthreads();
+
   unsigned possible = 0;
-  if (size * sizeof(T) == kScanTileBytes) {
-    uint4 loaded[kScanLoads];
 #pragma unroll
-    for (int load = 0; load < kScanLoads; ++load) {
-      loaded[load] = __ldg(reinterpret_cast<const uint4*>(tile) + load * kScanThreads + threadIdx.x);
-    }
+  for (int load = 0; load < kScanLoads; ++load) {
+    if (packet(load) >= packets) break;
 #pragma unroll
-    for (int bit = 0; bit < kScanLoads * kSize; ++bit) {
-      if (!(Widen(BitCast<Packet<T>>(loaded[bit / kSize]).values[bit % kSize]) < floor)) possible |= 1U << bit;
-    }
-  } else {
-#pragma unroll
-    for (int bit = 0; bit < kScanLoads * kSize; ++bit) {
-      const bool inside = static_cast<int>(offset(bit)) < size;
-      if (!(Widen(tile[inside ? offset(bit) : 0]) < floor) && inside) possible |= 1U << bit;
+    for (int i = 0; i < kSize; ++i) {
+      if (!(Widen(BitCast<Packet<T>>(loaded[load]).values[i]) < floor)) possible |= 1U << (load * kSize + i);
     }
   }
   if (possible == 0) return;
-  for (int place = atomicAdd(queued, __popc(possible)); possible != 0; possible &= possible - 1) {
-    queue[place++] = offset(__ffs(static_cast<int>(possible)) - 1);
+  for (int place = atomicAdd(queued, __popc(possible)); possible != 0; possible ^= 1U << HighestBit(possible)) {
+    queue[place++] = packet(HighestBit(possible) / kSize) * kSize + HighestBit(possible) % kSize;
   }
 }
 
-// Scores has `values`, `size`, a `floor` below which no value matters, and `Offer Consider(task, position)`.
+// Scores has `values`, their `size`, and `Offer Consider(task, position)`. No value below `floor` matters.
 template <class Scores>
 __global__ void __launch_bounds__(kScanThreads)
-    ScanScores(const __grid_constant__ Task task, const __grid_constant__ Scores scores) {
+    ScanScores(const __grid_constant__ Task task, const __grid_constant__ Scores scores, float floor, int tile_size) {
   __shared__ uint16_t queue[kScanTileBytes / sizeof(Fp16)];
   __shared__ int queued;
   LetNextKernelStart();
-  if (threadIdx.x == 0) queued = 0;
-  __syncthreads();
-
   const AnyArray values = scores.values;
-  const int tile_size = values.dtype == DType::kFp32 ? kScanTileBytes / 4 : kScanTileBytes / 2;
   const int start = static_cast<int>(blockIdx.x) * tile_size;
   const int size = min(tile_size, scores.size - start);
   if (values.dtype == DType::kFp32) {
-    QueuePossibles(values.As<float>() + start, size, scores.floor, queue, &queued);
+    QueuePossibles(task, values.As<float>() + start, size, floor, queue, &queued);
   } else if (values.dtype == DType::kFp16) {
-    QueuePossibles(values.As<Fp16>() + start, size, scores.floor, queue, &queued);
+    QueuePossibles(task, values.As<Fp16>() + start, size, floor, queue, &queued);
   } else {
-    QueuePossibles(values.As<Bf16>() + start, size, scores.floor, queue, &queued);
+    QueuePossibles(task, values.As<Bf16>() + start, size, floor, queue, &queued);
   }
   __syncthreads();
 
@@ -92,9 +92,12 @@ __global__ void __launch_bounds__(kScanThreads)
 }
 
 template <class Scores>
-void EnqueueScan(const Task& task, const Scores& scores, const CudaContext& context) {
-  const auto tiles = static_cast<unsigned>(CeilDiv(int64_t{scores.size} * SizeOf(scores.values.dtype), kScanTileBytes));
-  Launch(ScanScores<Scores>, {tiles, kScanThreads}, context, task, scores);
+void EnqueueScan(const Task& task, const Scores& scores, float floor, const CudaContext& context) {
+  // Few scores are spread thinly, in case many of them pass.
+  const int share = RoundUp(scores.size / context.multiprocessors + 1, kScanThreads);
+  const int tile_size = Min(share, kScanTileBytes / SizeOf(scores.values.dtype));
+  const auto tiles = static_cast<unsigned>(CeilDiv<int64_t>(scores.size, tile_size));
+  Launch(ScanScores<Scores>, {tiles, kScanThreads}, context, task, scores, floor, tile_size);
 }
 
 }  // namespace aftermath::suppression

@@ -1,12 +1,13 @@
 // One block selects and sorts the best few thousand of an image's keys.
 //
-// It is a bucket sort over the range of scores that are present: a histogram says which bins fit, their keys are
-// scattered bin by bin, and each key finds its rank among the few in its bin. Three passes over the keys, and up to
-// five more where thousands tie.
+// A sorted sample gives a pivot, and one pass over the keys collects those above it. They are bucket-sorted over the
+// range of their scores, or merge-sorted where too many scores are alike for that.
 #pragma once
 
-#include <cub/block/block_scan.cuh>
+#include <cub/block/block_merge_sort.cuh>
 
+#include "kernels/core/bits.h"
+#include "kernels/core/prefix_sum.cuh"
 #include "kernels/suppression/gpu.h"
 #include "kernels/suppression/reduce.cuh"
 
@@ -14,167 +15,151 @@ namespace aftermath::suppression {
 
 inline constexpr int kSelectedEach = 4;
 inline constexpr int kSelected = kSelectedEach * kChunk;
-inline constexpr int kBinBits = 12;
-inline constexpr int kBins = 1 << kBinBits;
-inline constexpr int kBinsEach = kBins / kChunk;
-inline constexpr int kLargestRankedBin = 128;  // Ranking is quadratic; past this a sorting network is quicker.
+// Leaves room for the pivot's error.
+inline constexpr int kMostWanted = kSelected * 4 / 5;
 
-// Bin 0 holds the largest keys.
-struct Binning {
-  Key highest;
-  Key lowest;
-  int shift;
+using MergeSort = cub::BlockMergeSort<Key, kChunk, kSelectedEach>;
 
-  static __device__ Binning Over(Key highest, Key lowest) {
-    return {highest, lowest, max(0, 64 - __clzll(static_cast<long long>(highest - lowest)) - kBinBits)};
-  }
-
-  [[nodiscard]] __device__ bool Holds(Key key) const { return key <= highest && key >= lowest; }
-  [[nodiscard]] __device__ int Bin(Key key) const { return static_cast<int>((highest - key) >> shift); }
-
-  [[nodiscard]] __device__ Binning Within(int bin) const {
-    const Key top = highest - (static_cast<Key>(bin) << shift);
-    return Over(top, top - Min(top - lowest, (Key{1} << shift) - 1));
-  }
+union alignas(16) SelectedKeys {
+  Key keys[kSelected];
+  MergeSort::TempStorage merging;
 };
 
-struct Cut {
-  int bins;
-  int keys;
-  bool crowded;
-};
+// Four for each thread; a sort of few keys uses only the first.
+using Bins = int4[kChunk];
 
-class Selector {
+// Sorts SelectedKeys in descending order. Warps with no key and no bin only keep step.
+class KeySorter {
  public:
-  // `sorted` and `bins` are shared memory for kSelected keys and kBins counts.
-  __device__ Selector(const Key* keys, int count, Key* sorted, int* bins)
-      : keys_(keys), count_(count), sorted_(sorted), bins_(bins) {}
+  __device__ KeySorter(SelectedKeys& selected, Bins& bins, int size) : selected_(selected), bins_(bins), size_(size) {}
 
-  // Sorts the largest keys below `ceiling`, of which there must be some: about `wanted`, and at least one.
-  [[nodiscard]] __device__ int SelectBelow(Key ceiling, int wanted) const {
-    Binning binning = Survey(ceiling);
-    Cut cut;
-    while ((cut = CountAndCut(binning, wanted)).keys == 0) binning = binning.Within(cut.bins);
-    ForEachKey([&](Key key) {
-      if (binning.Holds(key) && binning.Bin(key) < cut.bins) sorted_[atomicAdd(bins_ + binning.Bin(key), 1)] = key;
+  __device__ void Sort() {
+    ForEachOwn([&](int i, int place) { keys_[i] = selected_.keys[place]; });
+    const int bin_bits = min(HighestBit(size_) + 2, HighestBit(4 * kChunk));
+    const bool owns_bins = 4 * threadIdx.x >> bin_bits == 0;
+    if (owns_bins) bins_[threadIdx.x] = {};
+    Survey(bin_bits);
+
+    int ranks[kSelectedEach];
+    ForEachOwn([&](int i, int /*place*/) { ranks[i] = atomicAdd(Bin(keys_[i]), 1); });
+    __syncthreads();
+    if (!CountsToEnds(owns_bins)) return Merge();
+    ForEachOwn([&](int i, int /*place*/) { selected_.keys[*Bin(keys_[i]) - 1 - ranks[i]] = keys_[i]; });
+    __syncthreads();
+
+    // Neighbouring lanes now take keys of the same bins, and so loop about as long.
+    ForEachOwn([&](int i, int place) {
+      keys_[i] = selected_.keys[place];
+      ranks[i] = Rank(keys_[i]);
     });
     __syncthreads();
-    if (cut.crowded) {
-      BitonicSort(cut.keys);
-    } else {
-      RankWithinBins(binning, cut.keys);
-    }
-    return cut.keys;
+    ForEachOwn([&](int i, int /*place*/) { selected_.keys[ranks[i]] = keys_[i]; });
+    __syncthreads();
   }
 
  private:
+  // Ranking within a bin is quadratic.
+  static constexpr int kLargestBin = 96;
+
   template <class Visit>
-  __device__ void ForEachKey(Visit visit) const {
-    constexpr int kInFlight = 6;
-    for (int first = static_cast<int>(threadIdx.x); first < count_; first += kInFlight * kChunk) {
-      Key keys[kInFlight];
+  __device__ void ForEachOwn(Visit visit) const {
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) keys[i] = first + i * kChunk < count_ ? keys_[first + i * kChunk] : 0;
-#pragma unroll
-      for (const Key key : keys) {
-        if (key != 0) visit(key);  // No score has all its ordered bits zero.
-      }
+    for (int i = 0; i < kSelectedEach; ++i) {
+      const int place = i * kChunk + static_cast<int>(threadIdx.x);
+      if (place >= size_) break;
+      visit(i, place);
     }
   }
 
-  [[nodiscard]] __device__ Binning Survey(Key ceiling) const {
+  __device__ void Survey(int bin_bits) {
     __shared__ uint2 extremes[kChunk / kWarpSize];
-    unsigned highest = 0;
-    unsigned inverted_lowest = 0;
-    ForEachKey([&](Key key) {
-      if (key >= ceiling) return;
-      highest = max(highest, ScoreBits(key));
-      inverted_lowest = max(inverted_lowest, ~ScoreBits(key));
-    });
-    const uint2 of_warp{WarpMax(highest), WarpMax(inverted_lowest)};
-    if (Lane() == 0) extremes[Warp()] = of_warp;
+    uint2 own{};
+    ForEachOwn(
+        [&](int i, int /*place*/) { own = {max(own.x, ScoreBits(keys_[i])), max(own.y, ~ScoreBits(keys_[i]))}; });
+    own = {WarpMax(own.x), WarpMax(own.y)};
+    if (Lane() == 0) extremes[Warp()] = own;
     __syncthreads();
-    return Binning::Over(Min(Key{WarpMax(extremes[Lane()].x)} << 32 | ~0U, ceiling - 1),
-                         Key{~WarpMax(extremes[Lane()].y)} << 32);
+    highest_ = WarpMax(extremes[Lane()].x);
+    shift_ = max(0, HighestBit((highest_ - ~WarpMax(extremes[Lane()].y)) | 1) + 1 - bin_bits);
   }
 
-  // Leaves each bin's start in bins_.
-  [[nodiscard]] __device__ Cut CountAndCut(const Binning& binning, int wanted) const {
-    using Scan = cub::BlockScan<int, kChunk, cub::BLOCK_SCAN_WARP_SCANS>;
-    __shared__ Scan::TempStorage scan_storage;
-    __shared__ int2 first_left_out;
-    int4& own_bins = reinterpret_cast<int4*>(bins_)[threadIdx.x];
-    static_assert(kBinsEach == 4);
-    own_bins = {};
-    __syncthreads();
-    ForEachKey([&](Key key) {
-      if (binning.Holds(key)) atomicAdd(bins_ + binning.Bin(key), 1);
-    });
-    __syncthreads();
+  [[nodiscard]] __device__ int* Bin(Key key) const { return &bins_[0].x + ((highest_ - ScoreBits(key)) >> shift_); }
 
-    const int sizes[kBinsEach] = {own_bins.x, own_bins.y, own_bins.z, own_bins.w};
-    int starts[kBinsEach];
-    int total;
-    Scan(scan_storage).ExclusiveSum(sizes[0] + sizes[1] + sizes[2] + sizes[3], starts[0], total);
-    bool crowded = false;
-    if (threadIdx.x == 0 && total <= wanted) first_left_out = {kBins, total};
-#pragma unroll
-    for (int i = 0; i < kBinsEach; ++i) {
-      if (i > 0) starts[i] = starts[i - 1] + sizes[i - 1];
-      const int end = starts[i] + sizes[i];
-      const int bin = static_cast<int>(threadIdx.x) * kBinsEach + i;
-      // The one bin that crosses `wanted` is taken if it fits.
-      if (starts[i] <= wanted && end > wanted)
-        first_left_out = end <= kSelected ? int2{bin + 1, end} : int2{bin, starts[i]};
-      crowded |= sizes[i] > kLargestRankedBin && starts[i] <= wanted && end <= kSelected;
-    }
-    own_bins = {starts[0], starts[1], starts[2], starts[3]};
-    crowded = __syncthreads_or(static_cast<int>(crowded)) != 0;
-    return {first_left_out.x, first_left_out.y, crowded};
+  // False if a bin is too large.
+  [[nodiscard]] __device__ bool CountsToEnds(bool owns_bins) const {
+    const int4 own = owns_bins ? bins_[threadIdx.x] : int4{};
+    const int end = BlockPrefixSum(own.x + own.y + own.z + own.w).through;
+    if (owns_bins) bins_[threadIdx.x] = {end - own.w - own.z - own.y, end - own.w - own.z, end - own.w, end};
+    return !AnyThread(max(max(own.x, own.y), max(own.z, own.w)) > kLargestBin);
   }
 
-  // The scatter has moved each bin's start to its end.
-  __device__ void RankWithinBins(const Binning& binning, int size) const {
-    Key keys[kSelectedEach];
-    int ranks[kSelectedEach];
-#pragma unroll
-    for (int i = 0; i < kSelectedEach; ++i) {
-      if (i * kChunk + static_cast<int>(threadIdx.x) >= size) continue;
-      keys[i] = sorted_[i * kChunk + threadIdx.x];
-      const int bin = binning.Bin(keys[i]);
-      const int end = bins_[bin];
-      ranks[i] = bin == 0 ? 0 : bins_[bin - 1];
-      for (int other = ranks[i]; other < end; ++other) ranks[i] += static_cast<int>(sorted_[other] > keys[i]);
-    }
+  [[nodiscard]] __device__ int Rank(Key key) const {
+    const int* bin = Bin(key);
+    const int first = bin == &bins_[0].x ? 0 : bin[-1];
+    int rank = first;
+#pragma unroll 2
+    for (int other = first; other < *bin; ++other) rank += selected_.keys[other] > key ? 1 : 0;
+    return rank;
+  }
+
+  __device__ void Merge() const {
+    Key keys[kSelectedEach] = {};  // No score has all its ordered bits zero, so these sort last.
+    ForEachOwn([&](int i, int /*place*/) { keys[i] = keys_[i]; });
+    MergeSort(selected_.merging).Sort(keys, [](Key a, Key b) { return a > b; });
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kSelectedEach; ++i) {
-      if (i * kChunk + static_cast<int>(threadIdx.x) < size) sorted_[ranks[i]] = keys[i];
-    }
+    for (int i = 0; i < kSelectedEach; ++i) selected_.keys[threadIdx.x * kSelectedEach + i] = keys[i];
     __syncthreads();
   }
 
-  // The form of the network whose comparisons all point one way, so that the size need not be a power of two.
-  __device__ void BitonicSort(int size) const {
-    for (int merged = 2; merged / 2 < size; merged *= 2) {
-      for (int half = merged / 2; half > 0; half /= 2) {
-        for (int pair = static_cast<int>(threadIdx.x); pair < kSelected / 2; pair += kChunk) {
-          const int low = 2 * pair - (pair & (half - 1));
-          const int high = low ^ (half == merged / 2 ? merged - 1 : half);
-          if (high >= size || sorted_[low] > sorted_[high]) continue;
-          const Key larger = sorted_[high];
-          sorted_[high] = sorted_[low];
-          sorted_[low] = larger;
-        }
-        __syncthreads();
-      }
-    }
-  }
-
-  const Key* keys_;
-  int count_;
-  Key* sorted_;
-  int* bins_;
+  SelectedKeys& selected_;
+  Bins& bins_;
+  int size_;
+  Key keys_[kSelectedEach];
+  unsigned highest_;
+  int shift_;
 };
+
+// Copies as many as fit of every stride-th key from `lowest` up to, but without, `ceiling`. Returns how many there are.
+__device__ __forceinline__ int Collect(const Key* keys, int count, int stride, Key lowest, Key ceiling,
+                                       SelectedKeys& selected) {
+  constexpr int kInFlight = 4;
+  __shared__ int found;
+  __syncthreads();
+  if (threadIdx.x == 0) found = 0;
+  __syncthreads();
+  const unsigned step = kChunk * stride;
+  for (unsigned first = threadIdx.x * stride; first < static_cast<unsigned>(count); first += kInFlight * step) {
+    Key loaded[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i)
+      loaded[i] = first + i * step < static_cast<unsigned>(count) ? keys[first + i * step] : 0;
+#pragma unroll
+    for (const Key key : loaded) {
+      if (key < lowest || key >= ceiling) continue;
+      const int place = atomicAdd(&found, 1);
+      if (place < kSelected) selected.keys[place] = key;
+    }
+  }
+  __syncthreads();
+  return found;
+}
+
+// Sorts the largest of the `remaining` keys below `ceiling` into `selected`: about `wanted`, and at least one.
+__device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceiling, int remaining, int wanted,
+                                           SelectedKeys& selected, Bins& bins) {
+  // The pivot is the sample's key of about this rank, so what it selects is right to about a sixth.
+  constexpr int kPivotRank = 40;
+  // An odd stride does not fall into step with how the keys were gathered.
+  int stride = remaining <= kSelected ? 1 : max(wanted / kPivotRank, CeilDiv(remaining, kSelected)) | 1;
+  for (Key lowest = 1;; stride = 1) {
+    const int found = Collect(keys, count, stride, lowest, ceiling, selected);
+    const int size = min(found, kSelected);
+    if (size > 0) KeySorter(selected, bins, size).Sort();
+    if (stride == 1 && found == size) return size;
+    // What is sorted is a sample: by design, or because the last pivot was too low.
+    if (size > 0) lowest = selected.keys[min(size - 1, wanted * size / (stride == 1 ? found : remaining))];
+  }
+}
 
 }  // namespace aftermath::suppression

@@ -112,7 +112,10 @@ struct Source {
       for (int column = 0; column < 4; ++column) values[column] = Widen(typed[first + column * boxes.value_stride]);
     };
     // One branch on the type, so that the four loads are in flight together.
-    if (boxes.values.dtype == DType::kFp32) {
+    if (boxes.values.dtype == DType::kFp32 && boxes.value_stride == 1 && first % 4 == 0) {
+      const AxisBox whole = boxes.values.As<AxisBox>()[first / 4];
+      std::memcpy(values, &whole, sizeof(whole));
+    } else if (boxes.values.dtype == DType::kFp32) {
       load(boxes.values.As<float>());
     } else if (boxes.values.dtype == DType::kFp16) {
       load(boxes.values.As<Fp16>());

@@ -18,8 +18,6 @@ constexpr int kConsumedPerKept = 8;
 constexpr int kEmitThreads = 256;
 constexpr int kEmitBlocks = 512;
 
-__device__ bool AnyThread(bool holds) { return __syncthreads_or(static_cast<int>(holds)) != 0; }
-
 // Keys break ties by the index as sent, which is right only while the anchors' own indices ascend.
 __device__ bool AnchorsAscend(const Source& source, int image) {
   if (!source.anchors) return true;
@@ -42,20 +40,21 @@ __device__ bool WalkQuickly(const Task& task, const GpuScratch& scratch, Shared<
   if (!AnchorsAscend(task.source, image)) return false;
   for (int i = static_cast<int>(threadIdx.x); i < scratch.counted_classes; i += kChunk) walk.class_counts()[i] = {};
 
-  const Selector selector(task.candidates.Of(image), count, shared.selected, shared.bins);
-  const int wanted = max(kChunk, min(rules.max_kept, kSelected / kConsumedPerKept) * kConsumedPerKept);
+  const int wanted = max(kChunk, min(rules.max_kept, kMostWanted / kConsumedPerKept) * kConsumedPerKept);
   int64_t tests = 0;
   for (int next = 0, selected = 0, selections = 0; !walk.Finished(count);) {
     if (next == selected) {
       if (++selections > kQuickConsumed / wanted) return false;
-      selected = selector.SelectBelow(next == 0 ? ~Key{0} : shared.selected[next - 1], wanted);
+      const Key ceiling = next == 0 ? ~Key{0} : shared.selected.keys[next - 1];
+      selected = SelectBelow(task.candidates.Of(image), count, ceiling, count - walk.progress().consumed, wanted,
+                             shared.selected, shared.bins);
       next = 0;
     }
     const int size = min(kChunk, selected - next);
     if (rules.suppresses) tests += int64_t{size} * walk.blocker_count() + Pairs(size);
     Entry entry{};
     if (static_cast<int>(threadIdx.x) < size) {
-      entry.key = shared.selected[next + threadIdx.x];
+      entry.key = shared.selected.keys[next + threadIdx.x];
       entry.candidate = task.source.Unpack(image, entry.key);
       entry.slot = entry.candidate.label;
     }
@@ -121,10 +120,13 @@ __device__ void Help(const Task& task, const GpuScratch& scratch, Shared<Box>& s
   const Exchange<Box> exchange(scratch, team.index());
   team.Serve([&](int size, int members) {
     const int own = static_cast<int>(threadIdx.x);
+    const Sharer warp(team.member(), members);
+    const Span spans = FetchSpans(exchange, size, warp);
     shared.chunk.boxes[own] = own < size ? exchange.box(own) : Box{};
     shared.chunk.labels[own] = own < size ? exchange.label(own) : 0;
     __syncthreads();
-    Compare(task.rules, shared.chunk, exchange, size, team.member(), members);
+    CompareWithinChunk(task.rules, shared.chunk, exchange, size, warp);
+    CompareWithBlockers(task.rules, shared.chunk, exchange, spans, warp);
   });
 }
 
@@ -141,7 +143,10 @@ __global__ void __launch_bounds__(kChunk, 1)
     Suppress(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, Signals* signals,
              int team_size, int round) {
   Shared<Box>& shared = *DynamicShared<Shared<Box>>();
+  WarmParameters(task);
+  WarmParameters(scratch);
   Team team(signals, team_size);
+  if (team.member() == 0) team.Muster();
   AwaitPreviousKernel();
   LetNextKernelStart();
   task.CheckImageSizes(blockIdx.x * kChunk + threadIdx.x, int64_t{gridDim.x} * kChunk);
@@ -166,6 +171,8 @@ __global__ void __launch_bounds__(kChunk, 1)
 template <class Box>
 __global__ void __launch_bounds__(kEmitThreads)
     Emit(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, int round) {
+  WarmParameters(task);
+  WarmParameters(scratch);
   AwaitPreviousKernel();
   if (scratch.record_count > 0 && task.report->continues_after(round)) return;
   const int images_each = CeilDiv(task.images, gridDim.x);
@@ -192,7 +199,7 @@ void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, i
   if (scratch.counted_classes > classes_that_fit) scratch.counted_classes = scratch.quick_classes = classes_that_fit;
 
   const int teams = std::min({task.images, context.multiprocessors, kMaxTeams});
-  const bool shares_work = task.rules.suppresses && scratch.chunk_capacity > kTilesForHelp * kTile;
+  const bool shares_work = task.rules.suppresses && scratch.chunk_capacity >= kTilesForHelp * kTile;
   const int team_size = shares_work ? std::min(context.multiprocessors / teams, kMaxTeamSize) : 1;
   const Grid grid{static_cast<unsigned>(teams * team_size), kChunk,
                   sizeof(Shared<Box>) + scratch.counted_classes * sizeof(ClassCounts), !sorted};

@@ -4,6 +4,8 @@
 // that is not running, however busy the GPU is, and the answer does not depend on how many came.
 #pragma once
 
+#include <cuda/atomic>
+
 #include "kernels/core/launch.cuh"
 #include "kernels/suppression/gpu.h"
 
@@ -48,7 +50,9 @@ class Team {
   // The leader learns how many blocks it can count on, itself included.
   __device__ int Muster() {
     if (present_ < size_) {
-      const int others = static_cast<int>(FromFirstThread([&] { return Read(signals_->arrivals); })) - index_ * size_;
+      const int others =
+          static_cast<int>(FromFirstThread([&] { return Word(signals_->arrivals).load(cuda::memory_order_relaxed); })) -
+          index_ * size_;
       present_ = others <= 0 ? size_ : min(others, size_);
     }
     return present_;
@@ -56,21 +60,22 @@ class Team {
 
   // The leader publishes what it has written, and sets the helpers to work.
   __device__ void Post(int chunk_size, int members) {
+    __syncthreads();
+    if (members == 1) return;
     order_ = {order_.serial + 1U, static_cast<unsigned>(chunk_size), static_cast<unsigned>(members)};
-    shares_ordered_ += members - 1;
-    Release([&] { atomicExch(&own().order, BitCast<unsigned>(order_)); });
+    if (threadIdx.x == kSignaller) Word(own().order).store(BitCast<unsigned>(order_), cuda::memory_order_release);
   }
 
-  __device__ void AwaitHelpers() const {
-    if (threadIdx.x == 0) {
-      while (Read(own().shares_done) != shares_ordered_) __nanosleep(0);
-      __threadfence();
+  // What the helpers wrote is visible after the block's next barrier.
+  __device__ void AwaitHelpers(int members) {
+    shares_ordered_ += members - 1;
+    if (members == 1 || threadIdx.x != kSignaller) return;
+    while (Word(own().shares_done).load(cuda::memory_order_acquire) != shares_ordered_) {
     }
-    __syncthreads();
   }
 
   __device__ void Dismiss() const {
-    if (size_ > 1 && threadIdx.x == 0) atomicExch(&own().order, kDismissed);
+    if (size_ > 1 && threadIdx.x == kSignaller) atomicExch(&own().order, kDismissed);
   }
 
   // A helper calls work(chunk_size, members) for each order that includes it, until it is dismissed.
@@ -80,37 +85,30 @@ class Team {
       const auto order = BitCast<Order>(seen);
       if (member_ >= static_cast<int>(order.members)) continue;
       work(order.size, order.members);
-      Release([&] { atomicAdd(&own().shares_done, 1); });
+      __syncthreads();
+      if (threadIdx.x == kSignaller) Word(own().shares_done).fetch_add(1, cuda::memory_order_release);
     }
-    if (threadIdx.x == 0 && static_cast<int>(atomicAdd(&own().helpers_gone, 1)) == size_ - 2) own() = {};
+    if (threadIdx.x == kSignaller && static_cast<int>(atomicAdd(&own().helpers_gone, 1)) == size_ - 2) own() = {};
   }
 
  private:
-  static constexpr unsigned kDismissed = ~0U;
+  using Word = cuda::atomic_ref<unsigned, cuda::thread_scope_device>;
 
-  static __device__ unsigned Read(const unsigned& word) { return *static_cast<const volatile unsigned*>(&word); }
+  static constexpr unsigned kDismissed = ~0U;
+  static constexpr unsigned kSignaller = kChunk - 1;  // Its warp has the least to compare.
 
   template <class Get>
   static __device__ unsigned FromFirstThread(Get get) {
     __shared__ unsigned value;
     __syncthreads();
-    if (threadIdx.x == 0) value = get();
+    if (threadIdx.x == kSignaller) value = get();
     __syncthreads();
     return value;
   }
 
-  template <class Signal>
-  static __device__ void Release(Signal signal) {
-    __syncthreads();
-    if (threadIdx.x != 0) return;
-    __threadfence();
-    signal();
-  }
-
   [[nodiscard]] __device__ unsigned AwaitOrderAfter(unsigned seen) const {
-    unsigned order;
-    while ((order = Read(own().order)) == seen) __nanosleep(0);
-    __threadfence();
+    unsigned order = seen;
+    while (order == seen) order = Word(own().order).load(cuda::memory_order_acquire);
     return order;
   }
 

@@ -1,6 +1,7 @@
 // A team's leader walks an image's candidates in order, a chunk at a time, until it has kept enough.
 #pragma once
 
+#include "kernels/suppression/rank.cuh"
 #include "kernels/suppression/resolve.cuh"
 #include "kernels/suppression/select.cuh"
 #include "kernels/suppression/team.cuh"
@@ -8,17 +9,18 @@
 namespace aftermath::suppression {
 
 // Below this many tiles, calling on helpers takes longer than the comparisons.
-inline constexpr int kTilesForHelp = 10;
+inline constexpr int kTilesForHelp = 14;
 
 // A block's dynamic shared memory. The quick route's class counts follow it.
 template <class Box>
 struct Shared {
-  Key selected[kSelected];
+  SelectedKeys selected;
   union alignas(16) {
-    int bins[kBins];
+    Bins bins;
     Chunk<Box> chunk;
   };
   unsigned flags[kTiles];
+  unsigned kept[kTiles];
 };
 
 // This thread's candidate in a chunk. Threads past the chunk's size hold zeros.
@@ -83,7 +85,7 @@ class Walk {
     kept &= kept_in_class < rules_.max_per_class;
     const Rank kept_rank = RankInChunk(kept, shared_.flags);
     const int row = progress_.kept + kept_rank.before;
-    if (kept && row < scratch_.kept.partition.Size(image_)) scratch_.kept.Of(image_)[row] = entry.key;
+    if (kept && row < scratch_.kept.partition.capacity) scratch_.kept.Of(image_)[row] = entry.key;
 
     const int in_image = all_entered_block() ? progress_.entered + entered_rank.before : row;
     const int in_class = all_entered_block() ? entered_in_class : min(kept_in_class, rules_.max_per_class);
@@ -118,37 +120,39 @@ class Walk {
     return RankInClass(rules_, shared_.chunk, flag, counter, earlier, limit, kSorted, shared_.flags);
   }
 
-  __device__ void CompareWithTeam(Span blockers, int size) {
+  __device__ void CompareWithTeam(Span blockers, int size, int members, bool within_chunk) {
     const int own = static_cast<int>(threadIdx.x);
     if (own < size) exchange_.blocker_span(own) = blockers;
-    const int members = size >= kTilesForHelp * kTile || blocker_count() > 0 ? team_.Muster() : 1;
-    if (members > 1) {
-      if (own < size) {
-        exchange_.box(own) = shared_.chunk.boxes[own];
-        exchange_.label(own) = shared_.chunk.labels[own];
-      }
-      team_.Post(size, members);
-    } else {
-      __syncthreads();
+    if (own < size && members > 1) {
+      exchange_.box(own) = shared_.chunk.boxes[own];
+      exchange_.label(own) = shared_.chunk.labels[own];
     }
-    Compare(rules_, shared_.chunk, exchange_, size, 0, members);
-    if (members > 1) {
-      team_.AwaitHelpers();
-    } else {
-      __syncthreads();
-    }
+    team_.Post(size, members);
+    const Sharer warp(0, members);
+    const Span spans = FetchSpans(exchange_, size, warp);
+    if (within_chunk) CompareWithinChunk(rules_, shared_.chunk, exchange_, size, warp);
+    CompareWithBlockers(rules_, shared_.chunk, exchange_, spans, warp);
+    team_.AwaitHelpers(members);
   }
 
   __device__ bool Survives(bool alive, Span blockers, int kept_in_class, int size) {
-    CompareWithTeam(blockers, size);
+    const int tiles = CeilDiv(size, kTile);
+    const bool plain = !all_entered_block() && !rules_.order_dependent();
+    const int members = plain && tiles < kTilesForHelp && blocker_count() == 0 ? 1 : team_.Muster();
+    const bool lone = plain && members == 1;
+    if (!lone || blocker_count() > 0) CompareWithTeam(blockers, size, members, !lone);
+    __syncthreads();
+    if (Warp() >= tiles) return false;
+
     const float worst = blockers.count > 0 ? exchange_.worst_overlap(static_cast<int>(threadIdx.x)) : kNoOverlap;
+    if (lone)
+      return Resolve(LoneJudge<Box>{rules_, shared_.chunk, alive && !(worst > rules_.threshold)}, tiles, shared_.kept);
+    const StoredConflicts conflicts(exchange_.conflicts(Warp()));
     alive &= !(worst > rules_.threshold);
-    // max_per_class may yet drop survivors, so then there is no telling when there are enough.
-    const int enough = rules_.max_per_class == kNoLimit ? rules_.max_kept - progress_.kept : kNoLimit;
-    const unsigned* conflicts = exchange_.conflicts(Warp());
-    if (all_entered_block()) return Resolve(UnforgivingJudge{alive, shared_.flags}, conflicts, size, enough);
-    if (!rules_.order_dependent()) return Resolve(PlainJudge{alive}, conflicts, size, enough);
-    return Resolve(CountingJudge<Box>{rules_, shared_.chunk, alive, worst, kept_in_class}, conflicts, size, enough);
+    if (plain) return Resolve(PlainJudge{alive, conflicts}, tiles, shared_.kept);
+    if (all_entered_block()) return Resolve(UnforgivingJudge{alive, conflicts, shared_.flags}, tiles, shared_.kept);
+    return Resolve(CountingJudge<Box>{rules_, shared_.chunk, alive, conflicts, worst, kept_in_class}, tiles,
+                   shared_.kept);
   }
 
   const Task& task_;
