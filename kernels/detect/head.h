@@ -1,0 +1,170 @@
+// How `detect` turns a head's values into candidates, on either device.
+#pragma once
+
+#include "kernels/suppression/task.h"
+
+namespace aftermath::detect {
+
+using suppression::FaultKind;
+using suppression::Offer;
+using suppression::Task;
+
+// What the channels that follow an anchor's box mean.
+enum class Scoring : uint8_t {
+  kScores,
+  kObjectness,     // It comes first, and multiplies the scores.
+  kScoreAndClass,  // The model has chosen.
+  kSigmoid,
+  kSoftmax,  // Over one more channel than there are classes.
+};
+
+AFTERMATH_HD float Sigmoid(float logit) { return 1 / (1 + Exp(-logit)); }
+
+// An anchor's best class so far. Classes are seen in ascending order, so the lowest wins a tie.
+struct Best {
+  float value = -INFINITY;
+  int label = 0;
+  bool saw_nan = false;
+
+  AFTERMATH_HD void See(float other, int other_label) {
+    saw_nan |= other != other;  // NOLINT(misc-redundant-expression): one instruction on both devices.
+    if (other > value) {
+      value = other;
+      label = other_label;
+    }
+  }
+
+  // Threads combine their bests by taking the largest of these.
+  [[nodiscard]] AFTERMATH_HD unsigned long long Pack() const {
+    return saw_nan ? ~0ULL : static_cast<unsigned long long>(OrderedBits(value)) << 32 | ~static_cast<uint32_t>(label);
+  }
+
+  static AFTERMATH_HD Best Unpack(unsigned long long packed) {
+    return {FromOrderedBits(static_cast<uint32_t>(packed >> 32)), static_cast<int>(~packed), packed == ~0ULL};
+  }
+};
+
+struct Anchor {
+  int image;
+  int index;
+};
+
+// The threads that share one anchor's softmax.
+struct OneLane {
+  static constexpr int kCount = 1;
+  static AFTERMATH_HD int Index() { return 0; }
+  static AFTERMATH_HD unsigned long long Largest(unsigned long long value) { return value; }
+  static AFTERMATH_HD unsigned long long Sum(unsigned long long value) { return value; }
+};
+
+// A class's value is its channel times the objectness, before any activation.
+struct Head {
+  AnyArray values;
+  int size;
+  float floor;  // No value below this can pass.
+  int anchors;
+  int channels;
+  int classes;
+  int first_class;  // Its channel.
+  int highest_anchor;
+  Scoring scoring;
+  bool channels_last;
+  bool multi_label;
+
+  [[nodiscard]] AFTERMATH_HD int channel_stride() const { return channels_last ? 1 : anchors; }
+  [[nodiscard]] AFTERMATH_HD bool has_objectness() const { return scoring == Scoring::kObjectness; }
+
+  [[nodiscard]] AFTERMATH_HD int Position(Anchor anchor, int label) const {
+    return anchor.image * anchors * channels + anchor.index * (channels_last ? channels : 1) +
+           (first_class + label) * channel_stride();
+  }
+
+  [[nodiscard]] AFTERMATH_HD float Objectness(Anchor anchor) const {
+    return has_objectness() ? values.Float(Position(anchor, -1)) : 1;
+  }
+
+  // Reports a NaN.
+  AFTERMATH_HD float CheckedValue(const Task& task, Anchor anchor,
+                                  int label) const {  // NOLINT(modernize-use-nodiscard)
+    const float objectness = Objectness(anchor);
+    const float value = values.Float(Position(anchor, label)) * objectness;
+    if (IsNan(value)) task.report->Fail(FaultKind::kScore, Position(anchor, IsNan(objectness) ? -1 : label));
+    return value;
+  }
+
+  [[nodiscard]] AFTERMATH_HD Offer OfferClass(const Task& task, Anchor anchor, int label) const {
+    return OfferValue(task, anchor, label, CheckedValue(task, anchor, label));
+  }
+
+  [[nodiscard]] AFTERMATH_HD Offer OfferBest(const Task& task, Anchor anchor, const Best& best) const {
+    if (!best.saw_nan) return OfferValue(task, anchor, best.label, best.value);
+    for (int label = 0; label < classes; ++label) CheckedValue(task, anchor, label);
+    return {};
+  }
+
+  // For a scan of the whole head, in which every class may be a candidate.
+  [[nodiscard]] AFTERMATH_HD Offer Consider(const Task& task, unsigned position) const {
+    const unsigned within = position % (anchors * channels);
+    const unsigned inner = channels_last ? channels : anchors;
+    const Anchor anchor{static_cast<int>(position / (anchors * channels)),
+                        static_cast<int>(channels_last ? within / inner : within % inner)};
+    const int label = static_cast<int>(channels_last ? within % inner : within / inner) - first_class;
+    if (scoring == Scoring::kScoreAndClass) return label == 0 ? OfferChosen(task, anchor) : Offer{};
+    return label >= 0 && label < classes ? OfferClass(task, anchor, label) : Offer{};
+  }
+
+  // All of Lanes call this together, and then `append` together.
+  template <class Lanes, class Append>
+  AFTERMATH_HD void OfferSoftmax(const Task& task, Anchor anchor, Append append) const {
+    const auto logit = [&](int label) { return values.Float(Position(anchor, label)); };
+    Best own{-INFINITY, Lanes::Index()};
+    for (int label = Lanes::Index(); label < classes; label += Lanes::kCount) own.See(logit(label), label);
+    const Best best = Best::Unpack(Lanes::Largest(own.Pack()));
+    const float highest = Max(best.value, logit(classes));
+
+    // In fixed point, so that the order of the sum does not matter.
+    constexpr float kOne = 0x1p32F;
+    unsigned long long sum = 0;
+    for (int label = Lanes::Index(); label <= classes; label += Lanes::kCount) {
+      const float term = Exp(logit(label) - highest);
+      if (!IsNan(term)) sum += static_cast<unsigned long long>(Min(term, 1.0F) * kOne);
+      if (IsNan(best.saw_nan ? logit(label) : term)) task.report->Fail(FaultKind::kScore, Position(anchor, label));
+    }
+    const float total = static_cast<float>(Lanes::Sum(sum)) / kOne;
+
+    for (int first = 0; first < (multi_label ? classes : 1) && !best.saw_nan; first += Lanes::kCount) {
+      const int label = multi_label ? first + Lanes::Index() : best.label;
+      const bool offers = multi_label ? label < classes : Lanes::Index() == 0;
+      append(offers ? OfferScore(task, anchor, label, Exp(logit(label) - highest) / total) : Offer{});
+    }
+  }
+
+ private:
+  [[nodiscard]] AFTERMATH_HD Offer OfferValue(const Task& task, Anchor anchor, int label, float value) const {
+    if (!(value >= floor)) return {};
+    return OfferScore(task, anchor, label, scoring == Scoring::kSigmoid ? Sigmoid(value) : value);
+  }
+
+  [[nodiscard]] AFTERMATH_HD Offer OfferChosen(const Task& task, Anchor anchor) const {
+    const float score = values.Float(Position(anchor, 0));
+    if (IsNan(score)) task.report->Fail(FaultKind::kScore, Position(anchor, 0));
+    if (!(score >= floor)) return {};
+    const double label = values.Float(Position(anchor, 1));
+    if (label >= 0 && label < classes && label == trunc(label)) {
+      return OfferScore(task, anchor, static_cast<int>(label), score);
+    }
+    task.report->Fail(FaultKind::kLabel, Position(anchor, 1));
+    return {};
+  }
+
+  [[nodiscard]] AFTERMATH_HD Offer OfferScore(const Task& task, Anchor anchor, int label, float score) const {
+    if (!task.filter.Passes(score, label)) return {};
+    const suppression::Candidate candidate{anchor.image, label, anchor.index};
+    const int64_t name = task.source.Name(candidate);
+    if (name >= 0 && name <= highest_anchor) return {candidate, score, true};
+    task.report->Fail(FaultKind::kAnchor, task.source.FirstBox(anchor.image) + anchor.index);
+    return {};
+  }
+};
+
+}  // namespace aftermath::detect
