@@ -37,7 +37,8 @@ apt_packages() {
 }
 
 python_packages() {
-  .deps/python/bin/python -m pip install --quiet --requirement tests/python/requirements.txt --editable client/python
+  .deps/python/bin/python -m pip install --quiet --root-user-action ignore \
+    --requirement tests/python/requirements.txt --editable client/python
 }
 
 case $route/$group in

@@ -64,16 +64,20 @@ class Regions {
   std::vector<int> depths_;
 };
 
-// By id. The instances of a class are shades of its colour.
+// By id. The instances of a thing are shades of its class's colour, and stuff is greyer so that they stand out.
 std::unordered_map<int32_t, Segment> SegmentsOf(const Scene& scene) {
   constexpr std::array kShades = {0.0F, -0.3F, 0.4F, -0.15F, 0.2F, -0.45F};
+  constexpr Color kGrey = {135, 140, 150};
+  const auto& things = std::get<std::vector<double>>(scene.request.values().at("thing_ids"));
   const client::Tensor& table = scene.outputs["segments"];
   std::unordered_map<int32_t, Segment> segments;
   std::unordered_map<int32_t, size_t> instances;
   for (int64_t row = scene.first_row; row < scene.end_row; ++row) {
     const auto fields = table.As<int32_t>().subspan(row * table.shape()[1]);
     const float shade = kShades[instances[fields[1]]++ % kShades.size()];
-    segments[fields[0]] = {fields[1], Mix(ClassColor(fields[1]), shade < 0 ? kInk : kPaper, std::abs(shade)), {}, 0};
+    const Color color = Mix(ClassColor(fields[1]), shade < 0 ? kInk : kPaper, std::abs(shade));
+    const bool is_thing = std::ranges::find(things, fields[1]) != things.end();
+    segments[fields[0]] = {fields[1], is_thing ? color : Mix(color, kGrey, 0.65F), {}, 0};
   }
   return segments;
 }

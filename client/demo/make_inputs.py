@@ -14,7 +14,7 @@ WIDTH, HEIGHT = 960, 540
 INPUT_SIDE = 640  # The detector sees the street letterboxed into a square.
 ANCHORS = 8400
 THINGS = ["person", "car", "bus"]
-CLASSES = [*THINGS, "sky", "building", "tree", "pavement", "road"]
+CLASSES = [*THINGS, "pavement", "sky", "building", "road", "tree"]
 
 Box = tuple[float, float, float, float]
 
