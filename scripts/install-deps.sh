@@ -60,7 +60,7 @@ case $route/$group in
   apt/bench) apt_packages python3-numpy ;;
   apt/test) apt_packages libgmock-dev libgtest-dev ;;
   apt/python)
-    apt_packages python3-venv
+    apt_packages libgl1 libglib2.0-0 python3-venv
     python3 -m venv --clear .deps/python
     python_packages
     ;;

@@ -23,4 +23,9 @@ aftermath_tests(kernels)
 
 if(AFTERMATH_SERVICE)
   aftermath_tests(client aftermath::client aftermath::proto)
+  add_test(NAME Package.AnOutsideProjectUsesTheInstalledLibraries
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
+                   -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
+                   -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
+                   "-DCMAKE_EXE_LINKER_FLAGS=${CMAKE_EXE_LINKER_FLAGS}")
 endif()

@@ -4,6 +4,8 @@ channels:
   - nodefaults
 dependencies:
   - libblas=*=*openblas
+  - libgl  # For the OpenCV wheel that the oracles bring.
+  - libglib
   - pip
   - python=3.12
   - pytorch=2.13.0=cpu*

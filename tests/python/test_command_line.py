@@ -1,0 +1,284 @@
+"""The aftermath command against a real server, with files that NumPy writes and reads."""
+
+import json
+import os
+import pickle
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from servers import BIN, ROOT, running_server
+
+DEMO = ROOT / "client/demo"
+BOXES = np.array([[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 40]], np.float32)
+SCORES = np.array([0.5, 0.75, 0.25], np.float32)
+KEPT = {
+    "counts": [2],
+    "boxes": [[1, 1, 10, 10], [20, 20, 30, 40]],
+    "scores": [0.75, 0.25],
+    "classes": [0, 0],
+    "indices": [1, 2],
+}
+NMS = ["nms", "--iou-threshold", "0.5"]
+# With no things and this divisor, the merge returns its semantic map.
+IDENTITY = ["panoptic_merge", "--thing-ids", "65535", "--label-divisor", "1"]
+INTEGERS = ["i1", "u1", "<i2", ">i2", "<u2", ">u2", "<i4", ">i4", "<u4", ">u4", "<i8", ">i8", "<u8", ">u8"]
+FLOATS = ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8"]
+
+
+class Command:
+    def __init__(self, address):
+        self.environment = {**os.environ, "AFTERMATH_SERVER": address}
+
+    def run(self, *arguments):
+        command = [BIN / "aftermath", *map(str, arguments)]
+        return subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False, timeout=60)
+
+    def __call__(self, *arguments):
+        result = self.run(*arguments)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json"))
+
+    def refusal(self, *arguments, status=1):
+        result = self.run(*arguments)
+        assert (result.returncode, result.stdout) == (status, "")
+        return result.stderr
+
+
+@pytest.fixture(scope="module")
+def aftermath():
+    with running_server("cpu") as address:
+        yield Command(address)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_boxes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("boxes.npy", BOXES)
+    np.save("scores.npy", SCORES)
+
+
+class TestReading:
+    @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
+    @pytest.mark.parametrize("order", "CF")
+    def test_any_number_type_serves_either_kind_of_input(self, aftermath, rng, dtype, order):
+        np.save("boxes.npy", BOXES.astype(dtype, order=order))
+        assert aftermath.json(*NMS, "boxes.npy", "scores.npy") == KEPT
+        labels = rng.integers(0, 128, (2, 3, 5))
+        np.save("map.npy", labels.astype(dtype, order=order))
+        assert aftermath.json(*IDENTITY, "map.npy", "map.npy") == {"panoptic": labels.tolist()}
+
+    def test_bool(self, aftermath):
+        np.save("map.npy", np.eye(2, dtype=bool))
+        assert aftermath.json(*IDENTITY, "map.npy", "map.npy") == {"panoptic": [[1, 0], [0, 1]]}
+
+    def test_float64_rounds_as_numpy_does(self, aftermath, rng):
+        scores = np.sort(rng.normal(size=50) * 10.0 ** rng.integers(-30, 30, 50))[::-1]
+        np.savez("in.npz", boxes=np.zeros((50, 4)), scores=scores)
+        assert np.array_equal(np.float32(aftermath.json(*NMS, "in.npz")["scores"]), np.float32(scores))
+
+    @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+    def test_header_versions(self, aftermath, version):
+        with Path("boxes.npy").open("wb") as file:
+            np.lib.format.write_array(file, BOXES, version)
+        assert aftermath.json(*NMS, "boxes.npy", "scores.npy") == KEPT
+
+    @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+    @pytest.mark.parametrize("zip64_limit", [zipfile.ZIP64_LIMIT, 0])
+    def test_an_archive_gives_inputs_and_parameters(self, aftermath, monkeypatch, save, zip64_limit):
+        monkeypatch.setattr(zipfile, "ZIP64_LIMIT", zip64_limit)
+        boxes = np.hstack([BOXES[:, :2], BOXES[:, 2:] - BOXES[:, :2]])
+        parameters = {"iou_threshold": 0.5, "box_format": "xywh", "class_agnostic": True, "class_thresholds": [0.1]}
+        save("in.npz", scores=SCORES, boxes=boxes, top_k=3, **parameters)
+        assert aftermath.json("nms", "in.npz") == KEPT
+        assert aftermath.json("nms", "in.npz", "--top_k=1")["indices"] == [1]
+
+    def test_arrays_are_picked_by_order_or_name(self, aftermath):
+        np.savez("unnamed.npz", BOXES, SCORES)
+        np.savez("named.npz", b=BOXES, scores=SCORES)
+        assert aftermath.json(*NMS, "unnamed.npz") == KEPT
+        assert aftermath.json(*NMS, "--boxes", "named.npz:b", "--scores", "named.npz") == KEPT
+        assert aftermath.json(*NMS, "scores.npy", "--boxes", json.dumps(BOXES.tolist())) == KEPT
+        assert "it holds b, scores" in aftermath.refusal(*NMS, "--boxes", "named.npz")
+        assert "an earlier file has scores" in aftermath.refusal(*NMS, "named.npz", "named.npz")
+
+    def test_an_array_that_goes_unused_is_pointed_out(self, aftermath):
+        np.savez("in.npz", boxes=BOXES, scores=SCORES, label=np.array([None]))
+        result = aftermath.run(*NMS, "in.npz", "--json")
+        assert json.loads(result.stdout) == KEPT
+        assert "no field for in.npz:label" in result.stderr
+
+    @pytest.mark.parametrize("things", ["1,2,3", "1..3", "[1, 2, 3]", "1 2..3", "things.npy"])
+    def test_lists(self, aftermath, things):
+        np.save("things.npy", np.uint8([1, 2, 3]))
+        maps = ["--semantic", "[[0,1,2,3,4]]", "--instance", "[[0,1,2,3,4]]"]
+        result = aftermath.json("panoptic_merge", *maps, "--thing-ids", things)
+        assert result == {"panoptic": [[0, 1001, 2001, 3001, 4000]]}
+
+    def test_no_boxes(self, aftermath):
+        np.savez("in.npz", boxes=np.zeros((0, 4)), scores=np.zeros(0))
+        assert aftermath(*NMS, "in.npz", "-o", "out.npz", "--draw", "out.png") == "Nothing was found.\n"
+        assert np.load("out.npz")["boxes"].shape == (0, 4)
+
+    def test_real_maps_give_what_the_python_client_gets(self, aftermath, cpu_client, real):
+        path = real / "panoptic_coco_439180.npz"
+        aftermath("panoptic_merge", path, "-o", "out.npy")
+        expected = [image.panoptic for image in cpu_client.panoptic_merge(**np.load(path))]
+        assert np.array_equal(np.load("out.npy"), expected)
+
+
+class TestRefusing:
+    @pytest.mark.parametrize(
+        ("array", "cause"),
+        [
+            (np.array([[1], [2, 3]], object), "pickled Python objects"),
+            (np.zeros(2, complex), "complex numbers"),
+            (np.zeros(2, [("x", "f4")]), "records"),
+            (np.zeros(2, "V2"), "bfloat16"),
+            (np.zeros(2, "M8[s]"), "dates"),
+            (np.zeros(2, np.longdouble), "long doubles"),
+            (np.array(["a"]), "text"),
+            (np.array([[0, 0], [0, 1e300]]), "element [1,1] is 1e+300, beyond the range of FP32"),
+            (np.array([2**24 + 1]), "element [0] is 16777217, which FP32 cannot hold exactly"),
+        ],
+    )
+    def test_unfit_floats(self, aftermath, array, cause):
+        np.savez("bad.npz", boxes=array)
+        message = aftermath.refusal(*NMS, "bad.npz", "scores.npy")
+        assert message.startswith("aftermath: bad.npz:boxes: ")
+        assert cause in message
+
+    @pytest.mark.parametrize(
+        ("array", "cause"),
+        [
+            (np.array([0, 1.5, 0]), "element [1] is 1.5, and this input takes whole numbers"),
+            (np.array([0, 0, np.nan]), "element [2] is nan"),
+            (np.uint64([2**63, 0, 0]), "element [0] is 9223372036854775808, beyond the range of INT64"),
+        ],
+    )
+    def test_unfit_integers(self, aftermath, array, cause):
+        np.save("labels.npy", array)
+        assert cause in aftermath.refusal(*NMS, "boxes.npy", "scores.npy", "labels.npy")
+
+    @pytest.mark.parametrize("name", ["boxes.npy", "boxes.npz"])
+    def test_a_file_cut_short_anywhere(self, aftermath, name):
+        np.savez_compressed("boxes.npz", boxes=BOXES)
+        whole = Path(name).read_bytes()
+        for length in [*range(1, len(whole), 7), len(whole) - 1]:
+            Path(name).write_bytes(whole[:length])
+            assert f"{name}: is truncated" in aftermath.refusal(*NMS, name, "scores.npy")
+
+    def test_a_flipped_bit_in_an_archive(self, aftermath):
+        np.savez("in.npz", boxes=BOXES)
+        damaged = bytearray(Path("in.npz").read_bytes())
+        damaged[damaged.index(BOXES.tobytes())] ^= 1
+        Path("in.npz").write_bytes(damaged)
+        assert "in.npz:boxes: is damaged (CRC error)" in aftermath.refusal(*NMS, "in.npz", "scores.npy")
+
+    def test_files_of_other_kinds(self, aftermath):
+        header = Path("boxes.npy").read_bytes()
+        for contents, cause in [
+            (b"", "is empty"),
+            (b"0,0,10,10\n", "is not a file that numpy.save"),
+            (pickle.dumps(BOXES), "is a pickle"),
+            (header * 2, "goes on after its array"),
+            (header.replace(b"(3, 4), }" + b" " * 20, b"(4294967296, 4294967296), }  "), "2 GiB"),
+        ]:
+            Path("bad.npy").write_bytes(contents)
+            assert cause in aftermath.refusal(*NMS, "bad.npy", "scores.npy")
+        assert "absent.npy: No such file" in aftermath.refusal(*NMS, "absent.npy")
+
+    @pytest.mark.parametrize(
+        ("option", "cause"),
+        [
+            ("--eta=0,5", '--eta: got "0,5"; expected a number'),
+            ("--top-k=1.5", "top_k: got 1.5; expected a whole number"),
+            ("--top-k=0", "top_k"),
+            ("--box-format=yxyx", "expected one of XYXY"),
+            ("--labels=[[0],[1,2]]", "--labels: expected 1 elements in [1,2]"),
+            ("--output=out.npy", "write FILE.npz, or NAME=FILE.npy"),
+            ("--output=absent/out.npz", "absent/out.npz: "),
+            ("--draw=absent/out.png", "absent/out.png: No such file"),
+        ],
+    )
+    def test_wrong_options(self, aftermath, option, cause):
+        assert cause in aftermath.refusal(*NMS, "boxes.npy", "scores.npy", option)
+
+    def test_an_unknown_option(self, aftermath):
+        assert "--iou" in aftermath.refusal("nms", "--iou=0.5", status=2)
+
+    def test_no_server(self, aftermath, socket_address):
+        message = aftermath.refusal("health", "--server", socket_address)
+        assert f"Start one with: aftermath-server --listen {socket_address}" in message
+
+
+class TestWriting:
+    def test_numpy_reads_the_outputs(self, aftermath):
+        aftermath(*NMS, "-o", "out.npz", "-o", "indices=kept.npy", "boxes.npy", "scores.npy")
+        saved = np.load("out.npz")
+        assert {name: array.tolist() for name, array in saved.items()} == KEPT
+        assert (saved["boxes"].dtype, saved["classes"].dtype) == (np.float32, np.int32)
+        np.save("expected.npy", np.int32(KEPT["indices"]))
+        assert Path("kept.npy").read_bytes() == Path("expected.npy").read_bytes()
+
+    def test_table(self, aftermath):
+        Path("names.txt").write_text("\ufeffcat\r\ntraffic light \r\n\r\n", encoding="utf-8")
+        assert aftermath(*NMS, "boxes.npy", "scores.npy", "--labels=[1,1,7]", "--names=names.txt").splitlines() == [
+            "image      x1      y1      x2      y2   score  class  name           index",
+            "    0   1.000   1.000  10.000  10.000  0.7500      1  traffic light      1",
+            "    0  20.000  20.000  30.000  40.000  0.2500      7  7                  2",
+        ]
+
+    def test_json_stays_valid_with_an_infinite_score(self, aftermath):
+        np.save("scores.npy", np.float32([0, np.inf, 0.1]))
+        assert aftermath.json(*NMS, "boxes.npy", "scores.npy")["scores"] == ["Infinity", 0.1]
+
+    def test_every_operator_of_the_server_has_help(self, aftermath):
+        assert aftermath("health") == "SERVING\n"
+        info = aftermath.json("info")
+        assert info["device"] == "cpu"
+        assert f"{info['limits']['max-message-bytes']}" in aftermath("info")
+        for operator in info["operators"]:
+            assert "Outputs:" in aftermath(operator, "--help")
+
+
+class TestDrawing:
+    @pytest.mark.parametrize("photo", ["photo.png", "photo.jpg"])
+    @pytest.mark.parametrize("box", ["[[200,100,600,400]]", "[[0.2,0.2,0.6,0.8]]"])
+    def test_a_box_lands_on_its_photo(self, aftermath, photo, box):
+        Image.new("L", (1000, 500), 128).save(photo)
+        aftermath(*NMS, "--boxes", box, "--scores=[1]", "--image", photo, "--draw=out.png")
+        painted = (np.array(Image.open("out.png")) != 128).any(axis=2)
+        assert painted[[250, 250, 100, 400], [200, 600, 400, 400]].all()
+        assert not painted[105:395, 205:595].any()
+        assert not painted[405:].any()
+
+    def test_a_photo_of_another_size_is_refused(self, aftermath):
+        Image.new("L", (40, 50)).save("photo.png")
+        sizes = ["--image-sizes=[[40,50]]", "--input-height=64", "--input-width=64"]
+        message = aftermath.refusal(*NMS, "boxes.npy", "scores.npy", *sizes, "--image=photo.png", "--draw=out.png")
+        assert "stored 40 wide and 50 high, but the boxes are for one 50 wide and 40 high" in message
+
+    def test_each_segment_of_each_image_has_its_own_colour(self, aftermath):
+        semantic = [[[0, 1, 1, 255]], [[0, 0, 0, 0]]]
+        np.savez("in.npz", semantic=semantic, instance=[[[0, 1, 2, 0]]] * 2, thing_ids=[1])
+        aftermath("panoptic_merge", "in.npz", "--draw=map.png")
+        for image, count in enumerate([4, 1]):
+            picture = Image.open(f"map-{image}.png")
+            assert picture.size == (900, 225)
+            assert len({picture.getpixel((x, 10)) for x in range(112, 900, 225)}) == count
+
+    def test_the_demo_finds_the_things_in_its_street(self, tmp_path):
+        demo = subprocess.run([ROOT / "scripts/demo.sh", BIN, tmp_path], capture_output=True, text=True, check=True)
+        rows = [line.split() for line in demo.stdout.splitlines()]
+        assert ["0", "450.00", "268.00", "800.00", "432.00", "0.9600", "2", "bus"] in [row[:8] for row in rows]
+        assert [sum(name in row for row in rows) for name in ("person", "car", "bus")] == [6, 4, 2]
+        for picture in ("detections.png", "panoptic.png"):
+            assert Image.open(picture).size == Image.open(DEMO / "street.png").size
