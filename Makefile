@@ -82,7 +82,9 @@ $(call need,build): environment.yml
 $(call need,test): scripts/environments/test.yml
 $(call need,bench): scripts/environments/bench.yml
 $(call need,lint): scripts/environments/lint.yml
-$(call need,python): scripts/environments/python.yml $(wildcard tests/python/requirements.txt)
+$(call need,python): $(call need,interpreter) tests/python/requirements.txt client/python/pyproject.toml \
+  $(wildcard proto/aftermath/v1/*.proto)
+$(call need,interpreter): scripts/environments/python.yml
 $(call need,%):
 	@scripts/install-deps.sh $(DEPS) $*
 	@mkdir -p .deps && touch $@

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs one group of dependencies. The Makefile calls this when it first needs the group.
 #
-#   scripts/install-deps.sh conda|apt|none build|bench|test|python|lint
+#   scripts/install-deps.sh conda|apt|none build|bench|test|interpreter|python|lint
 set -euo pipefail
 cd "$(dirname "$0")/.."
 route=$1 group=$2
@@ -36,11 +36,6 @@ apt_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
-python_packages() {
-  .deps/python/bin/python -m pip install --quiet --root-user-action ignore \
-    --requirement tests/python/requirements.txt --editable client/python
-}
-
 case $route/$group in
   conda/build)
     conda_environment build environment.yml
@@ -48,10 +43,7 @@ case $route/$group in
     [[ ${CXX:-} ]] || ((${version%%.*} >= 12)) || conda_environment compiler scripts/environments/compiler.yml
     ;;
   conda/bench | conda/test | conda/lint | apt/lint) conda_environment "$group" "scripts/environments/$group.yml" ;;
-  conda/python)
-    conda_environment python scripts/environments/python.yml
-    python_packages
-    ;;
+  conda/interpreter) conda_environment python scripts/environments/python.yml ;;
   apt/build)
     apt_packages g++ ccache cmake ninja-build pkgconf libcli11-dev libfmt-dev libgrpc++-dev libhwy-dev libpng-dev \
       libprotobuf-dev libspdlog-dev libturbojpeg0-dev libzip-dev nlohmann-json3-dev protobuf-compiler \
@@ -59,10 +51,13 @@ case $route/$group in
     ;;
   apt/bench) apt_packages python3-numpy ;;
   apt/test) apt_packages libgmock-dev libgtest-dev ;;
-  apt/python)
+  apt/interpreter)
     apt_packages libgl1 libglib2.0-0 python3-venv
     python3 -m venv --clear .deps/python
-    python_packages
+    ;;
+  conda/python | apt/python)
+    .deps/python/bin/python -m pip install --quiet --root-user-action ignore \
+      --requirement tests/python/requirements.txt --editable client/python
     ;;
   none/*) ;;
   *) fail "DEPS is '$route'; it can be conda, apt or none" ;;
