@@ -130,7 +130,7 @@ class TestReading:
     def test_real_maps_give_what_the_python_client_gets(self, aftermath, cpu_client, real):
         path = real / "panoptic_coco_439180.npz"
         aftermath("panoptic_merge", path, "-o", "out.npy")
-        expected = [image.panoptic for image in cpu_client.panoptic_merge(**np.load(path))]
+        expected = [image.map for image in cpu_client.panoptic_merge(**np.load(path))]
         assert np.array_equal(np.load("out.npy"), expected)
 
 
