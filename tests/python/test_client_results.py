@@ -14,6 +14,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+import heads
 from aftermath import AsyncClient, Detections, InvalidArgumentError, Mask, ResourceExhaustedError, Segment
 
 BOXES = [[0, 0, 10, 10], [0, 0, 10, 9], [20, 20, 30, 40]]
@@ -40,7 +41,6 @@ def test_each_image_has_its_own_rows(client):
     assert found[1].boxes.shape == (0, 4)
     assert found[0].boxes.flags.writeable
     assert found[1].to_coco(1) == []
-    assert len(found[1].to_supervision(["cat"])) == 0
 
 
 def test_an_empty_batch_gives_an_empty_list(client):
@@ -169,3 +169,9 @@ def test_supervision_gets_boxes_masks_oriented_boxes_and_names(detections):
     corners = converted[supervision.config.ORIENTED_BOX_COORDINATES]
     np.testing.assert_allclose(corners, [[[30, 20], [30, 50], [10, 50], [10, 20]]], atol=1e-5)
     assert supervision.OrientedBoxAnnotator().annotate(np.zeros((60, 80, 3), np.uint8), converted)[35, 30].any()
+
+
+def test_supervision_gets_an_image_without_detections(cpu_client, rng):
+    pytest.importorskip("supervision")
+    found = cpu_client.detect(**heads.yolov8(rng, "segment", score_threshold=1))[0]
+    assert len(found.to_supervision(["cat"])) == 0

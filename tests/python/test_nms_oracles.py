@@ -108,3 +108,26 @@ def test_batches_are_onnx_runtimes(client, rng, box_format, max_per_class):
     )
     rows = [[n, *row] for n, image in enumerate(found) for row in zip(image.classes, image.indices, strict=True)]
     assert sorted(rows) == sorted(expected.tolist())
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.45, 0.8])
+@pytest.mark.parametrize("angles", ["any", "right"])
+def test_oriented_boxes_overlap_as_shapelys_polygons_do(client, rng, threshold, angles):
+    shapely = pytest.importorskip("shapely")
+    boxes = rng.uniform([1000, 1000, 5, 5, -7], [1100, 1100, 60, 60, 7], (400, 5))
+    if angles == "right":  # Sides that are parallel, or lie on one another.
+        boxes = np.round(boxes / [10, 10, 10, 10, np.pi / 2]) * [10, 10, 10, 10, np.pi / 2]
+        threshold += 1e-3
+    polygons = [
+        shapely.affinity.rotate(shapely.box(x - w / 2, y - h / 2, x + w / 2, y + h / 2), angle, use_radians=True)
+        for x, y, w, h, angle in boxes
+    ]
+    kept = []
+    for index, polygon in enumerate(polygons):
+        others = [polygons[other] for other in kept]
+        common = shapely.area(shapely.intersection(polygon, others, grid_size=1e-7))
+        if (common <= threshold * (polygon.area + shapely.area(others) - common)).all():
+            kept.append(index)
+    (found,) = client.nms(boxes, -np.arange(400.0), box_format="cxcywhr", iou_threshold=threshold)
+    assert found.indices.tolist() == kept
+    np.testing.assert_allclose(found.boxes, shapely.bounds(polygons)[kept], atol=1e-3)

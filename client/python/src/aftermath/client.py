@@ -49,7 +49,7 @@ def _document(method: Any, declare: Callable[..., Any]) -> None:
 def _with_options(declare: Callable[..., Any], options: type) -> str:
     groups = [options]
     for group in groups:
-        groups += [base for base in getattr(group, "__orig_bases__", ()) if isinstance(base, type)]
+        groups += [base for base in getattr(group, "__orig_bases__", ()) if base.__module__.startswith("aftermath.")]
     return "\n\n".join(inspect.cleandoc(part.__doc__) for part in (declare, *groups) if part.__doc__)
 
 
