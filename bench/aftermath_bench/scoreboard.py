@@ -1,6 +1,7 @@
 """Runs the chosen workloads and reports on each."""
 
 import ctypes
+import functools
 import importlib.util
 import json
 import os
@@ -71,15 +72,17 @@ class Scoreboard:
         self.options = options
         self.libraries = libraries
         self.gpu = self._open_gpu()
-        self.contest: Contest | None = None
-        if options.no_peers or options.once:
-            return
-        if importlib.util.find_spec("torchvision"):
-            from aftermath_bench.peers import contest  # noqa: PLC0415  PyTorch takes seconds to load.
 
-            self.contest = contest.Contest(libraries[0], bool(self.gpu), options.threads, options.upstream)
-        else:
+    @functools.cached_property
+    def contest(self) -> "Contest | None":
+        if self.options.no_peers:
+            return None
+        if not importlib.util.find_spec("torchvision"):
             print(f"Timing Aftermath alone: {sys.executable} has no PyTorch and torchvision.")
+            return None
+        from aftermath_bench.peers import contest  # noqa: PLC0415  PyTorch takes seconds to load.
+
+        return contest.Contest(self.libraries[0], bool(self.gpu), self.options.threads, self.options.upstream)
 
     def _open_gpu(self) -> str | None:
         if self.options.device == "cpu":
@@ -109,11 +112,12 @@ class Scoreboard:
         with ThreadPoolExecutor(cores) as pool:
             for first in range(0, len(names), cores):
                 futures = {name: pool.submit(self._prepare, workloads[name]) for name in names[first : first + cores]}
+                contest = self.contest  # Loads while the inputs are made.
                 wait(futures.values())
                 for name, future in futures.items():
                     row = Row(name)
                     try:
-                        self._measure(row, workloads[name], future.result())
+                        self._measure(row, workloads[name], future.result(), contest)
                     except NoDataError as error:
                         print(f"{name:38}skipped: {error}")
                         continue
@@ -127,7 +131,7 @@ class Scoreboard:
             outputs = request.run()
         return Prepared(case, outputs, essential_bytes(case, outputs))
 
-    def _measure(self, row: Row, workload: Workload, prepared: Prepared) -> None:
+    def _measure(self, row: Row, workload: Workload, prepared: Prepared, contest: "Contest | None") -> None:
         case = prepared.case
         answers = []
         for library in self.libraries:
@@ -141,7 +145,7 @@ class Scoreboard:
                 faults = agreement.between_devices(case, answers[-1], prepared.on_cpu)
                 row.record_check("cpu", [f"{library.name}: {fault}" for fault in faults])
         row.floor_us = self._time_read(prepared.essential_bytes)
-        for entry in self.contest.run(case) if self.contest else ():
+        for entry in contest.run(case) if contest else ():
             if entry.microseconds:
                 row.peers_us[entry.name] = entry.microseconds
             row.record_check(entry.name, agreement.with_peer(case, answers[0], entry.answer, entry.exact))

@@ -141,7 +141,9 @@ def test_an_older_server_is_named(socket_address):
 
 
 @pytest.mark.parametrize("kind", [Client, AsyncClient])
-@pytest.mark.parametrize("address", ["localhost", "http://localhost:1", "/run/socket", ":1", "unix:"])
+@pytest.mark.parametrize(
+    "address", ["localhost", "http://localhost:1", "/run/socket", ":1", "unix:", "localhost:99999"]
+)
 def test_a_malformed_address_is_refused_at_once(kind, address):
     with pytest.raises(aftermath.InvalidArgumentError, match="host:port or unix:PATH"):
         kind(address)

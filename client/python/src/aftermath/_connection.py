@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 DEFAULT_TIMEOUT = 30.0
+MAX_PORT = 65535
 # Longer timeouts overflow gRPC's clock.
 LONGEST_TIMEOUT = 365 * 24 * 3600.0
 # How gRPC says that it reached no server. Its asyncio and blocking channels have no common way to ask.
@@ -93,7 +94,8 @@ class Connection:
         if path and path != self.address:
             return f"unix:{quote(path.removeprefix('//') if path.startswith('///') else path)}"
         host, _, port = self.address.rpartition(":")
-        if not host or "/" in host or not port.isdigit():
+        # gRPC would wrap a larger port round, to someone else's.
+        if not host or "/" in host or not port.isdecimal() or int(port) > MAX_PORT:
             raise InvalidArgumentError(f"address: got {self.address!r}; expected host:port or unix:PATH")
         return self.address
 
