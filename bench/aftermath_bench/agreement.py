@@ -14,6 +14,8 @@ LAST_PLACE = {np.dtype(np.float16): 2**-10, BF16: 2**-7}
 ROTATED_OUTLIERS = 0.001
 # Timed peers break ties their own way, and some separate classes by shifting boxes, which rounds them.
 DETECTION_OUTLIERS = 0.02
+# A pixel on a mask's outline can fall either way.
+MASK_OUTLIERS = 0.005
 
 
 def between_devices(case: Case, ours: Arrays, expected: Arrays) -> list[str]:
@@ -21,9 +23,20 @@ def between_devices(case: Case, ours: Arrays, expected: Arrays) -> list[str]:
 
 
 def with_peer(case: Case, ours: Arrays, theirs: Arrays, exact: bool) -> list[str]:
+    if "masks" in theirs:
+        return _nearly_the_same_masks(ours, theirs["masks"])
     if "indices" in theirs and not exact:
         return _nearly_the_same_detections(case, ours, theirs)
     return _outputs(case, ours, theirs, PEER_TOLERANCE, ROTATED_OUTLIERS if case.op == "rotated_ps_roi_align" else 0)
+
+
+def _nearly_the_same_masks(ours: Arrays, dense: Array) -> list[str]:
+    each = np.split(ours["mask_runs"], np.cumsum(ours["mask_counts"])[:-1])
+    if len(each) != len(dense):
+        return [f"it has {len(dense)} masks, and we have {len(each)}"]
+    decoded = (np.repeat(np.arange(len(runs)) % 2 == 1, runs) for runs in each)
+    wrong = sum(np.count_nonzero(mask != other.T.ravel()) for mask, other in zip(decoded, dense, strict=True))
+    return [f"{wrong} pixels of the masks differ"] if wrong > MASK_OUTLIERS * np.count_nonzero(dense) else []
 
 
 def _nearly_the_same_detections(case: Case, ours: Arrays, theirs: Arrays) -> list[str]:

@@ -20,7 +20,6 @@ class KernelError(RuntimeError):
 class CArray(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
-        ("name_length", ctypes.c_int64),
         ("dtype", ctypes.c_int64),
         ("rank", ctypes.c_int64),
         ("shape", ctypes.c_int64 * 6),
@@ -68,7 +67,7 @@ class Library:
         try:
             for name, array in case.inputs.items():
                 described = (DTYPES.index(array.dtype), array.ndim, array.shape, array.ctypes.data)
-                self.call("SetInput", pointer, ctypes.byref(CArray(name.encode(), len(name), *described)))
+                self.call("SetInput", pointer, ctypes.byref(CArray(name.encode(), *described)))
             for name, value in case.params.items():
                 kind, *arguments = _parameter(value)
                 self.call(f"Set{kind}", pointer, name.encode(), *arguments)
@@ -90,7 +89,7 @@ class Request:
             array = pointer.contents
             output = np.empty(array.shape[: array.rank], DTYPES[array.dtype])
             ctypes.memmove(output.ctypes.data, array.data, output.nbytes)
-            outputs[array.name[: array.name_length].decode()] = output
+            outputs[array.name.decode()] = output
 
         self._library.call("Run", self._pointer, ctypes.CFUNCTYPE(None, ctypes.POINTER(CArray))(receive))
         return outputs

@@ -12,7 +12,6 @@ namespace {
 
 struct Array {
   const char* name;
-  int64_t name_length;
   int64_t dtype;
   int64_t rank;
   int64_t shape[Shape::kMaxRank];
@@ -85,9 +84,8 @@ AFTERMATH_EXPORT AftermathSetInput(Request* request, const Array* array) {
 AFTERMATH_EXPORT AftermathRun(Request* request, void (*receive)(const Array*)) {
   return Guarded([&] {
     for (const Result& result : request->Run()) {
-      Array array{
-          result.name.data(), std::ssize(result.name), static_cast<int64_t>(result.dtype), result.shape.rank(), {},
-          result.data};
+      const std::string name(result.name);
+      Array array{name.c_str(), static_cast<int64_t>(result.dtype), result.shape.rank(), {}, result.data};
       std::ranges::copy(result.shape.sizes(), array.shape);
       receive(&array);
     }

@@ -46,7 +46,8 @@ def is_plain_suppression(case: Case) -> bool:
     """Whether the case uses only the options that every NMS has."""
     common = {"score_threshold", "iou_threshold", "max_detections", "top_k"}
     head = {"layout", "num_classes", "input_height", "input_width", "multi_label"}
-    return case.op in {"nms", "detect"} and case.params.keys() <= common | head | {"classes_last"}
+    yolo = case.inputs.keys() == {"head"} and case.params["layout"].startswith("YOLO")
+    return (case.op == "nms" or yolo) and case.params.keys() <= common | head | {"classes_last"}
 
 
 def score_threshold(case: Case) -> float:

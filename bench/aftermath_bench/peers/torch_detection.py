@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import torch
+from torch.nn import functional
 from torchvision import ops
 
 from aftermath_bench.case import Arrays, Case
@@ -15,6 +16,8 @@ APART = 2048
 
 
 def peers(case: Case, tensors: Tensors) -> Peers:
+    if "prototypes" in tensors:
+        yield Peer("pytorch", lambda: segment(case, tensors), lambda masks: {"masks": masks.cpu().numpy()})
     if not is_plain_suppression(case):
         return
     if case.op == "nms" or case.params.get("multi_label"):
@@ -103,6 +106,21 @@ def best_class_at_once(case: Case, tensors: Tensors) -> tuple[torch.Tensor, ...]
     boxes, score, labels = corners(geometry[images, anchors]), best[images, anchors].float(), classes[images, anchors]
     kept = ops.nms(boxes + torch.stack([images, labels], 1).repeat(1, 2) * APART, score, case.params["iou_threshold"])
     return images[kept], anchors[kept], labels[kept], boxes[kept], score[kept]
+
+
+def segment(case: Case, tensors: Tensors) -> torch.Tensor:
+    """The dense masks of one landscape frame whose letterbox falls on whole prototype pixels."""
+    (height, width), split = case.inputs["image_sizes"][0].tolist(), 4 + case.params["num_classes"]
+    ((anchors, _, boxes, _),) = best_class(case, {"head": tensors["head"][:, :split]})
+    prototypes = tensors["prototypes"][0]
+    margin = (1 - height / width) / 2
+    rows = round(margin * prototypes.shape[1])
+    logits = torch.tensordot(tensors["head"][0, split:, anchors].T, prototypes[:, rows:-rows], 1)
+    masks: torch.Tensor = functional.interpolate(logits[None], (height, width), mode="bilinear")[0] > 0
+    boxes[:, 1::2] -= margin * case.params["input_height"]
+    x1, y1, x2, y2 = (boxes * width / case.params["input_width"]).T[..., None, None]
+    y, x = torch.arange(height, device=masks.device)[:, None], torch.arange(width, device=masks.device)
+    return masks & ((x >= x1) & (x < x2)) & ((y >= y1) & (y < y2))
 
 
 def exact(case: Case, tensors: Tensors) -> Arrays:

@@ -1,5 +1,6 @@
 """Boxes, scores and detector heads."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,3 +64,41 @@ def detect(batch: int, anchors: int = 8400, classes: int = 80, objects: int = 20
         return {"head": np.concatenate([geometry, objectness, parts["scores"].transpose(0, 2, 1) / objectness], axis=2)}
 
     return Workload("detect", make, {"layout": layout, "num_classes": classes, **SERVE})
+
+
+def with_extra_channels(workload: Workload, count: int, low: float, high: float) -> Workload:
+    def make(rng: Rng) -> Arrays:
+        head = workload.make_inputs(rng)["head"]
+        return {"head": np.hstack([head, rng.uniform(low, high, (len(head), count, head.shape[2]))], dtype=np.float32)}
+
+    return replace(workload, make_inputs=make)
+
+
+def segmentation(masks: int, height: int, width: int) -> Workload:
+    """A letterboxed landscape frame with this many detections, whose masks are smooth blobs."""
+    detections = with_extra_channels(detect(1, objects=2 * masks), 32, -1, 1)
+
+    def make(rng: Rng) -> Arrays:
+        head = detections.make_inputs(rng)["head"]
+        head[:, 1] = SIDE / 2 + (head[:, 1] - SIDE / 2) * height / width
+        head[:, 3] *= height / width
+        y, x = np.ogrid[: SIDE // 4, : SIDE // 4]
+        across, down, phase = rng.uniform(-0.3, 0.3, (3, 1, 32, 1, 1))
+        prototypes = np.sin(across * x + down * y + 10 * phase).astype(np.float32)
+        return {"head": head, "prototypes": prototypes, "image_sizes": np.array([[height, width]], np.int32)}
+
+    return replace(detections, make_inputs=make).given(max_detections=masks, input_height=SIDE, input_width=SIDE)
+
+
+def queries(layout: str, batch: int, count: int, classes: int) -> Workload:
+    """The heads that need no suppression."""
+
+    def make(rng: Rng) -> Arrays:
+        boxes = np.stack([random_boxes(rng, count, SIDE, SIDE) for _ in range(batch)])
+        if layout == "END_TO_END":
+            scores, labels = rng.random((batch, count, 1)) ** 20, rng.integers(classes, size=(batch, count, 1))
+            return {"head": np.concatenate([boxes, scores, labels], 2, dtype=np.float32)}
+        logits = rng.normal(-7, 2.2, (batch, count, classes + (layout == "DETR")))
+        return {"head": logits.astype(np.float32), "boxes": boxes / SIDE}
+
+    return Workload("detect", make, {"layout": layout, "num_classes": classes})

@@ -5,12 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from aftermath_bench.case import BF16, Workload
-from aftermath_bench.workloads.detection import EVALUATE, SERVE, detect, nms, uniform_nms
+from aftermath_bench.workloads.detection import (
+    EVALUATE,
+    SERVE,
+    detect,
+    nms,
+    queries,
+    segmentation,
+    uniform_nms,
+    with_extra_channels,
+)
 from aftermath_bench.workloads.panoptic import CITYSCAPES, COCO, Scenes
 from aftermath_bench.workloads.roi import FPN, mask_targets, pooling, rotated
 
 SERVED = nms(8, 8400, 80, 20, **SERVE)
 EVALUATED = nms(8, 8400, 80, 20, **EVALUATE)
+ORIENTED = with_extra_channels(detect(1, anchors=21504, classes=15, objects=100), 1, 0, 0.3).given(oriented=True)
 DEEPLAB_LOGITS = CITYSCAPES.deeplab(logits=True)
 
 
@@ -63,6 +73,15 @@ SWEEP = {
     "detect/yolov5-b1": detect(1, anchors=25200, layout="YOLOV5"),
     "detect/yolov5-b8": detect(8, anchors=25200, layout="YOLOV5"),
     "detect/evaluate": detect(8).given(score_threshold=0.001, iou_threshold=0.7, multi_label=True),
+    "detect/pose": with_extra_channels(detect(8, classes=1), 51, 0, 640).given(num_keypoints=17),
+    "detect/oriented": ORIENTED,
+    "detect/oriented-evaluate": ORIENTED.given(score_threshold=0.001, multi_label=True),
+    "detect/oriented-polygons": ORIENTED.given(overlap="IOU"),
+    "detect/end-to-end": queries("END_TO_END", 8, 300, 80),
+    "detect/detr": queries("DETR", 8, 100, 91),
+    "detect/rt-detr": queries("RT_DETR", 8, 300, 80),
+    "detect/30-masks-1080p": segmentation(30, 1080, 1920),
+    "detect/100-masks-4k": segmentation(100, 2160, 3840),
     "panoptic_merge/64x64": Scenes(1, 64, 64, 19, 11, 3).merge(),
     "panoptic_merge/b64-small": Scenes(64, 128, 128, 19, 11, 5).merge(),
     "panoptic_merge/b256": Scenes(256, 128, 128, 19, 11, 5).merge(),
