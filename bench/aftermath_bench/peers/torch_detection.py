@@ -18,6 +18,8 @@ APART = 2048
 def peers(case: Case, tensors: Tensors) -> Peers:
     if "prototypes" in tensors:
         yield Peer("pytorch", lambda: segment(case, tensors), lambda masks: {"masks": masks.cpu().numpy()})
+    if case.params.get("layout") in {"END_TO_END", "DETR", "RT_DETR"}:
+        yield Peer("pytorch", lambda: queries(case, tensors), lambda found: detections(row[:2] for row in found))
     if not is_plain_suppression(case):
         return
     if case.op == "nms" or case.params.get("multi_label"):
@@ -108,6 +110,22 @@ def best_class_at_once(case: Case, tensors: Tensors) -> tuple[torch.Tensor, ...]
     return images[kept], anchors[kept], labels[kept], boxes[kept], score[kept]
 
 
+def queries(case: Case, tensors: Tensors) -> Found:
+    """The heads that need no suppression, at their default thresholds."""
+    head, layout = tensors["head"], case.params["layout"]
+    places = torch.arange(head.shape[1], device=head.device).expand(head.shape[:2])
+    if layout == "END_TO_END":
+        boxes, scores, labels = head[..., :4], head[..., 4], head[..., 5]
+    elif layout == "DETR":
+        boxes, (scores, labels) = corners(tensors["boxes"]), head.softmax(2)[..., :-1].max(2)
+    else:
+        scores, pairs = head.sigmoid().flatten(1).topk(head.shape[1])
+        places, labels = pairs // head.shape[2], pairs % head.shape[2]
+        boxes = corners(tensors["boxes"].take_along_dim(places[..., None], 1))
+    passing = (row.nonzero()[:, 0] for row in scores > (0.25 if layout == "END_TO_END" else 0.5))
+    return [tuple(part[i, kept] for part in (places, labels, boxes, scores)) for i, kept in enumerate(passing)]
+
+
 def segment(case: Case, tensors: Tensors) -> torch.Tensor:
     """The dense masks of one landscape frame whose letterbox falls on whole prototype pixels."""
     (height, width), split = case.inputs["image_sizes"][0].tolist(), 4 + case.params["num_classes"]
@@ -116,11 +134,11 @@ def segment(case: Case, tensors: Tensors) -> torch.Tensor:
     margin = (1 - height / width) / 2
     rows = round(margin * prototypes.shape[1])
     logits = torch.tensordot(tensors["head"][0, split:, anchors].T, prototypes[:, rows:-rows], 1)
-    masks: torch.Tensor = functional.interpolate(logits[None], (height, width), mode="bilinear")[0] > 0
+    masks = functional.interpolate(logits[None], (height, width), mode="bilinear")[0] > 0
     boxes[:, 1::2] -= margin * case.params["input_height"]
     x1, y1, x2, y2 = (boxes * width / case.params["input_width"]).T[..., None, None]
     y, x = torch.arange(height, device=masks.device)[:, None], torch.arange(width, device=masks.device)
-    return masks & ((x >= x1) & (x < x2)) & ((y >= y1) & (y < y2))
+    return torch.logical_and(masks & ((x >= x1) & (x < x2)), (y >= y1) & (y < y2))
 
 
 def exact(case: Case, tensors: Tensors) -> Arrays:
