@@ -52,8 +52,8 @@ struct Atomic {
 #ifdef __CUDA_ARCH__
     return atomicCAS(&word, T{0}, value);
 #else
-    T held = Load(word);
-    if (held == 0) std::atomic_ref(word).compare_exchange_strong(held, value, std::memory_order_relaxed);
+    T held = 0;
+    std::atomic_ref(word).compare_exchange_strong(held, value, std::memory_order_relaxed);
     return held;
 #endif
   }
@@ -75,6 +75,31 @@ struct Atomic {
     for (T held = Load(word);
          held < value && !std::atomic_ref(word).compare_exchange_weak(held, value, std::memory_order_relaxed);) {
     }
+#endif
+  }
+};
+
+// Atomic too, but looks first: a word that is already claimed, or high enough, stays so. The look may be served by a
+// cache, and costs a trip to memory when it is not.
+struct Frugal : Atomic {
+  template <class T>
+  static AFTERMATH_HD T Claim(T& word, T value) {
+    const T held = Glance(word);
+    return held != 0 ? held : Atomic::Claim(word, value);
+  }
+
+  template <class T>
+  static AFTERMATH_HD void Raise(T& word, T value) {
+    if (Glance(word) < value) Atomic::Raise(word, value);
+  }
+
+ private:
+  template <class T>
+  static AFTERMATH_HD T Glance(T& word) {
+#ifdef __CUDA_ARCH__
+    return word;
+#else
+    return Load(word);
 #endif
   }
 };

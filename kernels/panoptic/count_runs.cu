@@ -12,7 +12,6 @@ constexpr uint32_t kWarps = kThreads / kWarpSize;
 constexpr uint32_t kTilePixels = kWarps * kSpanPixels;
 static_assert(Merge::kStretchPixels % kTilePixels == 0);
 constexpr uint32_t kTallyProbes = 4;
-constexpr uint32_t kImageShift = 32 + kClassBits;
 
 struct Pixels {
   uint32_t values[kQuads][kQuad];
@@ -135,10 +134,11 @@ __device__ __forceinline__ uint32_t ListRuns(const Merge& merge, uint32_t first,
   return numbering.count;
 }
 
+template <class Access>
 __device__ __forceinline__ uint32_t AddToTables(const Tables& tables, uint32_t image, PairKey key, uint32_t area,
                                                 const Extent& extent) {
-  const Slots slots = tables.Locate<Atomic>(image, key);
-  tables.Count<Atomic>(slots, key, area, extent);
+  const Slots slots = tables.Locate<Access>(image, key);
+  tables.Count<Access>(slots, key, area, extent);
   return slots.region;
 }
 
@@ -151,7 +151,7 @@ __device__ __forceinline__ uint32_t AddRun(const Merge& merge, uint32_t first_im
   const PairKey key = merge.KeyOf(run->class_and_offset >> Run::kOffsetBits, run->value, position);
   const Extent extent = merge.ExtentOfRun(position - image * merge.maps.image_pixels(), length);
 
-  const PairKey tag = key | PairKey{image - first_image} << kImageShift;
+  const PairKey tag = key | PairKey{image - first_image} << kPairKeyBits;
   const uint32_t hash = (RegionOf(tag) * 0x9e3779b1U + static_cast<uint32_t>(tag >> 32) * 0x85ebca6bU) >> 16;
 #pragma unroll 1
   for (uint32_t probe = 0; probe < kTallyProbes; ++probe) {
@@ -162,7 +162,7 @@ __device__ __forceinline__ uint32_t AddRun(const Merge& merge, uint32_t first_im
     if (merge.tables.extents != nullptr) tally.extents[entry].Include<Atomic>(extent);
     return ~entry;
   }
-  return AddToTables(merge.tables, image, key, length, extent);
+  return AddToTables<Frugal>(merge.tables, image, key, length, extent);
 }
 
 __global__ void __launch_bounds__(kThreads, 4) CountRuns(const __grid_constant__ Merge merge) {
@@ -187,9 +187,9 @@ __global__ void __launch_bounds__(kThreads, 4) CountRuns(const __grid_constant__
   __syncthreads();
 
   if (const PairKey tag = tally.keys[threadIdx.x]; tag != 0) {
-    tally.region_slots[threadIdx.x] =
-        AddToTables(merge.tables, first_image + static_cast<uint32_t>(tag >> kImageShift),
-                    tag & ((PairKey{1} << kImageShift) - 1), tally.areas[threadIdx.x], tally.extents[threadIdx.x]);
+    tally.region_slots[threadIdx.x] = AddToTables<Atomic>(
+        merge.tables, first_image + static_cast<uint32_t>(tag >> kPairKeyBits),
+        tag & ((PairKey{1} << kPairKeyBits) - 1), tally.areas[threadIdx.x], tally.extents[threadIdx.x]);
   }
   __syncthreads();
 

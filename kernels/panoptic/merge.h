@@ -51,15 +51,18 @@ struct ThingSet {
 
   uint32_t lowest;
   uint32_t range;  // No thing is at or above lowest + range.
+  bool gapless;    // Every class in the range is a thing.
   const uint32_t* further_words;
   uint32_t words[kInlineWords];
 
   [[nodiscard]] AFTERMATH_HD bool MayContain(uint32_t label) const { return label - lowest < range; }
 
-  [[nodiscard]] AFTERMATH_HD bool Contains(uint32_t label) const {
-    if (!MayContain(label)) return false;
-    const uint32_t word = label / 32;
-    return ((word < kInlineWords ? words[word] : further_words[word - kInlineWords]) >> (label % 32) & 1) != 0;
+  // 1 for a thing, else 0. Arithmetic, since noise would defeat a branch.
+  [[nodiscard]] AFTERMATH_HD uint32_t Bit(uint32_t label) const {
+    const uint32_t possible = MayContain(label);
+    if (gapless) return possible;
+    const uint32_t word = label / 32 & -possible;
+    return (word < kInlineWords ? words[word] : further_words[word - kInlineWords]) >> (label % 32) & possible;
   }
 };
 
@@ -112,12 +115,12 @@ struct Merge {
 
   // The key of the pixel at `position`. A faulty pixel is reported, and goes on as stuff.
   [[nodiscard]] AFTERMATH_HD PairKey KeyOf(uint32_t label, uint32_t id, uint32_t position) const {
-    const bool thing = things.Contains(label);
-    if (label > kMaxClass || (thing && id > kMaxInstance)) {
-      report->Fail(thing ? FaultKind::kBadInstance : FaultKind::kBadClass, position);
+    const uint32_t thing = -things.Bit(label);
+    if ((label >> kClassBits | (id & thing & kThingBit)) != 0) {
+      report->Fail(label > kMaxClass ? FaultKind::kBadClass : FaultKind::kBadInstance, position);
       return StuffKey(0);
     }
-    return thing ? ThingKey(label, id) : StuffKey(label);
+    return StuffKey(label) ^ (RegionOf(StuffKey(label) ^ ThingKey(label, id)) & thing);
   }
 
   [[nodiscard]] AFTERMATH_HD Extent ExtentOfRun(uint32_t position_in_image, uint32_t length) const {

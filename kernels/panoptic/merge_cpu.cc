@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <span>
 
 #include "kernels/core/workers.h"
 #include "kernels/panoptic/merge.h"
@@ -17,48 +18,77 @@ constexpr uint32_t kStretchWords = kStretchPixels / kWordPixels;
 // Tens of microseconds of work, and few enough that a task's images differ in their low 16 bits.
 constexpr uint32_t kTaskPixels = 1 << 16;
 
-// The counts of the pairs that a task has met lately.
+struct Run {
+  PairKey key;
+  uint32_t image;
+  uint16_t length;
+  uint16_t index;  // In its stretch.
+
+  [[nodiscard]] PairKey tag() const { return key | PairKey{image} << kPairKeyBits; }
+};
+
+// The counts of the first pairs that a task meets. Others go straight to the tables: then there are many, each rare.
 template <class Access>
 class PairCache {
  public:
   explicit PairCache(const Tables& tables) : tables_(tables) {}
 
-  // Returns the slot of the run's region.
-  uint32_t Add(uint32_t image, PairKey key, uint32_t length, const Extent& extent) {
-    const PairKey tag = key | PairKey{image} << (32 + kClassBits);
-    const size_t index = tag * 0x9e3779b97f4a7c15ULL >> (64 - kIndexBits);
-    Entry& entry = entries_[index];
-    if (tags_[index] != tag) {
-      Flush(index);
-      tags_[index] = tag;
-      entry = {tables_.Locate<Access>(image, key), 0, {}};
-    }
-    entry.area += length;
-    if (tables_.extents != nullptr) entry.extent.template Include<Exclusive>(extent);
-    return entry.slots.region;
+  // Adds a run if its pair is here, and gives its region's slot. Takes no branch on that, which noise would defeat.
+  bool TryAdd(const Run& run, int32_t& region) {
+    Entry& entry = entries_[IndexOf(run.tag())];
+    const bool found = entry.tag == run.tag();
+    entry.area += run.length & -static_cast<uint32_t>(found);
+    region = static_cast<int32_t>(entry.region);
+    return found;
   }
 
-  void FlushAll() const {
-    for (size_t index = 0; index < tags_.size(); ++index) Flush(index);
+  // Returns the slot of the run's region.
+  uint32_t Add(const Run& run, const Extent& extent) {
+    const size_t index = IndexOf(run.tag());
+    Entry& entry = entries_[index];
+    Rest& rest = rests_[index];
+    if (entry.tag != run.tag()) {
+      const Slots slots = tables_.Locate<Access>(run.image, run.key);
+      if (entry.tag != 0) {
+        tables_.Count<Access>(slots, run.key, run.length, extent);
+        return slots.region;
+      }
+      entry = {run.tag(), 0, slots.region};
+      rest = {{}, slots.pair};
+      used_[used_count_++] = static_cast<uint16_t>(index);
+    }
+    entry.area += run.length;
+    rest.extent.template Include<Exclusive>(extent);
+    return entry.region;
+  }
+
+  void Flush() const {
+    for (const uint16_t index : std::span(used_.data(), used_count_)) {
+      const Entry& entry = entries_[index];
+      tables_.Count<Access>({entry.region, rests_[index].pair}, entry.tag, entry.area, rests_[index].extent);
+    }
   }
 
  private:
-  static constexpr int kIndexBits = 10;
+  static constexpr int kIndexBits = 11;
 
   struct Entry {
-    Slots slots;
+    PairKey tag;
     uint32_t area;
+    uint32_t region;
+  };
+  struct Rest {
     Extent extent;
+    uint32_t pair;
   };
 
-  void Flush(size_t index) const {
-    const Entry& entry = entries_[index];
-    if (tags_[index] != 0) tables_.Count<Access>(entry.slots, tags_[index], entry.area, entry.extent);
-  }
+  static size_t IndexOf(PairKey tag) { return (tag + (tag >> 21)) * 0x9e3779b97f4a7c15ULL >> (64 - kIndexBits); }
 
   const Tables& tables_;
-  std::array<PairKey, 1 << kIndexBits> tags_{};
-  std::array<Entry, 1 << kIndexBits> entries_;
+  std::array<Entry, 1 << kIndexBits> entries_{};
+  std::array<Rest, 1 << kIndexBits> rests_;
+  std::array<uint16_t, 1 << kIndexBits> used_;
+  size_t used_count_ = 0;
 };
 
 void MarkRunStarts(const Merge& merge, uint32_t first, uint32_t count, uint64_t* starts) {
@@ -70,7 +100,7 @@ void MarkRunStarts(const Merge& merge, uint32_t first, uint32_t count, uint64_t*
   uint64_t words_with_things = 0;
   for (uint32_t word = 0; word < words; ++word) {
     const uint32_t label = Saturated(merge.semantic.Integer(first + word * kWordPixels));
-    words_with_things |= uint64_t{starts[word] > 1 || merge.things.Contains(label)} << word;
+    words_with_things |= uint64_t{starts[word] > 1 || merge.things.Bit(label) != 0} << word;
   }
   MarkChanges(merge.instance, first, count, words_with_things, starts);
 
@@ -94,17 +124,32 @@ void CountStretch(const Merge& merge, uint32_t first, uint32_t count, PairCache<
   }
   offsets[runs] = static_cast<uint16_t>(count);
 
+  const auto gather = [&](const AnyArray& map) {
+    std::array<uint32_t, kStretchPixels> values;
+    VisitLabels(map, [&](const auto* pixels) {
+      for (uint32_t index = 0; index < runs; ++index) values[index] = Saturated(pixels[first + offsets[index]]);
+    });
+    return values;
+  };
+  const auto labels = gather(merge.semantic);
+  const auto ids = gather(merge.instance);
+
   const uint32_t image_pixels = merge.maps.image_pixels();
-  uint32_t image = first / image_pixels;
-  for (uint32_t run = 0; run < runs; ++run) {
-    const uint32_t position = first + offsets[run];
-    const uint32_t length = offsets[run + 1] - offsets[run];
+  const bool with_extents = merge.tables.extents != nullptr;
+  int32_t* regions = merge.panoptic + first;
+  std::array<Run, kStretchPixels> pending;
+  uint32_t pending_count = 0;
+  for (uint32_t index = 0, image = first / image_pixels; index < runs; ++index) {
+    const uint32_t position = first + offsets[index];
     if (position == (image + 1) * image_pixels) ++image;
-    const uint32_t label = Saturated(merge.semantic.Integer(position));
-    const uint32_t id = Saturated(merge.instance.Integer(position));
-    const Extent extent = merge.ExtentOfRun(position - image * image_pixels, length);
-    merge.panoptic[first + run] =
-        static_cast<int32_t>(cache.Add(image, merge.KeyOf(label, id, position), length, extent));
+    const Run run{merge.KeyOf(labels[index], ids[index], position), image,
+                  static_cast<uint16_t>(offsets[index + 1] - offsets[index]), static_cast<uint16_t>(index)};
+    pending[pending_count] = run;
+    pending_count += static_cast<uint32_t>(with_extents || !cache.TryAdd(run, regions[index]));
+  }
+  for (const Run& run : std::span(pending.data(), pending_count)) {
+    const Extent extent = merge.ExtentOfRun(first + offsets[run.index] - run.image * image_pixels, run.length);
+    regions[run.index] = static_cast<int32_t>(cache.Add(run, extent));
   }
 }
 
@@ -124,7 +169,7 @@ void CountRuns(const Merge& merge, uint32_t begin, uint32_t end) {
     if (Outgrown<Access>(merge, first / merge.maps.image_pixels())) return;
     CountStretch(merge, first, Min(kStretchPixels, end - first), cache);
   }
-  cache.FlushAll();
+  cache.Flush();
 }
 
 void NumberRegions(const Merge& merge, uint32_t image) {
@@ -175,7 +220,7 @@ void MergeOnCpu(const Merge& merge, bool threaded, const CpuContext& context) {
   };
   const uint32_t pixels = merge.maps.pixels();
   std::memset(merge.tables.census, 0, merge.tables.zeroed_bytes);
-  in_tasks(pixels, kTaskPixels, threaded && pixels > kTaskPixels ? CountRuns<Atomic> : CountRuns<Exclusive>);
+  in_tasks(pixels, kTaskPixels, threaded && pixels > kTaskPixels ? CountRuns<Frugal> : CountRuns<Exclusive>);
   in_tasks(merge.maps.images, CeilDiv(kTaskPixels, Max(merge.tables.capacity.regions, 1U)),
            [](const Merge& merge, uint32_t begin, uint32_t end) {
              for (uint32_t image = begin; image < end; ++image) NumberRegions(merge, image);

@@ -160,9 +160,10 @@ void EnqueueMerge(const Merge& merge, const CudaContext& context) {
     Launch(WriteSegments, {dim3(Max(CeilDiv(images, kSegmentThreads), 1U), slices), kSegmentThreads, 0, follows_kernel},
            context, merge);
   }
-  const bool borrowed = static_cast<void*>(merge.tables.census) == context.zeroed;
-  Launch(Paint, {CeilDiv(merge.maps.pixels(), kPaintPixels), kPaintThreads, 0, true}, context, merge,
-         static_cast<uint32_t>(borrowed ? merge.tables.zeroed_bytes / sizeof(uint4) : 0));
+  const bool borrowed = static_cast<void*>(merge.tables.census) == context.zeroed && follows_kernel;
+  const auto vectors = static_cast<uint32_t>(borrowed ? merge.tables.zeroed_bytes / sizeof(uint4) : 0);
+  const uint32_t blocks = Max(CeilDiv(merge.maps.pixels(), kPaintPixels), CeilDiv(vectors, kPaintPixels / kQuad));
+  Launch(Paint, {blocks, kPaintThreads, 0, true}, context, merge, vectors);
 }
 
 }  // namespace aftermath::panoptic

@@ -1,6 +1,8 @@
 #include "kernels/panoptic/merge_plan.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <random>
 
 #include "kernels/core/fail.h"
@@ -11,15 +13,16 @@ namespace {
 constexpr int64_t kMaxPixels = int64_t{1} << 30;
 
 // Tables are cleared for every request, so they start small beside the maps: with room for an entry in every few
-// hundred pixels, a few in the tiniest image, and plenty in a small batch, which hardly notices.
+// hundred pixels, and plenty in a small batch, which hardly notices.
 constexpr uint32_t kPixelsPerRegion = 512;
 constexpr uint32_t kPixelsPerPair = 128;
-constexpr uint32_t kLeastEntriesPerImage = 16;
-constexpr uint32_t kLeastEntriesPerBatch = 4096;
-// An attempt that runs out of room cannot tell by how much.
-constexpr uint32_t kGrowth = 8;
 
-uint32_t SlotsFor(uint32_t entries) { return entries + entries / 2 + 1; }
+constexpr Census kLeastPerBatch{8192, 32768};
+// An attempt that runs out of room cannot tell by how much, and another costs more than a few megabytes of tables.
+constexpr uint32_t kGrowth = 8;
+constexpr uint32_t kLeastPerGrownBatch = 1 << 19;
+
+uint32_t SlotsFor(uint32_t entries) { return 2 * entries; }
 
 uint32_t Salt() {
   static const uint32_t salt = std::random_device()();
@@ -27,6 +30,11 @@ uint32_t Salt() {
 }
 
 }  // namespace
+
+uint32_t MergePlan::Capacity(uint32_t wanted, uint32_t least_per_batch, uint32_t images, uint32_t most) {
+  constexpr uint32_t kLeastPerImage = 16;
+  return std::min(std::max({wanted, kLeastPerImage, least_per_batch / std::max(images, 1U)}), most);
+}
 
 MergePlan::MergePlan(ArgumentReader& reader, Accepts semantic_types)
     : Plan(reader.target()), semantic_(reader.Required("semantic", semantic_types)) {
@@ -47,6 +55,8 @@ void MergePlan::ReadThings(ArgumentReader& reader) {
   things_.range = highest - lowest + 1;
   std::vector<uint32_t> words(std::max<size_t>(highest / 32 + 1, ThingSet::kInlineWords));
   for (const int32_t id : ids) words[id / 32] |= 1U << (id % 32);
+  things_.gapless =
+      std::transform_reduce(words.begin(), words.end(), 0U, std::plus(), std::popcount<uint32_t>) == things_.range;
   std::copy_n(words.begin(), ThingSet::kInlineWords, things_.words);
   further_things_.assign(words.begin() + ThingSet::kInlineWords, words.end());
 }
@@ -65,15 +75,17 @@ void MergePlan::SetShape(const ArgumentReader& reader, const Shape& shape) {
   maps_.width = static_cast<uint32_t>(shape[-1]);
 
   const uint32_t pixels = maps_.image_pixels();
-  const uint32_t least = std::max(kLeastEntriesPerImage, kLeastEntriesPerBatch / maps_.images);
   most_ = {std::min(pixels, kMaxPairs + kMaxClass), std::min(pixels, kMaxPairs)};
-  capacity_ = {std::min(std::max(pixels / kPixelsPerRegion, least), most_.regions),
-               std::min(std::max(pixels / kPixelsPerPair, least), most_.pairs)};
+  capacity_ = {Capacity(pixels / kPixelsPerRegion, kLeastPerBatch.regions, maps_.images, most_.regions),
+               Capacity(pixels / kPixelsPerPair, kLeastPerBatch.pairs, maps_.images, most_.pairs)};
 }
 
 void MergePlan::Enlarge(const Report& report) {
-  if (report.demand(Room::kRegions) > 0) capacity_.regions = std::min(capacity_.regions * kGrowth, most_.regions);
-  if (report.demand(Room::kPairs) > 0) capacity_.pairs = std::min(capacity_.pairs * kGrowth, most_.pairs);
+  const auto grow = [&](Room room, uint32_t& capacity, uint32_t most) {
+    if (report.demand(room) > 0) capacity = Capacity(capacity * kGrowth, kLeastPerGrownBatch, maps_.images, most);
+  };
+  grow(Room::kRegions, capacity_.regions, most_.regions);
+  grow(Room::kPairs, capacity_.pairs, most_.pairs);
 }
 
 std::vector<Output> MergePlan::outputs() const {

@@ -24,6 +24,9 @@ class MergePlan : public Plan {
   // Reads the merge's parameters and the input `semantic`. The derived plan then calls SetShape.
   MergePlan(ArgumentReader& reader, Accepts semantic_types);
 
+  // The room for entries in each image: what is wanted, or more in a tiny image or a small batch, up to `most`.
+  static uint32_t Capacity(uint32_t wanted, uint32_t least_per_batch, uint32_t images, uint32_t most);
+
   // `shape` is [N,H,W] or [H,W].
   void SetShape(const ArgumentReader& reader, const Shape& shape);
 

@@ -8,9 +8,14 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/core/lanes-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace aftermath::panoptic::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
+using aftermath::HWY_NAMESPACE::BitsOf;
+
+constexpr size_t kCacheLineBytes = 64;
 
 // Bit i says whether pixels i and i + 1 differ.
 template <class T>
@@ -18,16 +23,19 @@ HWY_INLINE uint64_t Differences(const T* pixels) {
   const hn::CappedTag<T, kWordPixels> d;
   uint64_t equal = 0;
   for (size_t i = 0; i < kWordPixels; i += hn::Lanes(d)) {
-    uint64_t bits = 0;
-    hn::StoreMaskBits(d, hn::Eq(hn::LoadU(d, pixels + i), hn::LoadU(d, pixels + i + 1)),
-                      reinterpret_cast<uint8_t*>(&bits));
-    equal |= bits << i;
+    equal |= BitsOf(d, hn::Eq(hn::LoadU(d, pixels + i), hn::LoadU(d, pixels + i + 1))) << i;
   }
   return ~equal;
 }
 
 template <class T>
 void MarkChangesOf(const T* pixels, uint32_t count, uint64_t wanted_words, uint64_t* starts) {
+  // The processor does not see scattered words coming.
+  for (uint64_t words = wanted_words; words != 0; words &= words - 1) {
+    const size_t first = std::countr_zero(words) * size_t{kWordPixels};
+    for (size_t i = 0; i < kWordPixels; i += kCacheLineBytes / sizeof(T))
+      __builtin_prefetch(pixels + Min<size_t>(first + i, count));
+  }
   for (; wanted_words != 0; wanted_words &= wanted_words - 1) {
     const auto word = static_cast<uint32_t>(std::countr_zero(wanted_words));
     const uint32_t first = word * kWordPixels;

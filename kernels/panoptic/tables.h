@@ -18,6 +18,7 @@ inline constexpr uint32_t kThingBit = 0x80000000U;
 
 // A class above the id of a region.
 using PairKey = Word64;
+inline constexpr uint32_t kPairKeyBits = 32 + kClassBits;
 
 AFTERMATH_HD PairKey StuffKey(uint32_t label) { return PairKey{label} << 32 | (label + 1); }
 AFTERMATH_HD PairKey ThingKey(uint32_t label, uint32_t instance) { return PairKey{label} << 32 | kThingBit | instance; }

@@ -61,29 +61,39 @@ __global__ void __launch_bounds__(kThreads) FindCellMaxima(const __grid_constant
   }
 }
 
-// A warp's cells belong to one image, and claim their places in its list together.
+// A warp's cells belong to one image. Its lanes share the trial of the few that have candidates, and claim their
+// places in the image's list together.
 template <class T>
 __global__ void __launch_bounds__(kPeakThreads) ListPeaks(const __grid_constant__ Deeplab deeplab) {
   const Cells& cells = deeplab.cells;
   const uint32_t warps_per_image = CeilDiv(cells.per_image(), kWarpSize);
   const uint32_t warp = blockIdx.x * (kPeakThreads / kWarpSize) + Warp();
   const uint32_t image = warp / warps_per_image;
-  const auto cell = static_cast<int>(warp % warps_per_image * kWarpSize + Lane());
-  const int row = cell / cells.columns;
-  const int column = cell % cells.columns;
+  const auto index = static_cast<int>(warp % warps_per_image * kWarpSize + Lane());
+  const Cell cell{index / cells.columns, index % cells.columns};
   AwaitPreviousKernel();
   LetNextKernelStart();
   if (image >= deeplab.maps.images) return;
 
   const PeakFinder<T> finder(deeplab.maps, cells, deeplab.heat.As<T>(), image);
-  const CellPixels peaks = row < cells.rows ? finder.PeaksIn(row, column) : 0;
+  CellPixels peaks = cell.row < cells.rows ? finder.Candidates(cell) : 0;
+  for (uint32_t lanes = __ballot_sync(kWholeWarp, peaks != 0); lanes != 0; lanes &= lanes - 1) {
+    const int lane = LowestBit(lanes);
+    const Cell tried{__shfl_sync(kWholeWarp, cell.row, lane), __shfl_sync(kWholeWarp, cell.column, lane)};
+    const CellPixels candidates = __shfl_sync(kWholeWarp, peaks, lane);
+    CellPixels unbeaten = finder.Unbeaten(tried, candidates, Lane(), kWarpSize);
+    if (__all_sync(kWholeWarp, unbeaten == candidates)) continue;
+    for (int distance = 1; distance < kWarpSize; distance *= 2)
+      unbeaten &= __shfl_xor_sync(kWholeWarp, unbeaten, distance);
+    if (Lane() == lane) peaks = unbeaten;
+  }
   if (!__any_sync(kWholeWarp, peaks != 0)) return;
   const uint32_t count = __popcll(peaks);
   const uint32_t through = WarpPrefixSum(count);
   const uint32_t first = Lane() == kWarpSize - 1 ? atomicAdd(&deeplab.peak_counts[image], through) : 0;
   const uint32_t place = __shfl_sync(kWholeWarp, first, kWarpSize - 1) + through - count;
   if (peaks == 0) return;
-  finder.List(row, column, peaks, deeplab.peaks + size_t{image} * deeplab.peak_capacity, place, deeplab.peak_capacity);
+  finder.List(cell, peaks, deeplab.peaks + size_t{image} * deeplab.peak_capacity, place, deeplab.peak_capacity);
 }
 
 // A bound that exactly `keep` of the keys reach, found a byte at a time by the whole block. Keys are distinct.

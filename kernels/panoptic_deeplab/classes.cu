@@ -7,9 +7,9 @@ namespace aftermath::panoptic_deeplab {
 namespace {
 
 constexpr uint32_t kThreads = 256;
-// With the unrolling of the channels, this keeps 16 loads in flight.
+// A thread has the loads of all these in flight together.
 constexpr uint32_t kPixelsPerThread = 4;
-constexpr uint32_t kMostChannelsPerLane = 8;
+constexpr uint32_t kChannelsAtOnce = 8;
 
 struct Best {
   float logit;
@@ -27,7 +27,7 @@ __device__ __forceinline__ Best BestOfLanes(Best best, uint32_t lanes) {
 
 // 2^lane_bits lanes share a pixel.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     FindBestClasses(const __grid_constant__ Deeplab deeplab, uint32_t lane_bits) {
   const Planes& logits = deeplab.logits;
   const Maps& maps = deeplab.maps;
@@ -46,13 +46,24 @@ __global__ void __launch_bounds__(kThreads)
     best[i] = {-INFINITY, first_channel};
   }
   bool numbers = true;
-#pragma unroll 4
-  for (uint32_t channel = first_channel; channel < logits.channels; channel += lanes) {
+  for (uint32_t channel = first_channel; channel < logits.channels; channel += kChannelsAtOnce * lanes) {
+    T loaded[kChannelsAtOnce][kPixelsPerThread];
 #pragma unroll
-    for (uint32_t i = 0; i < kPixelsPerThread; ++i) {
-      const float logit = Widen(values[i][size_t{channel} * logits.channel_stride]);
-      numbers &= !isnan(logit);
-      if (logit > best[i].logit) best[i] = {logit, channel};
+    for (uint32_t j = 0; j < kChannelsAtOnce; ++j) {
+      if (channel + j * lanes >= logits.channels) continue;
+      const size_t offset = size_t{channel + j * lanes} * logits.channel_stride;
+#pragma unroll
+      for (uint32_t i = 0; i < kPixelsPerThread; ++i) loaded[j][i] = values[i][offset];
+    }
+#pragma unroll
+    for (uint32_t j = 0; j < kChannelsAtOnce; ++j) {
+      if (channel + j * lanes >= logits.channels) continue;
+#pragma unroll
+      for (uint32_t i = 0; i < kPixelsPerThread; ++i) {
+        const float logit = Widen(loaded[j][i]);
+        numbers &= !isnan(logit);
+        if (logit > best[i].logit) best[i] = {logit, channel + j * lanes};
+      }
     }
   }
   LetNextKernelStart();
@@ -76,7 +87,7 @@ void EnqueueBestClasses(const Deeplab& deeplab, const CudaContext& context) {
   if (!logits.values) return;
   uint32_t lane_bits = 0;
   while (logits.channel_stride == 1 && (1 << lane_bits) < kWarpSize &&
-         (kMostChannelsPerLane << lane_bits) < logits.channels) {
+         (kChannelsAtOnce << lane_bits) < logits.channels) {
     ++lane_bits;
   }
   const uint32_t blocks = CeilDiv(deeplab.maps.pixels(), kPixelsPerThread * kThreads >> lane_bits);

@@ -30,7 +30,20 @@ struct alignas(8) Point {
   float x;
 };
 
+AFTERMATH_HD Point Vote(uint32_t y, uint32_t x, float dy, float dx) {
+  return {static_cast<float>(y) + dy, static_cast<float>(x) + dx};
+}
+
 AFTERMATH_HD float SquaredLength(float y, float x) { return y * y + x * x; }
+
+// One instruction on either device. The sign of a zero does not matter here.
+#ifdef __CUDA_ARCH__
+AFTERMATH_HD float Lesser(float a, float b) { return fminf(a, b); }
+AFTERMATH_HD float Greater(float a, float b) { return fmaxf(a, b); }
+#else
+AFTERMATH_HD float Lesser(float a, float b) { return Min(a, b); }
+AFTERMATH_HD float Greater(float a, float b) { return Max(a, b); }
+#endif
 
 // The box around the points that some pixels vote for. Rounding keeps order, so these bound the very distances that
 // FP32 gives. A centre whose least distance exceeds another's greatest is nearest to none of the pixels, nor tied.
@@ -39,17 +52,17 @@ struct VoteBox {
   Point high{-INFINITY, -INFINITY};
 
   AFTERMATH_HD void Include(Point vote) {
-    low = {Min(low.y, vote.y), Min(low.x, vote.x)};
-    high = {Max(high.y, vote.y), Max(high.x, vote.x)};
+    low = {Lesser(low.y, vote.y), Lesser(low.x, vote.x)};
+    high = {Greater(high.y, vote.y), Greater(high.x, vote.x)};
   }
 
   [[nodiscard]] AFTERMATH_HD float LeastDistance(Point center) const {
-    return SquaredLength(Max(Max(low.y - center.y, center.y - high.y), 0.0F),
-                         Max(Max(low.x - center.x, center.x - high.x), 0.0F));
+    return SquaredLength(Greater(Greater(low.y - center.y, center.y - high.y), 0.0F),
+                         Greater(Greater(low.x - center.x, center.x - high.x), 0.0F));
   }
 
   [[nodiscard]] AFTERMATH_HD float GreatestDistance(Point center) const {
-    return SquaredLength(Max(center.y - low.y, high.y - center.y), Max(center.x - low.x, high.x - center.x));
+    return SquaredLength(Greater(center.y - low.y, high.y - center.y), Greater(center.x - low.x, high.x - center.x));
   }
 };
 
@@ -109,12 +122,10 @@ struct Deeplab {
     if (center_scores != nullptr) center_scores[place] = heat.Float(image * maps.image_pixels() + position);
   }
 
-  // Where the thing pixel at (y, x) votes for. `start` is the position of its dy.
-  [[nodiscard]] AFTERMATH_HD Point Vote(uint32_t y, uint32_t x, Point offset, int64_t start) const {
-    if (IsNan(offset.y) || IsNan(offset.x)) {
-      report->Fail(FaultKind::kNanOffset, IsNan(offset.y) ? start : start + offsets.channel_stride);
-    }
-    return {static_cast<float>(y) + offset.y, static_cast<float>(x) + offset.x};
+  // `start` is the position of the offset's dy.
+  AFTERMATH_HD void CheckVote(Point vote, int64_t start) const {
+    if (!IsNan(vote.y) && !IsNan(vote.x)) return;
+    report->Fail(FaultKind::kNanOffset, IsNan(vote.y) ? start : start + offsets.channel_stride);
   }
 };
 

@@ -72,10 +72,12 @@ template <class T>
 void ListPeaks(const Deeplab& deeplab, uint32_t image, int row) {
   const PeakFinder<T> finder(deeplab.maps, deeplab.cells, deeplab.heat.As<T>(), image);
   for (int column = 0; column < deeplab.cells.columns; ++column) {
-    const CellPixels peaks = finder.PeaksIn(row, column);
+    const Cell cell{row, column};
+    CellPixels peaks = finder.Candidates(cell);
+    if (peaks != 0) peaks = finder.Unbeaten(cell, peaks, 0, 1);
     if (peaks == 0) continue;
     const uint32_t count = std::popcount(peaks);
-    finder.List(row, column, peaks, deeplab.peaks + size_t{image} * deeplab.peak_capacity,
+    finder.List(cell, peaks, deeplab.peaks + size_t{image} * deeplab.peak_capacity,
                 panoptic::Atomic::Add(deeplab.peak_counts[image], count) - count, deeplab.peak_capacity);
   }
 }
@@ -121,10 +123,11 @@ void GroupBand(const Deeplab& deeplab, uint32_t image, uint32_t top, const CpuCo
     for (uint32_t y = top; y < bottom; ++y) {
       for (uint32_t x = left; x < right; ++x) {
         const uint32_t pixel = y * maps.width + x;
-        if (!deeplab.things.Contains(panoptic::Saturated(deeplab.classes.Integer(first + pixel)))) continue;
+        if (deeplab.things.Bit(panoptic::Saturated(deeplab.classes.Integer(first + pixel))) == 0) continue;
         const int64_t start = offsets.Start(maps, image, pixel);
-        const Point vote = deeplab.Vote(
-            y, x, {offsets.values.Float(start), offsets.values.Float(start + offsets.channel_stride)}, start);
+        const Point vote =
+            Vote(y, x, offsets.values.Float(start), offsets.values.Float(start + offsets.channel_stride));
+        deeplab.CheckVote(vote, start);
         votes.y[count] = vote.y;
         votes.x[count] = vote.x;
         voters[count++] = pixel;

@@ -7,9 +7,12 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/core/lanes-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace aftermath::panoptic_deeplab::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
+using aftermath::HWY_NAMESPACE::LoadFloats;
 
 using Floats = hn::CappedTag<float, 16>;
 using Ints = hn::RebindToSigned<Floats>;
@@ -29,14 +32,6 @@ void OfferCenter(Point center, int32_t instance, Votes& votes) {
   }
 }
 
-HWY_INLINE hn::Vec<Floats> LoadWide(const float* values) { return hn::LoadU(Floats(), values); }
-
-template <class T>
-HWY_INLINE hn::Vec<Floats> LoadWide(const T* values) {
-  using Narrow = std::conditional_t<std::is_same_v<T, Fp16>, hwy::float16_t, hwy::bfloat16_t>;
-  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<Narrow, Floats>(), reinterpret_cast<const Narrow*>(values)));
-}
-
 template <class T>
 bool FindLargestOf(const T* values, const Planes& planes, uint32_t count, float* largest, int32_t* channels) {
   const Floats d;
@@ -53,7 +48,7 @@ bool FindLargestOf(const T* values, const Planes& planes, uint32_t count, float*
       plane = packed.data();
     }
     for (size_t i = 0; i < count; i += lanes) {
-      const auto value = LoadWide(plane + i);
+      const auto value = LoadFloats(d, plane + i);
       const auto best = hn::LoadU(d, largest + i);
       const auto larger = hn::RebindMask(di, hn::Gt(value, best));
       numbers = hn::And(numbers, hn::Eq(value, value));

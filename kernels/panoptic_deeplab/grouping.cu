@@ -19,22 +19,18 @@ struct Column {
   uint32_t rows;  // That lie in the image.
 };
 
-template <class T>
-__device__ __forceinline__ void LoadClasses(const T* classes, uint32_t rows, uint32_t width,
-                                            uint32_t (&labels)[kRows]) {
-#pragma unroll
-  for (uint32_t row = 0; row < kRows; ++row) labels[row] = row < rows ? panoptic::Saturated(classes[row * width]) : ~0U;
-}
-
 // A bit for each row that is a thing.
 __device__ __forceinline__ uint32_t ThingRows(const Deeplab& deeplab, uint32_t first, uint32_t rows) {
   uint32_t labels[kRows];
-  panoptic::VisitLabels(deeplab.classes,
-                        [&](const auto* classes) { LoadClasses(classes + first, rows, deeplab.maps.width, labels); });
+  panoptic::VisitLabels(deeplab.classes, [&](const auto* classes) {
+#pragma unroll
+    for (uint32_t row = 0; row < kRows; ++row) {
+      labels[row] = row < rows ? panoptic::Saturated(classes[first + row * deeplab.maps.width]) : ~0U;
+    }
+  });
   uint32_t things = 0;
 #pragma unroll
-  for (uint32_t row = 0; row < kRows; ++row)
-    things |= static_cast<uint32_t>(deeplab.things.Contains(labels[row])) << row;
+  for (uint32_t row = 0; row < kRows; ++row) things |= deeplab.things.Bit(labels[row]) << row;
   return things;
 }
 
@@ -42,23 +38,28 @@ template <class T>
 __device__ __forceinline__ VoteBox LoadVotes(const Deeplab& deeplab, const Column& column, uint32_t things,
                                              Point (&votes)[kRows]) {
   const Planes& offsets = deeplab.offsets;
-  const int64_t first = offsets.Start(deeplab.maps, column.image, column.top * deeplab.maps.width + column.x);
+  const auto first =
+      static_cast<uint32_t>(offsets.Start(deeplab.maps, column.image, column.top * deeplab.maps.width + column.x));
   const uint32_t row_stride = deeplab.maps.width * offsets.pixel_stride;
-  const T* dy = offsets.values.As<T>() + first;
-  const T* dx = dy + offsets.channel_stride;
-  T loaded[kRows][2] = {};
+  T dy[kRows] = {};
+  T dx[kRows] = {};
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
     if ((things >> row & 1) == 0) continue;
-    loaded[row][0] = dy[row * row_stride];
-    loaded[row][1] = dx[row * row_stride];
+    dy[row] = offsets.values.As<T>()[first + row * row_stride];
+    dx[row] = offsets.values.As<T>()[first + row * row_stride + offsets.channel_stride];
   }
   VoteBox box;
+  bool numbers = true;
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
-    const Point offset{Widen(loaded[row][0]), Widen(loaded[row][1])};
-    votes[row] = deeplab.Vote(column.top + row, column.x, offset, first + row * row_stride);
+    votes[row] = Vote(column.top + row, column.x, Widen(dy[row]), Widen(dx[row]));
+    numbers &= !isnan(votes[row].y) & !isnan(votes[row].x);
     if ((things >> row & 1) != 0) box.Include(votes[row]);
+  }
+  if (!numbers) {
+#pragma unroll
+    for (uint32_t row = 0; row < kRows; ++row) deeplab.CheckVote(votes[row], first + row * row_stride);
   }
   return box;
 }
@@ -77,6 +78,7 @@ __device__ __forceinline__ VoteBox WarpUnion(const VoteBox& box) {
 __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count, const VoteBox& box,
                                             const Point (&votes)[kRows], int32_t (&instances)[kRows]) {
   float bound = INFINITY;
+#pragma unroll 4
   for (uint32_t i = Lane(); i < count; i += kWarpSize) bound = fminf(bound, box.GreatestDistance(centers[i]));
   bound = WarpMin(bound);
 

@@ -13,7 +13,6 @@ namespace {
 constexpr int kMaxWindow = 255;
 // Room to begin with: noise under a window of 9 has fewer peaks.
 constexpr uint32_t kPixelsPerPeak = 64;
-constexpr uint32_t kLeastPeaksPerImage = 16;
 constexpr uint32_t kLeastPeaksPerBatch = 16384;
 
 class PanopticDeeplabPlan final : public panoptic::MergePlan {
@@ -36,8 +35,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     }
     SetShape(reader, shape);
     const uint32_t pixels = maps().image_pixels();
-    const uint32_t least = std::max(kLeastPeaksPerImage, kLeastPeaksPerBatch / std::max(maps().images, 1U));
-    peak_capacity_ = std::min(std::max(pixels / kPixelsPerPeak, least), pixels);
+    peak_capacity_ = Capacity(pixels / kPixelsPerPeak, kLeastPeaksPerBatch, maps().images, pixels);
   }
 
   [[nodiscard]] std::vector<Output> outputs() const override {

@@ -28,6 +28,11 @@ AFTERMATH_HD uint32_t PositionOf(PeakKey key) { return ~static_cast<uint32_t>(ke
 // The least float above a finite one.
 AFTERMATH_HD float NextUp(float value) { return FromOrderedBits(OrderedBits(value) + 1); }
 
+struct Cell {
+  int row;
+  int column;
+};
+
 struct Cells {
   static constexpr int kMostSide = 8;
 
@@ -53,55 +58,57 @@ class PeakFinder {
         heat_(heat + size_t{image} * maps.image_pixels()),
         maxima_(cells.maxima + size_t{image} * cells.per_image()) {}
 
-  [[nodiscard]] AFTERMATH_HD CellPixels PeaksIn(int row, int column) const {
-    const float top = Maximum(row, column);
+  // A cell's hottest pixels, less those that its hottest neighbour rules out. That leaves none on a slope.
+  [[nodiscard]] AFTERMATH_HD CellPixels Candidates(Cell cell) const {
+    const float top = Maximum(cell);
     if (!(top > cells_.threshold)) return 0;
-    CellPixels peaks = PixelsAtLeast(row, column, top);
-    const float hotter = NextUp(top);
-
-    const int first_row = Max(row - cells_.reach, 0);
-    const int first_column = Max(column - cells_.reach, 0);
-    const int columns = Min(column + cells_.reach + 1, cells_.columns) - first_column;
-    const int nearby = (Min(row + cells_.reach + 1, cells_.rows) - first_row) * columns;
-    // Cells are sifted in groups, so that a warp's threads load together and then meet their own rivals together.
-    for (int group = 0, y = first_row, x = 0; group < nearby && peaks != 0; group += kGroup) {
-      uint32_t rivals = 0;
-      AFTERMATH_UNROLL(8)
-      for (int i = 0; i < Min(kGroup, nearby - group); ++i) {
-        rivals |= static_cast<uint32_t>(Maximum(y, first_column + x) > top) << i;
-        x = x + 1 == columns ? 0 : x + 1;
-        y += x == 0 ? 1 : 0;
-      }
-      for (; rivals != 0 && peaks != 0; rivals &= rivals - 1) {
-        const int rival_row = first_row + (group + LowestBit(rivals)) / columns;
-        const int rival_column = first_column + (group + LowestBit(rivals)) % columns;
-        peaks &= ~WithinRadius(PixelsAtLeast(rival_row, rival_column, hotter), (rival_row - row) * cells_.side,
-                               (rival_column - column) * cells_.side);
-      }
+    Cell hottest = cell;
+    float highest = top;
+    AFTERMATH_UNROLL(9)
+    for (int i = 0; i < 9; ++i) {
+      const Cell next{Min(Max(cell.row + i / 3 - 1, 0), cells_.rows - 1),
+                      Min(Max(cell.column + i % 3 - 1, 0), cells_.columns - 1)};
+      if (Maximum(next) > highest) hottest = next;
+      highest = Max(highest, Maximum(next));
     }
-    return peaks;
+    return PixelsAtLeast(cell, top) & ~(highest > top ? RuledOut(cell, top, hottest) : 0);
+  }
+
+  // The candidates that no cell in reach rules out. Of those cells it looks at every `stride`th, from `first` on.
+  [[nodiscard]] AFTERMATH_HD CellPixels Unbeaten(Cell cell, CellPixels candidates, int first, int stride) const {
+    const float top = Maximum(cell);
+    const Cell corner{Max(cell.row - cells_.reach, 0), Max(cell.column - cells_.reach, 0)};
+    const int columns = Min(cell.column + cells_.reach + 1, cells_.columns) - corner.column;
+    const int rows = Min(cell.row + cells_.reach + 1, cells_.rows) - corner.row;
+    const Cell step{stride / columns, stride % columns};
+    for (Cell at{first / columns, first % columns}; at.row < rows && candidates != 0;) {
+      const Cell rival{corner.row + at.row, corner.column + at.column};
+      if (Maximum(rival) > top) candidates &= ~RuledOut(cell, top, rival);
+      at = {at.row + step.row, at.column + step.column};
+      if (at.column >= columns) at = {at.row + 1, at.column - columns};
+    }
+    return candidates;
   }
 
   // Lists the keys of a cell's peaks from list[place], as far as there is room.
-  AFTERMATH_HD void List(int row, int column, CellPixels peaks, PeakKey* list, uint32_t place, uint32_t room) const {
-    const PeakKey heat = PeakKey{OrderedBits(Maximum(row, column))} << 32;
+  AFTERMATH_HD void List(Cell cell, CellPixels peaks, PeakKey* list, uint32_t place, uint32_t room) const {
+    const PeakKey heat = PeakKey{OrderedBits(Maximum(cell))} << 32;
     for (; peaks != 0 && place < room; peaks &= peaks - 1) {
       const int bit = LowestBit(peaks);
-      const uint32_t position = (row * cells_.side + bit / kRow) * width_ + column * cells_.side + bit % kRow;
+      const uint32_t position = (cell.row * cells_.side + bit / kRow) * width_ + cell.column * cells_.side + bit % kRow;
       list[place++] = heat | ~position;
     }
   }
 
  private:
   static constexpr int kRow = Cells::kMostSide;
-  static constexpr int kGroup = 32;
 
-  [[nodiscard]] AFTERMATH_HD float Maximum(int row, int column) const { return maxima_[row * cells_.columns + column]; }
+  [[nodiscard]] AFTERMATH_HD float Maximum(Cell cell) const { return maxima_[cell.row * cells_.columns + cell.column]; }
 
-  [[nodiscard]] AFTERMATH_HD CellPixels PixelsAtLeast(int row, int column, float least) const {
-    const int rows = Min(cells_.side, height_ - row * cells_.side);
-    const int columns = Min(cells_.side, width_ - column * cells_.side);
-    const T* corner = heat_ + (row * width_ + column) * cells_.side;
+  [[nodiscard]] AFTERMATH_HD CellPixels PixelsAtLeast(Cell cell, float least) const {
+    const int rows = Min(cells_.side, height_ - cell.row * cells_.side);
+    const int columns = Min(cells_.side, width_ - cell.column * cells_.side);
+    const T* corner = heat_ + (cell.row * width_ + cell.column) * cells_.side;
     CellPixels found = 0;
     AFTERMATH_UNROLL(4)
     for (int y = 0; y < rows; ++y) {
@@ -114,22 +121,24 @@ class PeakFinder {
     return found;
   }
 
-  // The pixels of a cell whose window holds any of `pixels`, which belong to the cell at (dy, dx) pixels from it.
-  [[nodiscard]] AFTERMATH_HD CellPixels WithinRadius(CellPixels pixels, int dy, int dx) const {
+  // The pixels of a cell whose window holds a pixel of `rival` that is above `top`.
+  [[nodiscard]] AFTERMATH_HD CellPixels RuledOut(Cell cell, float top, Cell rival) const {
     constexpr CellPixels kAll = ~CellPixels{0};
     constexpr CellPixels kFirstColumn = 0x0101010101010101U;
+    const int dx = (rival.column - cell.column) * cells_.side;
+    CellPixels pixels = PixelsAtLeast(rival, NextUp(top));
     CellPixels covered = 0;
-    for (int y = dy; pixels != 0; ++y, pixels >>= kRow) {
+    for (int y = (rival.row - cell.row) * cells_.side; pixels != 0; ++y, pixels >>= kRow) {
       const auto line = static_cast<uint32_t>(pixels & 0xffU);
       if (line == 0) continue;
       // The windows of one line's pixels overlap, so together they are one rectangle.
       const int left = Max(dx + LowestBit(line) - cells_.radius, 0);
       const int right = Min(dx + HighestBit(line) + cells_.radius, kRow - 1);
-      const int top = Max(y - cells_.radius, 0);
-      const int bottom = Min(y + cells_.radius, kRow - 1);
-      if (left > right || top > bottom) continue;
+      const int upper = Max(y - cells_.radius, 0);
+      const int lower = Min(y + cells_.radius, kRow - 1);
+      if (left > right || upper > lower) continue;
       covered |=
-          ((2U << right) - (1U << left)) * kFirstColumn & kAll << (top * kRow) & kAll >> ((kRow - 1 - bottom) * kRow);
+          ((2U << right) - (1U << left)) * kFirstColumn & kAll << (upper * kRow) & kAll >> ((kRow - 1 - lower) * kRow);
     }
     return covered;
   }
