@@ -28,7 +28,8 @@ show() {
 
 # The first start on a GPU other than Hopper compiles the kernels.
 "$bin/aftermath" health --wait --timeout 120 >/dev/null
-printf '\nA server is running at %s, on the %s\n' "$AFTERMATH_SERVER" "$("$bin/aftermath" info | grep ^device | tr -s ' ')"
+printf '\nA server is running at %s\n' "$AFTERMATH_SERVER"
+"$bin/aftermath" info | grep ^device
 
 mkdir -p "$pictures"
 show "$bin/aftermath" detect "$inputs/head.npz" --layout yolov8 --num-classes 3 --input-height 640 --input-width 640 \

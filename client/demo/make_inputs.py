@@ -30,7 +30,7 @@ class Thing:
 # From the back to the front.
 STREET = [
     Thing("person", (96, 282, 128, 372), "#c8553d", 0.81),
-    Thing("person", (182, 290, 212, 374), "#2d6a8f", 0.74),
+    Thing("person", (232, 284, 262, 368), "#2d6a8f", 0.74),
     Thing("person", (862, 280, 896, 374), "#6b4e9b", 0.88),
     Thing("bus", (450, 268, 800, 432), "#e9b44c", 0.96),
     Thing("car", (120, 400, 360, 496), "#d1495b", 0.94),
