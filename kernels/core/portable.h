@@ -4,10 +4,14 @@
 #include <cstdint>
 #include <cstring>
 
+// A short kernel runs each instruction once, from a cold cache, and waits for memory after every long jump. So what it
+// seldom needs is kept out of line, as AFTERMATH_HD_RARE.
 #ifdef __CUDACC__
 #define AFTERMATH_HD __host__ __device__ __forceinline__
+#define AFTERMATH_HD_RARE __host__ __device__ __noinline__ inline
 #else
 #define AFTERMATH_HD inline __attribute__((always_inline))
+#define AFTERMATH_HD_RARE inline
 #endif
 
 // Unrolls the next loop on the GPU.

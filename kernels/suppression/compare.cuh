@@ -65,7 +65,10 @@ template <class Box>
 __device__ float WorstOverlap(const Rules& rules, const Exchange<Box>& exchange, const Box& box, int label, Span span) {
   constexpr int kInFlight = sizeof(Box) > sizeof(AxisBox) ? 1 : 4;
   float worst = kNoOverlap;
-  for (int first = 0; first < span.count; first += kInFlight * kWarpSize) {
+  // A block's warps often have the same blockers. Starting at different ones, they fetch them into L1 for each other.
+  const int steps = CeilDiv(span.count, kInFlight * kWarpSize);
+  for (int done = 0, step = Warp() < steps ? Warp() : 0; done < steps; ++done, step = step + 1 < steps ? step + 1 : 0) {
+    const int first = step * kInFlight * kWarpSize;
     Box blockers[kInFlight];
     int labels[kInFlight];
 #pragma unroll

@@ -191,7 +191,7 @@ void Appender::Flush() {
 }
 
 void SuppressOnCpu(const Task& task, const CpuContext& context) {
-  task.CheckImageSizes(0, 1);
+  if (task.fit.sizes) task.CheckImageSizes(0, 1);
   if (!task.report->failed()) CheckCandidates(task);
   if (task.report->stopped()) return;
   if (task.source.oriented()) {

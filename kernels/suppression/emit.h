@@ -15,13 +15,12 @@ struct Share {
 AFTERMATH_HD float Canonical(float value) { return IsNan(value) ? BitCast<float>(0x7fc00000U) : value; }
 
 AFTERMATH_HD void EmitOrientedBox(const Task& task, const ImageMap& map, const Candidate& candidate, float* row) {
-  float box[4];
-  task.source.LoadValues(candidate, box);
+  const BoxValues box = task.source.LoadValues(candidate);
   const bool mapped = static_cast<bool>(task.fit.sizes);
-  row[0] = mapped ? map.x.Unclipped(box[0]) : box[0];
-  row[1] = mapped ? map.y.Unclipped(box[1]) : box[1];
-  row[2] = fabsf(mapped ? map.x.Length(box[2]) : box[2]);
-  row[3] = fabsf(mapped ? map.y.Length(box[3]) : box[3]);
+  row[0] = mapped ? map.x.Unclipped(box.x) : box.x;
+  row[1] = mapped ? map.y.Unclipped(box.y) : box.y;
+  row[2] = fabsf(mapped ? map.x.Length(box.width) : box.width);
+  row[3] = fabsf(mapped ? map.y.Length(box.height) : box.height);
   row[4] = task.source.Angle(candidate);
 }
 
@@ -56,6 +55,16 @@ AFTERMATH_HD void EmitExtra(const Task& task, const ImageMap& map, const Candida
   task.outputs.keypoints[row * extras.keypoint_values + extra] = Canonical(value);
 }
 
+AFTERMATH_HD_RARE void EmitExtras(const Task& task, int image, const Key* kept, int count, int64_t first_row,
+                                  Share share) {
+  const ImageMap map = task.fit.sizes ? task.fit.Map(image) : ImageMap{};
+  for (int64_t i = share.first; i < int64_t{count} * task.extras.count; i += share.stride) {
+    const int64_t row = i / task.extras.count;
+    EmitExtra(task, map, task.source.Unpack(image, kept[row]), first_row + row,
+              static_cast<int>(i % task.extras.count));
+  }
+}
+
 // Writes `count` rows from `first_row` on. The last image also reports how many rows there are.
 template <class Box>
 AFTERMATH_HD void EmitImage(const Task& task, int image, const Key* kept, int count, int64_t first_row, Share share) {
@@ -66,13 +75,12 @@ AFTERMATH_HD void EmitImage(const Task& task, int image, const Key* kept, int co
     if (!fits) task.report->Demand(Room::kRows, first_row + count);
   }
   if (!fits) return;
-  const ImageMap map = task.fit.sizes ? task.fit.Map(image) : ImageMap{};
-  for (int i = share.first; i < count; i += share.stride) EmitRow<Box>(task, map, image, kept[i], first_row + i);
-  for (int64_t i = share.first; i < int64_t{count} * task.extras.count; i += share.stride) {
-    const int64_t row = i / task.extras.count;
-    EmitExtra(task, map, task.source.Unpack(image, kept[row]), first_row + row,
-              static_cast<int>(i % task.extras.count));
+  if (share.first < count) {
+    const ImageMap map = task.fit.sizes ? task.fit.Map(image) : ImageMap{};
+    AFTERMATH_UNROLL(1)
+    for (int i = share.first; i < count; i += share.stride) EmitRow<Box>(task, map, image, kept[i], first_row + i);
   }
+  if (task.extras.count > 0) EmitExtras(task, image, kept, count, first_row, share);
 }
 
 }  // namespace aftermath::suppression

@@ -40,7 +40,7 @@ struct ImageFit {
     return size > 0 && size <= kMaxSize;
   }
 
-  [[nodiscard]] AFTERMATH_HD ImageMap Map(int image) const {
+  [[nodiscard]] AFTERMATH_HD_RARE ImageMap Map(int image) const {
     const auto height = static_cast<double>(sizes.Integer(int64_t{2} * image));
     const auto width = static_cast<double>(sizes.Integer(int64_t{2} * image + 1));
     const double gain = Min(input_height / height, input_width / width);

@@ -1,12 +1,12 @@
-// The serial part of suppression: one block decides, tile by tile, which of a chunk's candidates stay. Thread i speaks
-// for candidate i, through a judge: Absorb() learns what an earlier tile kept, and Decide() settles the warp's own.
+// Deciding which of a chunk's candidates stay, in one block whose thread i speaks for candidate i. `conflicts` is
+// Exchange::conflicts of the thread's tile, and a set of candidates is a word for each tile.
 #pragma once
 
 #include "kernels/suppression/compare.cuh"
 
 namespace aftermath::suppression {
 
-inline constexpr int kTiles = kChunk / kTile;
+using TileWords = unsigned[kChunk / kTile];
 
 // Keeps each live lane that conflicts with no kept one. Each pass settles at least one more; two or three are usual.
 __device__ __forceinline__ unsigned KeepGreedily(bool alive, unsigned conflicts) {
@@ -18,41 +18,52 @@ __device__ __forceinline__ unsigned KeepGreedily(bool alive, unsigned conflicts)
   return kept;
 }
 
-// This lane's conflicts as a team has stored them, read a tile ahead.
-class StoredConflicts {
- public:
-  __device__ explicit StoredConflicts(const unsigned* words) : words_(words) {
-    // Looking at all the warp's words now brings them into L1 together, off the serial path.
-    const auto* all = reinterpret_cast<const uint4*>(words - Lane());
-    unsigned seen = 0;
+__device__ __forceinline__ bool ConflictsWithEarlierTiles(const unsigned* conflicts, const TileWords& set) {
+  constexpr int kInFlight = 16;
+  unsigned found = 0;
+  for (int first = 0; first < Warp(); first += kInFlight) {
 #pragma unroll
-    for (int i = Lane(), load = 0; load < kTiles / 4; i += kWarpSize, ++load) {
-      const uint4 four = i < (Warp() + 1) * kTile / 4 ? all[i] : uint4{};
-      seen |= four.x | four.y | four.z | four.w;
+    for (int tile = first; tile < first + kInFlight; ++tile)
+      found |= (tile < Warp() ? conflicts[tile * kTile] : 0) & set[tile];
+  }
+  return found != 0;
+}
+
+// All tiles decide at once, on what the others kept last time, until nothing changes. That is the greedy answer: each
+// pass settles at least one more tile. Real detections take two to six passes.
+__device__ __forceinline__ bool ResolveTogether(bool alive, const unsigned* conflicts, TileWords& kept) {
+  const bool idle = !__any_sync(kWholeWarp, alive);
+  const unsigned own_conflicts = idle ? 0 : conflicts[Warp() * kTile];
+  unsigned own = KeepGreedily(alive, own_conflicts);
+  for (bool changed = true; changed;) {
+    if (Lane() == 0) kept[Warp()] = own;
+    __syncthreads();
+    const unsigned previous = own;
+    if (!idle) own = KeepGreedily(!ConflictsWithEarlierTiles(conflicts, kept) && alive, own_conflicts);
+    changed = AnyThread(own != previous);
+  }
+  return (own >> Lane() & 1) != 0;
+}
+
+// For Rules::all_entered_block, under which no decision depends on another.
+__device__ __forceinline__ bool ResolveAgainstAll(bool alive, const unsigned* conflicts, const TileWords& entered) {
+  return alive && (conflicts[Warp() * kTile] & entered[Warp()]) == 0 && !ConflictsWithEarlierTiles(conflicts, entered);
+}
+
+// Tile by tile, through a judge: Absorb() learns what an earlier tile kept, and Decide() settles the warp's own.
+template <class Judge>
+__device__ bool ResolveInOrder(Judge judge, int tiles, TileWords& kept) {
+  unsigned own = 0;
+  for (int tile = 0; tile < tiles; ++tile) {
+    if (tile == Warp()) {
+      own = judge.Decide();
+      if (Lane() == 0) kept[tile] = own;
     }
-    next_ = __any_sync(kWholeWarp, seen != 0) ? *words_ : 0;
+    __syncthreads();
+    if (tile < Warp() && kept[tile] != 0 && __any_sync(kWholeWarp, judge.alive)) judge.Absorb(tile, kept[tile]);
   }
-
-  [[nodiscard]] __device__ unsigned Current() const { return next_; }
-
-  __device__ unsigned Advance() {
-    const unsigned current = next_;
-    next_ = *(words_ += kTile);
-    return current;
-  }
-
- private:
-  const unsigned* words_;
-  unsigned next_;
-};
-
-struct PlainJudge {
-  bool alive;
-  StoredConflicts conflicts;
-
-  __device__ void Absorb(int /*tile*/, unsigned kept) { alive &= (conflicts.Advance() & kept) == 0; }
-  [[nodiscard]] __device__ unsigned Decide() const { return KeepGreedily(alive, conflicts.Current()); }
-};
+  return (own >> Lane() & 1) != 0;
+}
 
 // For a block without helpers: compares only the candidates still alive, and only with those that were kept.
 template <class Box>
@@ -63,7 +74,7 @@ struct LoneJudge {
   unsigned own_conflicts = Conflicts(rules, chunk, Warp(), Warp(), alive ? LanesBelow() : 0);
 
   __device__ void Absorb(int tile, unsigned kept) {
-    if (kept != 0) alive &= Conflicts(rules, chunk, Warp(), tile, alive ? kept : 0) == 0;
+    alive &= Conflicts(rules, chunk, Warp(), tile, alive ? kept : 0) == 0;
   }
   [[nodiscard]] __device__ unsigned Decide() const { return KeepGreedily(alive, own_conflicts); }
 };
@@ -74,11 +85,13 @@ struct CountingJudge {
   const Rules& rules;
   const Chunk<Box>& chunk;
   bool alive;
-  StoredConflicts conflicts;
+  const unsigned* conflicts;
   float worst;
   int kept_in_class;
 
-  __device__ void Absorb(int tile, unsigned kept) { Count(tile, kept & SameClass(tile), kept & conflicts.Advance()); }
+  __device__ void Absorb(int tile, unsigned kept) {
+    Count(tile, kept & SameClass(tile), kept & conflicts[tile * kTile]);
+  }
 
   // Thresholds only fall and counts only rise, so the first lane that passes now is the next to be kept.
   __device__ unsigned Decide() {
@@ -89,7 +102,7 @@ struct CountingJudge {
       if (passing == 0) return kept;
       const unsigned next = passing & (0 - passing);
       kept |= next;
-      Count(Warp(), next & same_class, next & conflicts.Current());
+      Count(Warp(), next & same_class, next & conflicts[Warp() * kTile]);
     }
   }
 
@@ -105,33 +118,5 @@ struct CountingJudge {
     }
   }
 };
-
-// Every candidate that entered is a blocker, whatever becomes of it.
-struct UnforgivingJudge {
-  bool alive;
-  StoredConflicts conflicts;
-  const unsigned* entered;  // A word for each tile.
-
-  __device__ void Absorb(int tile, unsigned /*kept*/) { alive &= (conflicts.Advance() & entered[tile]) == 0; }
-
-  [[nodiscard]] __device__ unsigned Decide() const {
-    return __ballot_sync(kWholeWarp, alive && (conflicts.Current() & entered[Warp()]) == 0);
-  }
-};
-
-// Whether this thread's candidate stays. Only the warps of the chunk's tiles call this, and each leaves once it has
-// published its own, so a barrier counts just those that remain.
-template <class Judge>
-__device__ bool Resolve(Judge judge, int tiles, unsigned (&kept)[kTiles]) {
-  constexpr int kBarrier = 1;
-  for (int tile = 0; tile < Warp(); ++tile) {
-    __barrier_sync_count(kBarrier, (tiles - tile) * kWarpSize);
-    judge.Absorb(tile, kept[tile]);
-  }
-  const unsigned own = judge.Decide();
-  if (Lane() == 0) kept[Warp()] = own;
-  __barrier_sync_count(kBarrier, (tiles - Warp()) * kWarpSize);
-  return (own >> Lane() & 1) != 0;
-}
 
 }  // namespace aftermath::suppression

@@ -28,6 +28,19 @@ union alignas(16) SelectedKeys {
 // Four for each thread; a sort of few keys uses only the first.
 using Bins = int4[kChunk];
 
+inline __device__ __noinline__ void SortByMerging(SelectedKeys& selected, int size) {
+  Key keys[kSelectedEach];
+  Key* own = selected.keys + threadIdx.x * kSelectedEach;
+#pragma unroll
+  for (int i = 0; i < kSelectedEach; ++i) keys[i] = own + i < selected.keys + size ? own[i] : 0;  // Below any key.
+  __syncthreads();
+  MergeSort(selected.merging).Sort(keys, [](Key a, Key b) { return a > b; });
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kSelectedEach; ++i) own[i] = keys[i];
+  __syncthreads();
+}
+
 // Sorts SelectedKeys in descending order. Warps with no key and no bin only keep step.
 class KeySorter {
  public:
@@ -43,7 +56,7 @@ class KeySorter {
     int ranks[kSelectedEach];
     ForEachOwn([&](int i, int /*place*/) { ranks[i] = atomicAdd(Bin(keys_[i]), 1); });
     __syncthreads();
-    if (!CountsToEnds(owns_bins)) return Merge();
+    if (!CountsToEnds(owns_bins)) return SortByMerging(selected_, size_);
     ForEachOwn([&](int i, int /*place*/) { selected_.keys[*Bin(keys_[i]) - 1 - ranks[i]] = keys_[i]; });
     __syncthreads();
 
@@ -102,16 +115,6 @@ class KeySorter {
     return rank;
   }
 
-  __device__ void Merge() const {
-    Key keys[kSelectedEach] = {};  // No score has all its ordered bits zero, so these sort last.
-    ForEachOwn([&](int i, int /*place*/) { keys[i] = keys_[i]; });
-    MergeSort(selected_.merging).Sort(keys, [](Key a, Key b) { return a > b; });
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kSelectedEach; ++i) selected_.keys[threadIdx.x * kSelectedEach + i] = keys[i];
-    __syncthreads();
-  }
-
   SelectedKeys& selected_;
   Bins& bins_;
   int size_;
@@ -123,7 +126,7 @@ class KeySorter {
 // Copies as many as fit of every stride-th key from `lowest` up to, but without, `ceiling`. Returns how many there are.
 __device__ __forceinline__ int Collect(const Key* keys, int count, int stride, Key lowest, Key ceiling,
                                        SelectedKeys& selected) {
-  constexpr int kInFlight = 4;
+  constexpr int kInFlight = 8;
   __shared__ int found;
   __syncthreads();
   if (threadIdx.x == 0) found = 0;
@@ -156,7 +159,11 @@ __device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceili
     const int found = Collect(keys, count, stride, lowest, ceiling, selected);
     const int size = min(found, kSelected);
     if (size > 0) KeySorter(selected, bins, size).Sort();
-    if (stride == 1 && found == size) return size;
+    if (stride == 1 && found == size) {
+      // A ragged last chunk would cost as much as a whole one, so it waits for the next selection if one is sure to
+      // come.
+      return size < remaining && size > kChunk && wanted == kMostWanted ? size / kChunk * kChunk : size;
+    }
     // What is sorted is a sample: by design, or because the last pivot was too low.
     if (size > 0) lowest = selected.keys[min(size - 1, wanted * size / (stride == 1 ? found : remaining))];
   }

@@ -22,6 +22,11 @@ struct Candidate {
 
 enum class BoxFormat : uint8_t { kXyxy, kXywh, kCxcywh, kCxcywhr, kYolox };
 
+// A box's four numbers as sent. In kXyxy the last two are the far corner.
+struct alignas(16) BoxValues {
+  float x, y, width, height;
+};
+
 // YOLOX's anchors: the cells of three grids over the network's input, finest first.
 struct YoloxGrids {
   static constexpr int kFinestStride = 8;
@@ -36,15 +41,15 @@ struct YoloxGrids {
 
   [[nodiscard]] int64_t Anchors() const { return Cells(8) + Cells(16) + Cells(32); }
 
-  // Turns offsets from the cell and logarithms of size into a centre and a size.
-  AFTERMATH_HD void Decode(int anchor, float (&box)[4]) const {
+  // `raw` is the centre's offset from the anchor's cell and the logarithm of the size, both in cells.
+  [[nodiscard]] AFTERMATH_HD_RARE BoxValues Decode(int anchor, BoxValues raw) const {
     int stride = kFinestStride;
     for (; stride < kCoarsestStride && anchor >= Cells(stride); stride *= 2) anchor -= static_cast<int>(Cells(stride));
     const int row = anchor / CeilDiv(input_width, stride);
     const int column = anchor % CeilDiv(input_width, stride);
-    box[0] = (box[0] + static_cast<float>(column)) * static_cast<float>(stride);
-    box[1] = (box[1] + static_cast<float>(row)) * static_cast<float>(stride);
-    for (int size = 2; size < 4; ++size) box[size] = Exp(box[size]) * static_cast<float>(stride);
+    const auto pixels = static_cast<float>(stride);
+    return {(raw.x + static_cast<float>(column)) * pixels, (raw.y + static_cast<float>(row)) * pixels,
+            Exp(raw.width) * pixels, Exp(raw.height) * pixels};
   }
 };
 
@@ -106,32 +111,25 @@ struct Source {
     return boxes.values.Float(Position(boxes, candidate, angle_column));
   }
 
-  AFTERMATH_HD void LoadValues(const Candidate& candidate, float (&values)[4]) const {
+  [[nodiscard]] AFTERMATH_HD BoxValues LoadValues(const Candidate& candidate) const {
     const int64_t first = Position(boxes, candidate, 0);
-    const auto load = [&](const auto* typed) {
-      for (int column = 0; column < 4; ++column) values[column] = Widen(typed[first + column * boxes.value_stride]);
+    const auto load = [step = boxes.value_stride](const auto* values) {
+      return BoxValues{Widen(values[0]), Widen(values[step]), Widen(values[2 * step]), Widen(values[3 * step])};
     };
     // One branch on the type, so that the four loads are in flight together.
-    if (boxes.values.dtype == DType::kFp32 && boxes.value_stride == 1 && first % 4 == 0) {
-      const AxisBox whole = boxes.values.As<AxisBox>()[first / 4];
-      std::memcpy(values, &whole, sizeof(whole));
-    } else if (boxes.values.dtype == DType::kFp32) {
-      load(boxes.values.As<float>());
-    } else if (boxes.values.dtype == DType::kFp16) {
-      load(boxes.values.As<Fp16>());
-    } else {
-      load(boxes.values.As<Bf16>());
-    }
+    if (boxes.values.dtype == DType::kFp16) return load(boxes.values.As<Fp16>() + first);
+    if (boxes.values.dtype == DType::kBf16) return load(boxes.values.As<Bf16>() + first);
+    if (boxes.value_stride == 1 && first % 4 == 0) return boxes.values.As<BoxValues>()[first / 4];
+    return load(boxes.values.As<float>() + first);
   }
 
   // In the order sent. An oriented box is left unrotated.
   [[nodiscard]] AFTERMATH_HD AxisBox Corners(const Candidate& candidate) const {
-    float v[4];
-    LoadValues(candidate, v);
-    if (format == BoxFormat::kXyxy) return {v[0], v[1], v[2], v[3]};
-    if (format == BoxFormat::kXywh) return {v[0], v[1], v[0] + v[2], v[1] + v[3]};
-    if (format == BoxFormat::kYolox) grids.Decode(static_cast<int>(Name(candidate)), v);
-    return {v[0] - v[2] / 2, v[1] - v[3] / 2, v[0] + v[2] / 2, v[1] + v[3] / 2};
+    BoxValues v = LoadValues(candidate);
+    if (format == BoxFormat::kXyxy) return {v.x, v.y, v.width, v.height};
+    if (format == BoxFormat::kXywh) return {v.x, v.y, v.x + v.width, v.y + v.height};
+    if (format == BoxFormat::kYolox) v = grids.Decode(static_cast<int>(Name(candidate)), v);
+    return {v.x - v.width / 2, v.y - v.height / 2, v.x + v.width / 2, v.y + v.height / 2};
   }
 
   [[nodiscard]] AFTERMATH_HD bool HasFiniteBox(const Candidate& candidate) const {
@@ -146,10 +144,9 @@ struct Source {
       const AxisBox box = Corners(candidate);
       return {Min(box.x1, box.x2), Min(box.y1, box.y2), Max(box.x1, box.x2), Max(box.y1, box.y2)};
     } else {
-      float v[4];
-      LoadValues(candidate, v);
+      const BoxValues v = LoadValues(candidate);
       const Rotation rotation = RotationBy(Angle(candidate));
-      return {v[0], v[1], fabsf(v[2]) / 2, fabsf(v[3]) / 2, rotation.cos, rotation.sin};
+      return {v.x, v.y, fabsf(v.width) / 2, fabsf(v.height) / 2, rotation.cos, rotation.sin};
     }
   }
 };

@@ -19,9 +19,9 @@ constexpr int kEmitThreads = 256;
 constexpr int kEmitBlocks = 512;
 
 // Keys break ties by the index as sent, which is right only while the anchors' own indices ascend.
-__device__ bool AnchorsAscend(const Source& source, int image) {
-  if (!source.anchors) return true;
+__device__ __noinline__ bool AnchorsAscend(const Source& source, int image) {
   bool descends = false;
+#pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x) + 1; i < source.boxes_per_image; i += kChunk) {
     descends |=
         static_cast<uint64_t>(source.Name({image, 0, i - 1})) > static_cast<uint64_t>(source.Name({image, 0, i}));
@@ -37,10 +37,11 @@ __device__ bool WalkQuickly(const Task& task, const GpuScratch& scratch, Shared<
   const int most_entered = min(count, rules.max_entered);
   if (most_entered > kQuickConsumed && rules.max_kept > kQuickKept) return false;
   if (rules.suppresses && Pairs(min(count, rules.max_kept)) > scratch.tests_per_image) return false;
-  if (!AnchorsAscend(task.source, image)) return false;
+  if (task.source.anchors && !AnchorsAscend(task.source, image)) return false;
+#pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x); i < scratch.counted_classes; i += kChunk) walk.class_counts()[i] = {};
 
-  const int wanted = max(kChunk, min(rules.max_kept, kMostWanted / kConsumedPerKept) * kConsumedPerKept);
+  const int wanted = max(kChunk, min(min(rules.max_kept, kMostWanted) * kConsumedPerKept, kMostWanted));
   int64_t tests = 0;
   for (int next = 0, selected = 0, selections = 0; !walk.Finished(count);) {
     if (next == selected) {
@@ -66,8 +67,9 @@ __device__ bool WalkQuickly(const Task& task, const GpuScratch& scratch, Shared<
   return true;
 }
 
-__device__ void DemandSortedRoute(const Task& task) {
+__device__ __noinline__ void DemandSortedRoute(const Task& task) {
   int64_t total = 0;
+#pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x); i < task.images; i += kChunk) total += task.candidate_counts[i];
   total = BlockSum<kChunk>(total);
   if (threadIdx.x == 0 && !task.report->failed()) task.report->Demand(Room::kSortedCandidates, total);
@@ -149,7 +151,7 @@ __global__ void __launch_bounds__(kChunk, 1)
   if (team.member() == 0) team.Muster();
   AwaitPreviousKernel();
   LetNextKernelStart();
-  task.CheckImageSizes(blockIdx.x * kChunk + threadIdx.x, int64_t{gridDim.x} * kChunk);
+  if (task.fit.sizes) task.CheckImageSizes(blockIdx.x * kChunk + threadIdx.x, int64_t{gridDim.x} * kChunk);
   if (team.member() > 0) return Help(task, scratch, shared, team);
 
   Progress progress{};
@@ -199,7 +201,7 @@ void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, i
   if (scratch.counted_classes > classes_that_fit) scratch.counted_classes = scratch.quick_classes = classes_that_fit;
 
   const int teams = std::min({task.images, context.multiprocessors, kMaxTeams});
-  const bool shares_work = task.rules.suppresses && scratch.chunk_capacity >= kTilesForHelp * kTile;
+  const bool shares_work = task.rules.suppresses && scratch.chunk_capacity > kTile;
   const int team_size = shares_work ? std::min(context.multiprocessors / teams, kMaxTeamSize) : 1;
   const Grid grid{static_cast<unsigned>(teams * team_size), kChunk,
                   sizeof(Shared<Box>) + scratch.counted_classes * sizeof(ClassCounts), !sorted};

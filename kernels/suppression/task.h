@@ -72,8 +72,8 @@ struct Task {
     if (!source.HasFiniteBox(candidate)) report->Fail(FaultKind::kBox, source.Position(source.boxes, candidate, 0));
   }
 
-  AFTERMATH_HD void CheckImageSizes(int64_t first, int64_t stride) const {
-    if (!fit.sizes) return;
+  AFTERMATH_HD_RARE void CheckImageSizes(int64_t first, int64_t stride) const {
+    AFTERMATH_UNROLL(1)
     for (int64_t position = first; position < int64_t{2} * images; position += stride) {
       if (!fit.IsValidSize(position)) report->Fail(FaultKind::kImageSize, position);
     }

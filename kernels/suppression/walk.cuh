@@ -8,9 +8,6 @@
 
 namespace aftermath::suppression {
 
-// Below this many tiles, calling on helpers takes longer than the comparisons.
-inline constexpr int kTilesForHelp = 14;
-
 // A block's dynamic shared memory. The quick route's class counts follow it.
 template <class Box>
 struct Shared {
@@ -19,8 +16,8 @@ struct Shared {
     Bins bins;
     Chunk<Box> chunk;
   };
-  unsigned flags[kTiles];
-  unsigned kept[kTiles];
+  TileWords flags;
+  TileWords kept;
 };
 
 // This thread's candidate in a chunk. Threads past the chunk's size hold zeros.
@@ -138,21 +135,19 @@ class Walk {
   __device__ bool Survives(bool alive, Span blockers, int kept_in_class, int size) {
     const int tiles = CeilDiv(size, kTile);
     const bool plain = !all_entered_block() && !rules_.order_dependent();
-    const int members = plain && tiles < kTilesForHelp && blocker_count() == 0 ? 1 : team_.Muster();
+    const int members = tiles == 1 && blocker_count() == 0 ? 1 : team_.Muster();
     const bool lone = plain && members == 1;
     if (!lone || blocker_count() > 0) CompareWithTeam(blockers, size, members, !lone);
     __syncthreads();
-    if (Warp() >= tiles) return false;
 
     const float worst = blockers.count > 0 ? exchange_.worst_overlap(static_cast<int>(threadIdx.x)) : kNoOverlap;
-    if (lone)
-      return Resolve(LoneJudge<Box>{rules_, shared_.chunk, alive && !(worst > rules_.threshold)}, tiles, shared_.kept);
-    const StoredConflicts conflicts(exchange_.conflicts(Warp()));
     alive &= !(worst > rules_.threshold);
-    if (plain) return Resolve(PlainJudge{alive, conflicts}, tiles, shared_.kept);
-    if (all_entered_block()) return Resolve(UnforgivingJudge{alive, conflicts, shared_.flags}, tiles, shared_.kept);
-    return Resolve(CountingJudge<Box>{rules_, shared_.chunk, alive, conflicts, worst, kept_in_class}, tiles,
-                   shared_.kept);
+    const unsigned* conflicts = exchange_.conflicts(Warp());
+    if (plain && !lone) return ResolveTogether(alive, conflicts, shared_.kept);
+    if (lone) return ResolveInOrder(LoneJudge<Box>{rules_, shared_.chunk, alive}, tiles, shared_.kept);
+    if (all_entered_block()) return ResolveAgainstAll(alive, conflicts, shared_.flags);
+    return ResolveInOrder(CountingJudge<Box>{rules_, shared_.chunk, alive, conflicts, worst, kept_in_class}, tiles,
+                          shared_.kept);
   }
 
   const Task& task_;
