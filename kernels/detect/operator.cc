@@ -3,6 +3,7 @@
 #include "kernels/core/registry.h"
 #include "kernels/detect/candidates.h"
 #include "kernels/detect/families.h"
+#include "kernels/detect/mask_stage.h"
 #include "kernels/suppression/plan.h"
 
 namespace aftermath::detect {
@@ -29,7 +30,8 @@ void CheckPerImage(const Input& input, const Shape& batched) {
 
 class DetectPlan final : public suppression::SuppressionPlan {
  public:
-  explicit DetectPlan(ArgumentReader& reader) : SuppressionPlan(reader.target()), family_(ReadFamily(reader)) {
+  explicit DetectPlan(ArgumentReader& reader)
+      : SuppressionPlan(reader.target()), family_(ReadFamily(reader)), masks_(reader) {
     Tensors tensors;
     Problem problem;
     tensors.scores = reader.Required("head", Accepts::kFloats);
@@ -46,9 +48,38 @@ class DetectPlan final : public suppression::SuppressionPlan {
     head_.floor =
         family_.scoring == Scoring::kSigmoid ? LogitFloor(settings().filter().floor) : settings().filter().floor;
     CheckAnchors();
+    if (masks_) masks_.Configure(problem.images, *tensors.extras, problem.oriented, settings(), row_capacity());
+  }
+
+  [[nodiscard]] std::vector<Output> outputs() const override {
+    std::vector<Output> outputs = SuppressionPlan::outputs();
+    if (masks_) masks_.AddOutputs(outputs, row_capacity());
+    return outputs;
+  }
+
+  [[nodiscard]] size_t workspace_bytes() const override {
+    return SuppressionPlan::workspace_bytes() + (masks_ ? masks_.workspace_bytes(row_capacity()) : 0);
+  }
+
+  void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override {
+    SuppressionPlan::RunOnCpu(buffers, context);
+    if (masks_) TraceMasksOnCpu(BindMasks(buffers), context);
+  }
+
+  void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override {
+    SuppressionPlan::Enqueue(buffers, context, round);
+    if constexpr (kCudaBuild) {
+      if (masks_) EnqueueMasks(BindMasks(buffers), round, context);
+    }
+  }
+
+  void Enlarge(const Report& report) override {
+    SuppressionPlan::Enlarge(report);
+    if (masks_) masks_.Enlarge(report);
   }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
+    if (fault.kind >= static_cast<int>(MaskFault::kImageTooLarge)) return masks_.Explain(fault);
     switch (static_cast<FaultKind>(fault.kind)) {
       case FaultKind::kLabel:
         return Invalid("{}; expected a class, a whole number from 0 to {}", quote(tensors().scores, fault.position),
@@ -61,12 +92,12 @@ class DetectPlan final : public suppression::SuppressionPlan {
   }
 
  private:
-  static suppression::Extras ReadExtras(ArgumentReader& reader, bool oriented) {
+  suppression::Extras ReadExtras(ArgumentReader& reader, bool oriented) const {
     suppression::Extras extras{};
     extras.keypoint_dims = reader.Int("keypoint_dims", 2, 3, 3);
     extras.keypoint_values = reader.Int("num_keypoints", 0, kMaxChannels / 4, 0) * extras.keypoint_dims;
     const int needed = extras.keypoint_values + (oriented ? 1 : 0);
-    extras.count = reader.Int("extra_channels", 0, kMaxChannels, needed);
+    extras.count = reader.Int("extra_channels", 0, kMaxChannels, std::max(needed, masks_.channels()));
     if (extras.count < needed) {
       throw Invalid("extra_channels: got {}; expected at least {} for the keypoints and angle", extras.count, needed);
     }
@@ -153,6 +184,10 @@ class DetectPlan final : public suppression::SuppressionPlan {
     return head;
   }
 
+  [[nodiscard]] Masks BindMasks(const Buffers& buffers) const {
+    return masks_.Bind(buffers, SuppressionPlan::workspace_bytes(), row_capacity());
+  }
+
   void GatherOnCpu(const Task& task, const Buffers& buffers, int* /*first_box*/,
                    const CpuContext& context) const override {
     FindCandidates(task, BindHead(buffers), context);
@@ -164,6 +199,7 @@ class DetectPlan final : public suppression::SuppressionPlan {
   }
 
   const Family& family_;
+  MaskStage masks_;
   Head head_{};
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 #include "kernels/core/portable.h"
 
@@ -29,6 +30,9 @@ struct Exclusive {
   static AFTERMATH_HD T Add(T& word, T value) {
     return word += value;
   }
+
+  // Returns what the word held.
+  static AFTERMATH_HD uint32_t Increment(uint32_t& word) { return word++; }
 
   template <class T>
   static AFTERMATH_HD void Raise(T& word, T value) {
@@ -67,6 +71,8 @@ struct Atomic {
 #endif
   }
 
+  static AFTERMATH_HD uint32_t Increment(uint32_t& word) { return Add(word, 1U) - 1; }
+
   template <class T>
   static AFTERMATH_HD void Raise(T& word, T value) {
 #ifdef __CUDA_ARCH__
@@ -92,6 +98,16 @@ struct Frugal : Atomic {
   static AFTERMATH_HD void Raise(T& word, T value) {
     if (Glance(word) < value) Atomic::Raise(word, value);
   }
+
+#ifdef __CUDA_ARCH__
+  // The lanes that count the same word share one atomic.
+  static __device__ __forceinline__ uint32_t Increment(uint32_t& word) {
+    const unsigned lanes = __match_any_sync(__activemask(), reinterpret_cast<Word64>(&word));
+    const int below = __popc(lanes & ((1U << threadIdx.x % warpSize) - 1));
+    const uint32_t first = below == 0 ? atomicAdd(&word, __popc(lanes)) : 0;
+    return __shfl_sync(lanes, first, __ffs(static_cast<int>(lanes)) - 1) + below;
+  }
+#endif
 
  private:
   template <class T>

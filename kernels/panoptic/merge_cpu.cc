@@ -18,6 +18,9 @@ constexpr uint32_t kStretchWords = kStretchPixels / kWordPixels;
 // Tens of microseconds of work, and few enough that a task's images differ in their low 16 bits.
 constexpr uint32_t kTaskPixels = 1 << 16;
 
+// Noise fills tables larger than the caches.
+constexpr uint32_t kPrefetchedRuns = 12;
+
 struct Run {
   PairKey key;
   uint32_t image;
@@ -147,7 +150,10 @@ void CountStretch(const Merge& merge, uint32_t first, uint32_t count, PairCache<
     pending[pending_count] = run;
     pending_count += static_cast<uint32_t>(with_extents || !cache.TryAdd(run, regions[index]));
   }
-  for (const Run& run : std::span(pending.data(), pending_count)) {
+  for (uint32_t i = 0; i < pending_count; ++i) {
+    const Run& run = pending[i];
+    const Run& later = pending[Min(i + kPrefetchedRuns, pending_count - 1)];
+    merge.tables.Prefetch(later.image, later.key);
     const Extent extent = merge.ExtentOfRun(first + offsets[run.index] - run.image * image_pixels, run.length);
     regions[run.index] = static_cast<int32_t>(cache.Add(run, extent));
   }

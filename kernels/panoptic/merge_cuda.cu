@@ -8,8 +8,6 @@ namespace {
 
 constexpr uint32_t kMostNumberingThreads = 1024;
 constexpr uint32_t kMostSharedKeys = 4096;
-// Up to this many regions, comparing every two is quicker than the barriers of a sort.
-constexpr uint32_t kFewRegions = 256;
 constexpr uint32_t kSegmentThreads = 256;
 constexpr uint32_t kMostSegmentSlices = 64;
 constexpr uint32_t kPaintThreads = 256;
@@ -61,7 +59,7 @@ __global__ void __launch_bounds__(kMostNumberingThreads) NumberRegions(const __g
     for (uint32_t i = threadIdx.x; i < tables.slots.regions; i += blockDim.x) {
       merge.labels[image * tables.slots.regions + i] = 0;
     }
-  } else if (census.regions <= Min(kFewRegions, blockDim.x)) {
+  } else if (census.regions <= Min(kFewKeys, blockDim.x)) {
     segments = NumberByCounting(merge, tables.roster + first, census.regions);
   } else {
     PairKey* keys = census.regions <= kMostSharedKeys ? DynamicShared<PairKey>() : merge.sort_keys + first;

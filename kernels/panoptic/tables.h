@@ -79,23 +79,34 @@ struct Tables {
 
   uint32_t* roster;  // [images, capacity.regions]: the slot of each region, in no order.
 
+  template <class Access>
+  [[nodiscard]] AFTERMATH_HD bool Overflows(uint32_t image) const {
+    const Census count{Access::Load(census[image].regions), Access::Load(census[image].pairs)};
+    return count.regions > capacity.regions || count.pairs > capacity.pairs;
+  }
+
+  void Prefetch(uint32_t image, PairKey key) const {
+    const Search<Pair> pair = PairSearch(image, key);
+    __builtin_prefetch(pair.table + pair.slot);
+  }
+
   // Finds or makes a key's entries.
   template <class Access>
   [[nodiscard]] AFTERMATH_HD Slots Locate(uint32_t image, PairKey key) const {
     const bool thing = IsThing(key);
-    const uint32_t region_hash = Mix(RegionOf(key) ^ salt);
-    Search<Region> region{regions + size_t{image} * slots.regions, slots.regions, RegionOf(key), region_hash};
-    Search<Pair> pair{pairs + size_t{image} * slots.pairs, slots.pairs, key, Mix(region_hash + ClassOf(key))};
+    Search<Region> region{regions + size_t{image} * slots.regions, slots.regions, RegionOf(key),
+                          Mix(RegionOf(key) ^ salt)};
+    Search<Pair> pair = PairSearch(image, key);
     // Both first probes are in flight before either is awaited.
     region.template Probe<Access>();
     if (thing) pair.template Probe<Access>();
 
     Census& count = census[image];
-    if (thing && pair.template Finish<Access>(count.pairs, capacity.pairs)) Access::Add(count.pairs, 1U);
+    if (thing && pair.template Finish<Access>(count.pairs, capacity.pairs)) Access::Increment(count.pairs);
     const bool new_region = region.template Finish<Access>(count.regions, capacity.regions);
     const Slots found{image * slots.regions + region.slot, image * slots.pairs + pair.slot};
     if (new_region) {
-      const uint32_t place = Access::Add(count.regions, 1U) - 1;
+      const uint32_t place = Access::Increment(count.regions);
       if (place < capacity.regions) roster[size_t{image} * capacity.regions + place] = found.region;
     }
     return found;
@@ -122,7 +133,7 @@ struct Tables {
   template <class Entry>
   struct Search {
     using Key = decltype(Entry::key);
-    static constexpr uint32_t kProbesBetweenChecks = 4;
+    static constexpr uint32_t kProbesBetweenChecks = 16;
 
     Entry* table;
     uint32_t size;
@@ -147,6 +158,10 @@ struct Tables {
       return held == 0;
     }
   };
+
+  [[nodiscard]] AFTERMATH_HD Search<Pair> PairSearch(uint32_t image, PairKey key) const {
+    return {pairs + size_t{image} * slots.pairs, slots.pairs, key, Mix(Mix(RegionOf(key) ^ salt) + ClassOf(key))};
+  }
 };
 
 }  // namespace aftermath::panoptic

@@ -9,7 +9,8 @@ namespace {
 constexpr uint32_t kThreads = 256;
 // A thread has the loads of all these in flight together.
 constexpr uint32_t kPixelsPerThread = 4;
-constexpr uint32_t kChannelsAtOnce = 8;
+constexpr uint32_t kChannelsAtOnce = 4;
+constexpr uint32_t kMostChannelsPerLane = 8;
 
 struct Best {
   float logit;
@@ -46,23 +47,23 @@ __global__ void __launch_bounds__(kThreads, 4)
     best[i] = {-INFINITY, first_channel};
   }
   bool numbers = true;
+#pragma unroll 1
   for (uint32_t channel = first_channel; channel < logits.channels; channel += kChannelsAtOnce * lanes) {
-    T loaded[kChannelsAtOnce][kPixelsPerThread];
+    // Meeting the last channel again changes nothing, and spares a branch between the loads.
+    const auto label = [&](uint32_t j) { return Min(channel + j * lanes, logits.channels - 1); };
+    float loaded[kChannelsAtOnce][kPixelsPerThread];
 #pragma unroll
     for (uint32_t j = 0; j < kChannelsAtOnce; ++j) {
-      if (channel + j * lanes >= logits.channels) continue;
-      const size_t offset = size_t{channel + j * lanes} * logits.channel_stride;
 #pragma unroll
-      for (uint32_t i = 0; i < kPixelsPerThread; ++i) loaded[j][i] = values[i][offset];
+      for (uint32_t i = 0; i < kPixelsPerThread; ++i)
+        loaded[j][i] = Widen(values[i][size_t{label(j)} * logits.channel_stride]);
     }
 #pragma unroll
     for (uint32_t j = 0; j < kChannelsAtOnce; ++j) {
-      if (channel + j * lanes >= logits.channels) continue;
 #pragma unroll
       for (uint32_t i = 0; i < kPixelsPerThread; ++i) {
-        const float logit = Widen(loaded[j][i]);
-        numbers &= !isnan(logit);
-        if (logit > best[i].logit) best[i] = {logit, channel + j * lanes};
+        numbers &= !isnan(loaded[j][i]);
+        if (loaded[j][i] > best[i].logit) best[i] = {loaded[j][i], label(j)};
       }
     }
   }
@@ -87,7 +88,7 @@ void EnqueueBestClasses(const Deeplab& deeplab, const CudaContext& context) {
   if (!logits.values) return;
   uint32_t lane_bits = 0;
   while (logits.channel_stride == 1 && (1 << lane_bits) < kWarpSize &&
-         (kChannelsAtOnce << lane_bits) < logits.channels) {
+         (kMostChannelsPerLane << lane_bits) < logits.channels) {
     ++lane_bits;
   }
   const uint32_t blocks = CeilDiv(deeplab.maps.pixels(), kPixelsPerThread * kThreads >> lane_bits);

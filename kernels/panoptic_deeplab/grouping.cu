@@ -1,6 +1,7 @@
 // Each thing pixel's nearest centre, on the GPU. A warp takes a tile of 32 x 8 pixels, a column to a lane. Its votes
 // mostly fall close together, so the lanes first sift the centres against the box around them, and the pixels meet
-// only the few that remain. At worst every pixel meets every centre, which the work limit and the rounds bound.
+// only the few that remain. Among many centres, the votes of a tile that spans several objects go a cluster at a time.
+// At worst every pixel meets every centre, which the work limit and the rounds bound.
 #include "kernels/core/launch.cuh"
 #include "kernels/panoptic_deeplab/deeplab.h"
 
@@ -10,6 +11,10 @@ namespace {
 constexpr uint32_t kThreads = 128;
 constexpr uint32_t kTilesPerBlock = kThreads / kWarpSize;
 constexpr uint32_t kRows = 8;
+// Each cluster costs a sifting, which pays only where a wide box would hold many centres.
+constexpr uint32_t kLeastCentersToCluster = 256;
+constexpr int kMostClusters = 6;
+constexpr float kClusterReach = 24;  // In pixels from its first vote.
 
 // A lane's pixels.
 struct Column {
@@ -35,8 +40,8 @@ __device__ __forceinline__ uint32_t ThingRows(const Deeplab& deeplab, uint32_t f
 }
 
 template <class T>
-__device__ __forceinline__ VoteBox LoadVotes(const Deeplab& deeplab, const Column& column, uint32_t things,
-                                             Point (&votes)[kRows]) {
+__device__ __forceinline__ void LoadVotes(const Deeplab& deeplab, const Column& column, uint32_t things,
+                                          Point (&votes)[kRows]) {
   const Planes& offsets = deeplab.offsets;
   const auto first =
       static_cast<uint32_t>(offsets.Start(deeplab.maps, column.image, column.top * deeplab.maps.width + column.x));
@@ -49,19 +54,16 @@ __device__ __forceinline__ VoteBox LoadVotes(const Deeplab& deeplab, const Colum
     dy[row] = offsets.values.As<T>()[first + row * row_stride];
     dx[row] = offsets.values.As<T>()[first + row * row_stride + offsets.channel_stride];
   }
-  VoteBox box;
   bool numbers = true;
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
     votes[row] = Vote(column.top + row, column.x, Widen(dy[row]), Widen(dx[row]));
     numbers &= !isnan(votes[row].y) & !isnan(votes[row].x);
-    if ((things >> row & 1) != 0) box.Include(votes[row]);
   }
   if (!numbers) {
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row) deeplab.CheckVote(votes[row], first + row * row_stride);
   }
-  return box;
 }
 
 __device__ __forceinline__ float WarpMin(float value) {
@@ -71,34 +73,60 @@ __device__ __forceinline__ float WarpMin(float value) {
   return value;
 }
 
-__device__ __forceinline__ VoteBox WarpUnion(const VoteBox& box) {
+__device__ __forceinline__ VoteBox WarpBox(const Point (&votes)[kRows], uint32_t rows) {
+  VoteBox box;
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    if ((rows >> row & 1) != 0) box.Include(votes[row]);
+  }
   return {{WarpMin(box.low.y), WarpMin(box.low.x)}, {-WarpMin(-box.high.y), -WarpMin(-box.high.x)}};
 }
 
-__device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count, const VoteBox& box,
-                                            const Point (&votes)[kRows], int32_t (&instances)[kRows]) {
+// Those of `rows` that vote near the first of them in the warp.
+__device__ __forceinline__ uint32_t FirstCluster(const Point (&votes)[kRows], uint32_t rows) {
+  Point seed{};
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) seed = (rows >> row & 1) != 0 ? votes[row] : seed;
+  const int lane = LowestBit(__ballot_sync(kWholeWarp, rows != 0));
+  seed = {__shfl_sync(kWholeWarp, seed.y, lane), __shfl_sync(kWholeWarp, seed.x, lane)};
+#pragma unroll
+  for (uint32_t row = 0; row < kRows; ++row) {
+    if (fmaxf(fabsf(votes[row].y - seed.y), fabsf(votes[row].x - seed.x)) > kClusterReach) rows &= ~(1U << row);
+  }
+  return rows;
+}
+
+// Sets the instances of `rows`.
+__device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count, const Point (&votes)[kRows],
+                                            uint32_t rows, int32_t (&instances)[kRows]) {
+  const VoteBox box = WarpBox(votes, rows);
+  const auto load = [&](uint32_t index) { return centers[Min(index, count - 1)]; };
   float bound = INFINITY;
 #pragma unroll 4
-  for (uint32_t i = Lane(); i < count; i += kWarpSize) bound = fminf(bound, box.GreatestDistance(centers[i]));
+  for (uint32_t first = 0; first < count; first += kWarpSize)
+    bound = fminf(bound, box.GreatestDistance(load(first + Lane())));
   bound = WarpMin(bound);
 
   float distances[kRows];
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
-    distances[row] = INFINITY;
-    instances[row] = 1;
+    distances[row] = (rows >> row & 1) != 0 ? INFINITY : 0;
+    if ((rows >> row & 1) != 0) instances[row] = 1;
   }
+  Point next = load(Lane());
   for (uint32_t first = 0; first < count; first += kWarpSize) {
-    const bool rival = first + Lane() < count && box.LeastDistance(centers[first + Lane()]) <= bound;
+    const Point own = next;
+    next = load(first + kWarpSize + Lane());
+    const bool rival = first + Lane() < count && box.LeastDistance(own) <= bound;
     for (uint32_t rivals = __ballot_sync(kWholeWarp, rival); rivals != 0; rivals &= rivals - 1) {
-      const uint32_t index = first + __ffs(static_cast<int>(rivals)) - 1;
-      const Point center = centers[index];
+      const int lane = __ffs(static_cast<int>(rivals)) - 1;
+      const Point center{__shfl_sync(kWholeWarp, own.y, lane), __shfl_sync(kWholeWarp, own.x, lane)};
 #pragma unroll
       for (uint32_t row = 0; row < kRows; ++row) {
         const float distance = SquaredLength(votes[row].y - center.y, votes[row].x - center.x);
         if (distance < distances[row]) {
           distances[row] = distance;
-          instances[row] = static_cast<int32_t>(index + 1);
+          instances[row] = static_cast<int32_t>(first + lane + 1);
         }
       }
     }
@@ -107,7 +135,7 @@ __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count
 
 // Every round checks all the offsets, so that the first finds the first fault, and groups its share of the blocks.
 template <class T>
-__global__ void __launch_bounds__(kThreads) Group(const __grid_constant__ Deeplab deeplab, int round) {
+__global__ void __launch_bounds__(kThreads, 8) Group(const __grid_constant__ Deeplab deeplab, int round) {
   const Maps& maps = deeplab.maps;
   const uint32_t across = CeilDiv(maps.width, kWarpSize);
   const uint32_t down = CeilDiv(maps.height, kRows);
@@ -119,7 +147,7 @@ __global__ void __launch_bounds__(kThreads) Group(const __grid_constant__ Deepla
   const uint32_t things = ThingRows(deeplab, first, column.rows);
   const bool any_things = __any_sync(kWholeWarp, things != 0);
   Point votes[kRows];
-  const VoteBox box = any_things ? WarpUnion(LoadVotes<T>(deeplab, column, things, votes)) : VoteBox{};
+  if (any_things) LoadVotes<T>(deeplab, column, things, votes);
   AwaitPreviousKernel();
   LetNextKernelStart();
 
@@ -133,12 +161,16 @@ __global__ void __launch_bounds__(kThreads) Group(const __grid_constant__ Deepla
   if (deeplab.rounds > 1 && blockIdx.x % deeplab.rounds != round) return;
 
   int32_t instances[kRows] = {};
-  if (count > 0 && rounds > 0 && rounds <= deeplab.rounds) {
-    FindNearest(deeplab.centers + size_t{column.image} * deeplab.center_capacity, count, box, votes, instances);
+  uint32_t pending = count > 0 && rounds > 0 && rounds <= deeplab.rounds ? things : 0;
+  for (int clusters = 1; __any_sync(kWholeWarp, pending != 0); ++clusters) {
+    const uint32_t rows =
+        count >= kLeastCentersToCluster && clusters < kMostClusters ? FirstCluster(votes, pending) : pending;
+    FindNearest(deeplab.centers + size_t{column.image} * deeplab.center_capacity, count, votes, rows, instances);
+    pending &= ~rows;
   }
 #pragma unroll
   for (uint32_t row = 0; row < kRows; ++row) {
-    if (row < column.rows) deeplab.instances[first + row * maps.width] = (things >> row & 1) != 0 ? instances[row] : 0;
+    if (row < column.rows) deeplab.instances[first + row * maps.width] = instances[row];
   }
 }
 

@@ -47,13 +47,18 @@ struct ImageFit {
     return {Axis(input_width, width, gain), Axis(input_height, height, gain)};
   }
 
+  // The input's pixels before an image that fills `content` of them.
+  [[nodiscard]] AFTERMATH_HD double Pad(double input, double content) const {
+    return resize == Resize::kLetterbox ? rint((input - content) / 2 - 0.1) + 0.0 : 0;
+  }
+
  private:
   [[nodiscard]] AFTERMATH_HD AxisMap Axis(double input, double original, double gain) const {
     const auto size = static_cast<float>(original);
     if (resize == Resize::kStretch) {
       return normalised ? AxisMap{size, 0, 1, size} : AxisMap{1, 0, static_cast<float>(input / original), size};
     }
-    const double pad = resize == Resize::kLetterbox ? rint((input - rint(original * gain)) / 2 - 0.1) + 0.0 : 0;
+    const double pad = Pad(input, rint(original * gain));
     return {normalised ? static_cast<float>(input) : 1, static_cast<float>(pad), static_cast<float>(gain), size};
   }
 };

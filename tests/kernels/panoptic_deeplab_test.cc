@@ -177,6 +177,13 @@ TEST_P(PanopticDeeplab, LargeWindowsFindEveryPeak) {
   }
 }
 
+TEST_P(PanopticDeeplab, ScatteredVotesFindTheNearestOfManyCentres) {
+  std::mt19937 random(7);
+  const Request request = With(Things({1, 20, 150}, RandomSteps(random, {3000}, 999, 1, 1).floats()), "offsets",
+                               RandomSteps(random, {1, 2, 20, 150}, 9, 20.5, 200));
+  EXPECT_EQ(Run(request), PlainDeeplab(request));
+}
+
 TEST_P(PanopticDeeplab, LargePlateausKeepTheirFirstCentres) {
   Values heat(size_t{2} * 250 * 300, 1);
   heat[70000] = heat[149999] = 2;
