@@ -13,3 +13,5 @@ set_source_files_properties(backend.cc config.cc flags.cc server.cc rpc/listener
 
 add_executable(aftermath-server main.cc)
 target_link_libraries(aftermath-server PRIVATE aftermath_server)
+# Symbols are bound at start, not during the first request.
+target_link_options(aftermath-server PRIVATE LINKER:-z,now)

@@ -30,7 +30,11 @@ bool IsSize(const Setting& setting) { return setting.flag.ends_with("bytes"); }
 
 void SetNumber(const Setting& setting, const std::string& text) {
   std::string digits = text;
-  if (IsSize(setting)) std::ignore = CLI::AsSizeValue(/*kb_is_1000=*/true)(digits);
+  try {
+    if (IsSize(setting)) CLI::AsSizeValue(/*kb_is_1000=*/true)(digits);
+  } catch (const CLI::ValidationError&) {
+    digits.clear();
+  }
   setting.value = ToNumber(digits);
   if (setting.value >= 1 && setting.value <= setting.highest) return;
   Refuse(text, "1 to {}{}", setting.highest, IsSize(setting) ? " bytes, or a size such as 64MiB" : "");

@@ -1,5 +1,7 @@
 #include "kernels/core/cuda.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <new>
 
@@ -15,8 +17,12 @@
 namespace aftermath {
 
 Memory Memory::Host(size_t bytes) {
-  void* data = std::aligned_alloc(Carver::kAlignment, RoundUp(bytes + 1, Carver::kAlignment));
+  // Huge pages are far quicker to fault in, and to scan.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const size_t alignment = bytes >= 2 * kHugePage ? kHugePage : Carver::kAlignment;
+  void* data = std::aligned_alloc(alignment, RoundUp(bytes + 1, alignment));
   if (data == nullptr) throw std::bad_alloc();
+  if (alignment == kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
   return {data, bytes, std::free};
 }
 

@@ -18,6 +18,24 @@ T Load(const std::byte* bytes) {
   return value;
 }
 
+// A map is larger than the caches, and the hardware's own prefetching stops at the end of each page.
+void PrefetchNextPage(const void* at) {
+  constexpr uintptr_t kPage = 4096;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the array, which a prefetch allows.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + kPage));
+}
+
+template <class T>
+void Fill(T* at, int64_t count, T value) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  PrefetchNextPage(at);
+  for (; count >= kLine; count -= kLine) {
+    at = std::fill_n(at, kLine, value);
+    PrefetchNextPage(at);
+  }
+  std::fill_n(at, count, value);
+}
+
 // The first byte from `at` on that differs from the one an element earlier, or `end`.
 const std::byte* FindChange(const std::byte* at, const std::byte* end, int element_bytes) {
   constexpr int kWord = sizeof(uint64_t);
@@ -25,7 +43,10 @@ const std::byte* FindChange(const std::byte* at, const std::byte* end, int eleme
   const auto change = [&](int offset) {
     return Load<uint64_t>(at + offset) ^ Load<uint64_t>(at + offset - element_bytes);
   };
-  while (end - at >= kStride && (change(0) | change(kWord) | change(2 * kWord) | change(3 * kWord)) == 0) at += kStride;
+  while (end - at >= kStride && (change(0) | change(kWord) | change(2 * kWord) | change(3 * kWord)) == 0) {
+    PrefetchNextPage(at);
+    at += kStride;
+  }
   for (; end - at >= kWord; at += kWord) {
     if (change(0) != 0) return at + std::countr_zero(change(0)) / 8;
   }
@@ -72,8 +93,7 @@ void RunExpander::Append(int64_t value, int64_t length) {
     Refuse("runs.lengths", runs_, length,
            "0 to " + std::to_string(elements_ - filled_) + ", the elements that the shape has left");
   }
-  VisitInteger(dtype_,
-               [&]<class T>(T) { std::fill_n(reinterpret_cast<T*>(data_) + filled_, length, static_cast<T>(value)); });
+  VisitInteger(dtype_, [&]<class T>(T) { Fill(reinterpret_cast<T*>(data_) + filled_, length, static_cast<T>(value)); });
   filled_ += length;
   ++runs_;
 }

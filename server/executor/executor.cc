@@ -55,8 +55,10 @@ Executor::~Executor() {
   large_may_run_.notify_all();
 }
 
-void Executor::AttachThread() const {
+void Executor::AttachThread() {
   if (target_.device == Device::kCuda) UseGpu(gpu_);
+  const Lock lock(mutex_);
+  WarmUp(target_, {slots_.back().stream(), &workers_}, slots_.back().arena(), options_.slot_bytes);
 }
 
 bool Executor::FitsSlot(const Job& job) const {
@@ -139,7 +141,7 @@ Executor::Outcome Executor::RunInSlot(Request& request, const Slot& slot) {
 }
 
 void Executor::RunLargeRequests(const CudaStream* stream) {
-  AttachThread();
+  if (stream != nullptr) UseGpu(gpu_);
   Lock lock(mutex_);
   while (!stopping_) {
     // First come, first served, so that a stream of lesser requests cannot starve the largest.

@@ -38,8 +38,8 @@ class Executor {
   // What to make plans for.
   [[nodiscard]] const Target& target() const { return target_; }
 
-  // Each thread that will submit calls this first.
-  void AttachThread() const;
+  // Prepares and warms the calling thread. Each that will submit calls this, before any does.
+  void AttachThread();
 
   // May run this task and others before it returns, but on no more than `slots` threads at once.
   void Submit(std::shared_ptr<Task> task, Job job);

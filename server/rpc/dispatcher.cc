@@ -24,6 +24,7 @@ class Dispatcher::QueuedCall final : public Call {
     void (QueuedCall::*on_complete)(bool ok);
     std::shared_ptr<Call> call = nullptr;
     std::atomic<Clock::time_point> due = kNever;
+    bool leads_to_work = false;
 
     void Complete(bool ok) {
       due = kNever;
@@ -95,6 +96,7 @@ class Dispatcher::QueuedCall final : public Call {
       return Finish({grpc::UNIMPLEMENTED, "this server has no such method; it may be older than the client"});
     }
     if (route->second.is_work && !AcceptWork()) return Finish({grpc::UNAVAILABLE, "the server is stopping"});
+    read_.leads_to_work = is_work_;
     handler_ = route->second.make_handler(*this);
     published_handler_ = handler_.get();
     if (cancelled_) handler_->OnCancelled();
@@ -161,7 +163,7 @@ void Dispatcher::Start(int threads, const std::function<void()>& prepare_thread)
     AwaitCall();
     threads_.emplace_back([this, prepared, prepare_thread] {
       prepare_thread();
-      prepared->count_down();
+      prepared->arrive_and_wait();
       Poll();
     });
   }
@@ -179,9 +181,17 @@ void Dispatcher::AwaitCall() {
 }
 
 void Dispatcher::Poll() {
-  void* step = nullptr;
+  void* tag = nullptr;
   bool ok = false;
-  while (queue_->Next(&step, &ok)) static_cast<QueuedCall::Step*>(step)->Complete(ok);
+  gate_.Enter();
+  while (queue_->Next(&tag, &ok)) {
+    auto* step = static_cast<QueuedCall::Step*>(tag);
+    const bool takes_long = step->leads_to_work;
+    if (takes_long) gate_.Leave();
+    step->Complete(ok);
+    if (takes_long) gate_.Enter();
+  }
+  gate_.Leave();
 }
 
 Dispatcher::Calls Dispatcher::LiveCalls() {

@@ -1,5 +1,5 @@
 // Serves gRPC's calls from one completion queue. The thread that reads a call off its socket also handles it and writes
-// the reply, while the others go on polling.
+// the reply, while another goes on polling.
 #pragma once
 
 #include <grpcpp/generic/async_generic_service.h>
@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "server/rpc/call.h"
+#include "server/rpc/poller_gate.h"
 
 namespace aftermath::server {
 
@@ -29,7 +30,7 @@ class Dispatcher {
   Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher();
 
-  // Once the server is built. Each thread runs `prepare_thread` before this returns.
+  // Once the server is built. Every thread runs `prepare_thread` before any serves, and before this returns.
   void Start(int threads, const std::function<void()>& prepare_thread);
 
   // Refuses new work and waits for what was accepted. Returns whether it all ended within the time.
@@ -50,6 +51,7 @@ class Dispatcher {
   const Clock::duration transfer_timeout_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  PollerGate gate_;
   std::atomic<bool> draining_ = false;
 
   std::mutex mutex_;
