@@ -1,0 +1,145 @@
+// Overload, deadlines, and callers that stall or give up.
+
+#include <grpc/grpc.h>
+
+#include <csignal>
+#include <random>
+
+#include "tests/server/served_test.h"
+
+namespace aftermath::test {
+namespace {
+
+using std::chrono::milliseconds;
+using testing::AllOf;
+using testing::AnyOf;
+using testing::Contains;
+using testing::Each;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+// A batch whose first image has so many boxes, all overlapping and none enough, that no device finishes it in a test.
+const Message& EndlessSuppression() {
+  static const Message message = [] {
+    constexpr int64_t kBoxes = 2'000'000;
+    std::mt19937 random(1);
+    std::vector<float> corners(4 * kBoxes);
+    for (size_t i = 0; i < corners.size(); ++i)
+      corners[i] = static_cast<float>(random() % 1000 + (i % 4 < 2 ? 0 : 1000));
+    return FromRequest({"nms",
+                        {{"boxes", Floats({kBoxes, 4}, corners)},
+                         {"scores", Floats({kBoxes}, std::vector<float>(kBoxes, 1))},
+                         {"box_counts", Integers({2}, {kBoxes - 1, 1})}},
+                        {{"iou_threshold", 0.999}}});
+  }();
+  return message;
+}
+
+const std::vector<std::string> kOneLaneAndNoWorkLimit = {"--large-lanes=1", "--max-iou-tests=1000000000000000"};
+
+using Pressure = DeviceTest;
+
+TEST_P(Pressure, ADeadlineStopsTheWorkAndGivesNoPartOfTheBatch) {
+  const ServerProcess server(GetParam(), kOneLaneAndNoWorkLimit);
+  const Caller caller(server.address());
+  EXPECT_THAT(caller.Send(EndlessSuppression(), milliseconds(500)).Finish().text(), StartsWith("DEADLINE_EXCEEDED"));
+  EXPECT_TRUE(caller.Call(UniformMaps(2000)).status.ok()) << "the lane is still taken";
+}
+
+TEST_P(Pressure, SmallCallsPassAHeavyOneWhoseCancellationStopsIt) {
+  ServerProcess server(GetParam(), kOneLaneAndNoWorkLimit);
+  const Caller caller(server.address());
+  OpenCall heavy = caller.Send(EndlessSuppression());
+  for (int i = 0; i < 20; ++i) {
+    EXPECT_THAT(caller.Ask("Nms", kThreeBoxes), HasSubstr(kTwoKept));
+    EXPECT_EQ(caller.Health(), "status: SERVING");
+  }
+  heavy.Cancel();
+  EXPECT_THAT(heavy.Finish().text(), StartsWith("CANCELLED"));
+  server.process().WaitForErr("Nms failed: the caller cancelled");
+  EXPECT_TRUE(caller.Call(UniformMaps(2000)).status.ok());
+}
+
+TEST_P(Pressure, TheLimitOnWorkStopsEndlessSuppression) {
+  const ServerProcess server(GetParam(), {"--max-iou-tests=1000000"});
+  EXPECT_THAT(Caller(server.address()).Call(EndlessSuppression()).text(),
+              AllOf(StartsWith("RESOURCE_EXHAUSTED"), HasSubstr("--max-iou-tests")));
+}
+
+TEST_P(Pressure, AFullQueueShedsLoadWhileHealthAnswers) {
+  const ServerProcess server(GetParam(), {"--large-lanes=1", "--max-queue=1"});
+  const Caller caller(server.address());
+  const Message large = UniformMaps(4000);
+  std::vector<OpenCall> calls;
+  calls.reserve(16);
+  while (calls.size() < calls.capacity()) calls.push_back(caller.Send(large));
+  EXPECT_EQ(caller.Health(), "status: SERVING");
+
+  std::vector<std::string> replies;
+  replies.reserve(calls.size());
+  for (OpenCall& call : calls) replies.push_back(call.Finish().text());
+  const auto answered = HasSubstr("runs { values: [7001] lengths: [16000000] }");
+  const auto shed = AllOf(StartsWith("UNAVAILABLE"), HasSubstr("--max-queue"));
+  EXPECT_THAT(replies, AllOf(Contains(answered), Contains(shed), Each(AnyOf(answered, shed))));
+}
+
+TEST_P(Pressure, ConnectionsAreBounded) {
+#ifndef GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS
+  GTEST_SKIP() << "this version of gRPC cannot limit connections";
+#endif
+  const ServerProcess server(GetParam(), {"--max-connections=1"});
+  const Caller first(server.address());
+  EXPECT_EQ(first.Health(), "status: SERVING");
+  EXPECT_THAT(Caller(server.address()).Health(), StartsWith("UNAVAILABLE"));
+  EXPECT_EQ(first.Health(), "status: SERVING");
+}
+
+TEST_P(Pressure, ACallerThatNeverSendsIsCutOff) {
+  const ServerProcess server(GetParam(), {"--transfer-timeout-ms=500"});
+  EXPECT_THAT(Caller(server.address()).Open(UniformMaps(1).method).Finish().text(), StartsWith("CANCELLED"));
+}
+
+TEST_P(Pressure, AnUnreadReplyCountsAsHeldUntilItsCallerIsCutOff) {
+  ServerProcess server(GetParam(), {"--max-message-bytes=40MB", "--max-held-bytes=60MB", "--transfer-timeout-ms=3000",
+                                    "--large-lanes=1"});
+  const Caller caller(server.address());
+  const Message large_reply = UniformMaps(3000, "output_encoding: DATA");
+  // Of two such replies only one fits, whichever is first.
+  const OpenCall first = caller.Send(large_reply);
+  const OpenCall second = caller.Send(large_reply);
+  server.process().WaitForErr("--max-held-bytes raises it");
+  EXPECT_THAT(caller.Ask("Nms", kThreeBoxes), HasSubstr(kTwoKept));
+
+  server.process().WaitForErr("--transfer-timeout-ms");
+  EXPECT_EQ(caller.Call(large_reply).tensors().at("panoptic").bytes.size(), 36'000'000);
+}
+
+TEST_P(Pressure, SigtermFinishesWhatWasAcceptedAndRefusesMore) {
+  ServerProcess server(GetParam());
+  const Caller caller(server.address());
+  const Message request = FromText("Nms", kThreeBoxes);
+  OpenCall accepted = caller.Open(request.method);
+  OpenCall watch = caller.Send(FromText("grpc.health.v1.Health.Watch", ""));
+  EXPECT_EQ(watch.Read().text(), "status: SERVING");
+  EXPECT_TRUE(caller.Call(UniformMaps(1000)).status.ok());
+
+  kill(server.process().pid(), SIGTERM);
+  EXPECT_EQ(watch.Finish().text(), "status: NOT_SERVING");
+  EXPECT_EQ(caller.Health(), "status: NOT_SERVING");
+  EXPECT_EQ(caller.Call(request).text(), "UNAVAILABLE: the server is stopping");
+  accepted.Send(request.bytes);
+  EXPECT_THAT(accepted.Finish().text(), HasSubstr(kTwoKept));
+  EXPECT_EQ(server.process().Wait(), 0);
+}
+
+TEST_P(Pressure, WorkThatOutlastsTheDrainIsStopped) {
+  ServerProcess server(GetParam(), {"--drain-timeout-ms=100", kOneLaneAndNoWorkLimit.back()});
+  OpenCall heavy = Caller(server.address()).Send(EndlessSuppression());
+  EXPECT_EQ(server.Stop(), 0);
+  EXPECT_THAT(heavy.Finish().text(), StartsWith("UNAVAILABLE"));
+}
+
+AFTERMATH_ON_EACH_DEVICE(Pressure);
+
+}  // namespace
+}  // namespace aftermath::test

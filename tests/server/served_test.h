@@ -1,0 +1,44 @@
+// Requests and a fixture that the tests of the real server share.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "kernels/core/fail.h"
+#include "tests/server/caller.h"
+#include "tests/support/device_test.h"
+#include "tests/support/server_process.h"
+
+namespace aftermath::test {
+
+// Box 1 overlaps box 0, and goes.
+inline constexpr const char* kThreeBoxes =
+    "boxes { shape: [3,4] floats: [0,0,10,10, 1,1,10,10, 20,20,30,30] } "
+    "scores { shape: [3] floats: [0.75, 0.5, 0.25] } iou_threshold: 0.5 ";
+inline constexpr const char* kTwoKept = "indices { dtype: INT32 shape: [2] ints: [0, 2] }";
+
+// A few bytes that stand for two square maps, all of one thing.
+inline Message UniformMaps(int64_t side, const std::string& more = "") {
+  const std::string map = fmt::format("{{ shape: [{0},{0}] runs {{ values: 7 lengths: {1} }} }}", side, side * side);
+  return FromText("PanopticMerge", fmt::format("semantic {0} instance {0} thing_ids: 7 {1}", map, more));
+}
+
+// The tests of a suite share one server for each device, which also shows that no request harms a later one.
+class ServedTest : public DeviceTest {
+ protected:
+  static ServerProcess& server() { return Servers().try_emplace(GetParam(), GetParam()).first->second; }
+  static Caller caller() { return Caller(server().address()); }
+
+  static void TearDownTestSuite() {
+    for (auto& [device, server] : Servers()) EXPECT_EQ(server.Stop(), 0) << server.process().err();
+    Servers().clear();
+  }
+
+ private:
+  static std::map<Device, ServerProcess>& Servers() {
+    static std::map<Device, ServerProcess> servers;
+    return servers;
+  }
+};
+
+}  // namespace aftermath::test
