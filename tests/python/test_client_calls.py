@@ -167,6 +167,17 @@ def test_a_closed_client_says_so(socket_address):
         client.info()
 
 
+def test_closing_a_client_cancels_its_calls(socket_address):
+    client = Client(socket_address)
+
+    def close_then_hang(request, context):
+        client.close()
+        return hang(request, context)
+
+    with stand_in(socket_address, close_then_hang), pytest.raises(aftermath.CancelledError):
+        client.roi_pool(np.zeros(1), [], **POOL)
+
+
 def test_an_async_client_serves_one_event_loop_after_another(socket_address):
     client = AsyncClient(socket_address)
     with stand_in(socket_address, lambda *_: RESPONSE):
