@@ -1,8 +1,8 @@
-// A head's candidates on the CPU. Vectors find the few anchors with a value that may pass; plain code does the rest.
+// A head's candidates on the CPU. Vectors find the few values that may pass; plain code does the rest.
 #include "kernels/detect/candidates.h"
 
 #include <algorithm>
-#include <array>
+#include <vector>
 
 #include "kernels/detect/vectors.h"
 #include "kernels/suppression/cpu.h"
@@ -10,16 +10,8 @@
 namespace aftermath::detect {
 namespace {
 
-template <class T>
-Best FindBest(const Head& head, Anchor anchor) {
-  const T* first = head.values.As<T>() + head.Position(anchor, 0);
-  const float objectness = head.Objectness(anchor);
-  Best best;
-  for (int label = 0; label < head.classes; ++label) {
-    best.See(Widen(first[label * head.channel_stride()]) * objectness, label);
-  }
-  return best;
-}
+// Long enough for the prefetcher, and short enough that the anchors' bests stay in L1.
+constexpr int kAnchorsPerPass = 2048;
 
 void OfferAnchors(const Task& task, const Head& head, Anchor first, int count, suppression::Appender& appender) {
   const auto append = [&](const Offer& offer) { appender.Append(offer); };
@@ -27,14 +19,15 @@ void OfferAnchors(const Task& task, const Head& head, Anchor first, int count, s
     for (int i = 0; i < count; ++i) head.OfferSoftmax<OneLane>(task, {first.image, first.index + i}, append);
     return;
   }
-  std::array<int, kAnchorsPerPass> possible;
-  for (const int index : std::span(possible).first(FindPossibleAnchors(head, first, count, possible.data()))) {
-    const Anchor anchor{first.image, index};
+  std::vector<Best> bests(count);
+  SeePossibleValues(head, first, bests);
+  for (int i = 0; i < count; ++i) {
+    if (bests[i].value < head.floor && !bests[i].saw_nan) continue;
+    const Anchor anchor{first.image, first.index + i};
     if (head.multi_label) {
       for (int label = 0; label < head.classes; ++label) append(head.OfferClass(task, anchor, label));
     } else {
-      const Best best = VisitFloatType(head.values.dtype, [&]<class T>(T) { return FindBest<T>(head, anchor); });
-      append(head.OfferBest(task, anchor, best));
+      append(head.OfferBest(task, anchor, bests[i]));
     }
   }
 }

@@ -122,6 +122,9 @@ struct Head {
     const Best best = Best::Unpack(Lanes::Largest(own.Pack()));
     const float highest = Max(best.value, logit(classes));
 
+    // No class's share can be more than this.
+    if (!best.saw_nan && IsFinite(highest) && !IsNan(logit(classes)) && Exp(best.value - highest) < floor) return;
+
     // In fixed point, so that the order of the sum does not matter.
     constexpr float kOne = 0x1p32F;
     unsigned long long sum = 0;

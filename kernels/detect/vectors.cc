@@ -1,8 +1,7 @@
 #include "kernels/detect/vectors.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
+#include <bit>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/detect/vectors.cc"
@@ -16,70 +15,68 @@ namespace aftermath::HWY_NAMESPACE {
 namespace {
 
 using detect::Anchor;
+using detect::Best;
 using detect::Head;
 using Floats = hn::CappedTag<float, 16>;
 
-// In both forms the last vector overlaps the one before it rather than run past the end.
+// In both forms the last vector overlaps the one before it rather than run past the end; a value may be seen twice.
 
 template <class T>
-int PossibleColumns(const Head& head, Anchor first, int count, int* indices) {
-  const Floats d;
-  const auto lanes = static_cast<int>(hn::Lanes(d));
-  const auto floor = hn::Set(d, head.floor);
-  const T* objectness = head.has_objectness() ? head.values.As<T>() + head.Position(first, -1) : nullptr;
-  std::array<bool, detect::kAnchorsPerPass> possible{};
-  for (int label = 0; label < head.classes; ++label) {
-    const T* row = head.values.As<T>() + head.Position(first, label);
-    for (int next = 0; next < count; next += lanes) {
-      const int i = std::min(next, count - lanes);
-      auto value = LoadFloats(d, row + i);
-      if (objectness != nullptr) value = hn::Mul(value, LoadFloats(d, objectness + i));
-      const auto below = hn::Lt(value, floor);
-      if (hn::AllTrue(d, below)) continue;
-      const uint64_t bits = BitsOf(d, below);
-      for (int lane = 0; lane < lanes; ++lane) possible[i + lane] |= (bits >> lane & 1) == 0;
-    }
-  }
-  int found = 0;
-  for (int i = 0; i < count; ++i) {
-    if (possible[i]) indices[found++] = first.index + i;
-  }
-  return found;
+void SeeAll(const T* values, int stride, int classes, float objectness, Best& best) {
+  for (int label = 0; label < classes; ++label) best.See(Widen(values[label * stride]) * objectness, label);
 }
 
 template <class T>
-int PossibleRows(const Head& head, Anchor first, int count, int* indices) {
+void SeeColumns(const Head& head, Anchor first, std::span<Best> bests) {
   const Floats d;
   const auto lanes = static_cast<int>(hn::Lanes(d));
+  const auto count = static_cast<int>(bests.size());
   const auto floor = hn::Set(d, head.floor);
+  const int stride = head.anchors;
   const T* row = head.values.As<T>() + head.Position(first, 0);
-  int found = 0;
-  for (int i = 0; i < count; ++i, row += head.channels) {
-    const auto objectness = hn::Set(d, head.has_objectness() ? Widen(row[-1]) : 1);
-    auto below = hn::FirstN(d, lanes);
-    for (int next = 0; next < head.classes; next += lanes) {
-      const auto values = LoadFloats(d, row + std::min(next, head.classes - lanes));
-      below = hn::And(below, hn::Lt(hn::Mul(values, objectness), floor));
-    }
-    if (!hn::AllTrue(d, below)) indices[found++] = first.index + i;
+  const T* objectness = head.has_objectness() ? row - stride : nullptr;
+  const auto factor = [&](int i) HWY_ATTR { return objectness != nullptr ? Widen(objectness[i]) : 1; };
+  if (count < lanes) {
+    for (int i = 0; i < count; ++i) SeeAll(row + i, stride, head.classes, factor(i), bests[i]);
+    return;
   }
-  return found;
+  for (int label = 0; label < head.classes; ++label, row += stride) {
+    for (int next = 0; next < count; next += lanes) {
+      const int start = std::min(next, count - lanes);
+      __builtin_prefetch(row + stride + start);  // The next row is too far away for the hardware to foresee.
+      auto values = LoadFloats(d, row + start);
+      if (objectness != nullptr) values = hn::Mul(values, LoadFloats(d, objectness + start));
+      const auto below = hn::Lt(values, floor);
+      if (HWY_LIKELY(hn::AllTrue(d, below))) continue;
+      for (uint64_t bits = BitsOf(d, hn::Not(below)); bits != 0; bits &= bits - 1) {
+        const int i = start + std::countr_zero(bits);
+        bests[i].See(Widen(row[i]) * factor(i), label);
+      }
+    }
+  }
 }
 
 template <class T>
-int Possible(const Head& head, Anchor first, int count, int* indices) {
-  if ((head.channels_last ? head.classes : count) < static_cast<int>(hn::Lanes(Floats()))) {
-    std::iota(indices, indices + count, first.index);
-    return count;
+void SeeRows(const Head& head, Anchor first, std::span<Best> bests) {
+  const Floats d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  const auto floor = hn::Set(d, head.floor);
+  const int classes = head.classes;
+  const T* row = head.values.As<T>() + head.Position(first, 0);
+  for (Best& best : bests) {
+    const float objectness = head.has_objectness() ? Widen(row[-1]) : 1;
+    auto below = hn::FirstN(d, classes < lanes ? 0 : lanes);
+    for (int next = 0; next < classes && classes >= lanes; next += lanes) {
+      const auto values = LoadFloats(d, row + std::min(next, classes - lanes));
+      below = hn::And(below, hn::Lt(hn::Mul(values, hn::Set(d, objectness)), floor));
+    }
+    if (!hn::AllTrue(d, below)) SeeAll(row, 1, classes, objectness, best);
+    row += head.channels;
   }
-  return head.channels_last ? PossibleRows<T>(head, first, count, indices)
-                            : PossibleColumns<T>(head, first, count, indices);
 }
 
-int FindPossibleAnchors(const Head& head, Anchor first, int count, int* indices) {
-  if (head.values.dtype == DType::kFp32) return Possible<float>(head, first, count, indices);
-  if (head.values.dtype == DType::kFp16) return Possible<Fp16>(head, first, count, indices);
-  return Possible<Bf16>(head, first, count, indices);
+void SeePossibleValues(const Head& head, Anchor first, std::span<Best> bests) {
+  VisitFloatType(head.values.dtype, [&]<class T>(T) { (head.channels_last ? SeeRows<T> : SeeColumns<T>)(head, first, bests); });
 }
 
 }  // namespace
@@ -89,10 +86,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace aftermath {
 
-HWY_EXPORT(FindPossibleAnchors);
+HWY_EXPORT(SeePossibleValues);
 
-int detect::FindPossibleAnchors(const Head& head, Anchor first, int count, int* indices) {
-  return HWY_DYNAMIC_DISPATCH(FindPossibleAnchors)(head, first, count, indices);
+void detect::SeePossibleValues(const Head& head, Anchor first, std::span<Best> bests) {
+  HWY_DYNAMIC_DISPATCH(SeePossibleValues)(head, first, bests);
 }
 
 }  // namespace aftermath

@@ -68,7 +68,7 @@ class Walk {
     for (size_t next = 0; next < keys.size() && kept < rules.max_kept && entered < rules.max_entered; ++next) {
       const Key key = ranking.At(next);
       const Candidate candidate = task_.source.Unpack(image, key);
-      Class& of_class = classes_[candidate.label];
+      Class& of_class = ClassOf(candidate.label);
       if (of_class.entered == rules.top_k) continue;
       ++of_class.entered;
       ++entered;
@@ -99,6 +99,13 @@ class Walk {
     Blockers blockers;
   };
 
+  Class& ClassOf(int label) {
+    constexpr int kListedClasses = 2048;
+    if (label >= kListedClasses) return other_classes_[label];
+    if (label >= std::ssize(classes_)) classes_.resize(label + 1);
+    return classes_[label];
+  }
+
   // False once the request is past its limit.
   bool Charge(int tests) {
     tests_ += tests;
@@ -119,7 +126,8 @@ class Walk {
   std::atomic<int64_t>& request_tests_;
   int64_t tests_ = 0;
   int64_t effort_ = 0;
-  std::unordered_map<int, Class> classes_;
+  std::vector<Class> classes_;
+  std::unordered_map<int, Class> other_classes_;
   Blockers all_blockers_;
 };
 
@@ -184,9 +192,14 @@ void SuppressAndEmit(const Task& task, const CpuContext& context) {
 void Appender::Flush() {
   if (size_ == 0) return;
   const int64_t place = std::atomic_ref(task_.candidate_counts[image_]).fetch_add(static_cast<int>(size_));
+  const Source source = task_.source;  // A copy stays in registers.
   if (std::cmp_less_equal(place + size_, task_.candidates.partition.Size(image_))) {
-    std::copy_n(keys_.begin(), size_, task_.candidates.Of(image_) + place);
+    Key* keys = task_.candidates.Of(image_) + place;
+    for (size_t i = 0; i < size_; ++i) keys[i] = source.MakeKey(scores_[i], {image_, labels_[i], indices_[i]});
   }
+  bool finite = true;
+  for (size_t i = 0; i < size_; ++i) finite &= source.HasFiniteBox({image_, labels_[i], indices_[i]});
+  for (size_t i = 0; i < size_ && !finite; ++i) task_.CheckBox({image_, labels_[i], indices_[i]});
   size_ = 0;
 }
 

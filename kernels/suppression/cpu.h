@@ -14,7 +14,7 @@ namespace aftermath::suppression {
 // Scores in one task of a gather: about a hundred microseconds' worth.
 inline constexpr int kScoresPerTask = 1 << 20;
 
-// Adds one thread's candidates to their images' lists, in batches.
+// Adds one thread's candidates to their images' lists, in batches, so that their boxes' cache misses overlap.
 class Appender {
  public:
   explicit Appender(const Task& task) : task_(task) {}
@@ -22,21 +22,27 @@ class Appender {
   Appender& operator=(const Appender&) = delete;
   ~Appender() { Flush(); }
 
-  void Append(const Offer& offer) {
+  [[gnu::always_inline]] void Append(const Offer& offer) {
     if (!offer.accepted) return;
-    if (offer.candidate.image != image_ || size_ == keys_.size()) Flush();
-    task_.CheckBox(offer.candidate);
+    if (offer.candidate.image != image_ || size_ == kBatch) Flush();
+    
     image_ = offer.candidate.image;
-    keys_[size_++] = task_.source.MakeKey(offer.score, offer.candidate);
+    labels_[size_] = offer.candidate.label;
+indices_[size_] = offer.candidate.index;
+scores_[size_++] = offer.score;
   }
 
  private:
+  static constexpr size_t kBatch = 256;
+
   void Flush();
 
   const Task& task_;
   int image_ = 0;
   size_t size_ = 0;
-  std::array<Key, 256> keys_;
+  std::array<float, kBatch> scores_;
+std::array<int, kBatch> labels_;
+std::array<int, kBatch> indices_;
 };
 
 // The twin of EnqueueScan, for the same Scores.

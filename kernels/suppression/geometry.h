@@ -30,9 +30,18 @@ AFTERMATH_HD float Iou(float intersection, float areas, const Metric& metric) {
   return intersection > 0 && intersection >= metric.floor * combined ? intersection / combined : kNoOverlap;
 }
 
+// Negative if the intervals are apart.
+AFTERMATH_HD float CommonLength(float a1, float a2, float b1, float b2) {
+#ifdef __CUDA_ARCH__
+  return fminf(a2, b2) - fmaxf(a1, b1);
+#else
+  return Min(a2, b2) - Max(a1, b1);  // Here fminf is a library call.
+#endif
+}
+
 AFTERMATH_HD float Overlap(const AxisBox& a, const AxisBox& b, const Metric& metric) {
-  const float width = fminf(a.x2, b.x2) - fmaxf(a.x1, b.x1);
-  const float height = fminf(a.y2, b.y2) - fmaxf(a.y1, b.y1);
+  const float width = CommonLength(a.x1, a.x2, b.x1, b.x2);
+  const float height = CommonLength(a.y1, a.y2, b.y1, b.y2);
   if (width < 0 || height < 0) return kNoOverlap;
   return Iou((width + metric.pixel) * (height + metric.pixel), Area(a, metric.pixel) + Area(b, metric.pixel), metric);
 }

@@ -134,8 +134,8 @@ struct Source {
 
   [[nodiscard]] AFTERMATH_HD bool HasFiniteBox(const Candidate& candidate) const {
     const AxisBox box = Corners(candidate);
-    return IsFinite(box.x1) && IsFinite(box.y1) && IsFinite(box.x2) && IsFinite(box.y2) &&
-           (!oriented() || IsFinite(Angle(candidate)));
+    // Zero times anything finite is zero; times anything else, NaN.
+    return box.x1 * 0 + box.y1 * 0 + (box.x2 * 0 + box.y2 * 0) + (oriented() ? Angle(candidate) * 0 : 0) == 0;
   }
 
   template <class Box>
