@@ -80,11 +80,12 @@ def assert_same(found, result, close=CLOSE):
 
 
 def assert_same_masks(masks, expected, boxes):
-    """Pixels whose logit is next to zero may fall either way."""
     for mask, wanted, (x1, y1, x2, y2) in zip(masks, expected, boxes, strict=True):
         decoded = pycocotools.mask.decode(mask.to_coco())
         assert decoded.shape == wanted.shape
-        assert np.count_nonzero(decoded != wanted) <= 2 + 0.01 * (x2 - x1) * (y2 - y1)
+        # A logit next to zero may fall either way. With an odd margin Ultralytics interpolates twice, which blurs.
+        blurred = 0.01 * (x2 - x1) * (y2 - y1) if mask.height % 2 else 0
+        assert np.count_nonzero(decoded != wanted) <= 2 + blurred
 
 
 @pytest.mark.parametrize("name", heads.YOLO)
