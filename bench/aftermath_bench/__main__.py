@@ -46,7 +46,7 @@ def main() -> None:
         sys.exit(scoreboard.run(options, handles))
     except ModuleNotFoundError as error:
         sys.exit(f"aftermath-bench: {sys.executable} lacks {error.name}; install it, or set PYTHON to one that has it")
-    except OSError as error:
+    except (OSError, RuntimeError) as error:
         sys.exit(f"aftermath-bench: {error}")
 
 

@@ -21,7 +21,7 @@ THINGS = {
 }
 
 
-class NoDataError(Exception):
+class NoDataError(RuntimeError):
     pass
 
 
