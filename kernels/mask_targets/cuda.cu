@@ -1,20 +1,23 @@
-// mask_targets on the GPU, in one launch. A thread samples one pixel of one RoI's target, and then writes it and its
+// mask_targets on the GPU, in one launch. Each pixel of a target is sampled once, and one thread then writes it and its
 // weight for every class; a warp's writes are neighbours.
 //
-// Per class, the writes set the time. Compact, it is three waits for memory: the RoI, the mask, the target. So at the
-// default sampling ratio a thread has all sixteen of its reads in flight at once.
-#include <cstdlib>
+// Per class, the writes set the time. Compact, it is three waits for memory: the RoI, the mask and the target. So the
+// default sampling ratio has a kernel of its own, which has all of its reads of the masks in flight at once.
 #include <type_traits>
 
 #include "kernels/mask_targets/problem.h"
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/pool_bins.cuh"
 
+#define MB 8
 namespace aftermath::mask_targets {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kUnrolledRatio = 2;
+constexpr int kUsualRatio = 2;
+// The rows, and the columns, that a target's pixel reads at that ratio.
+constexpr int kUsualTaps = 2 * kUsualRatio;
+constexpr int kMaxUsualWidth = 64;
 // Bounds a thread's writes. Each further block samples the target again.
 constexpr int kClassesPerBlock = 128;
 constexpr int kMaxGridSide = 65535;
@@ -28,25 +31,20 @@ __device__ float MaskValue(T value) {
   }
 }
 
-template <class Pixel>
-__device__ float SampleUnrolled(const roi::BinGrid<roi::MeanAxis>& grid, const roi::Features& masks, int y, int x,
-                                const Pixel& pixel) {
-  float sum = 0;
-#pragma unroll
-  for (int i = 0; i < kUnrolledRatio; ++i) {
-    const float row = grid.rows.Position(grid.rows.Origin(y), i);
-#pragma unroll
-    for (int j = 0; j < kUnrolledRatio; ++j) {
-      const float column = grid.columns.Position(grid.columns.Origin(x), j);
-      const float value =
-          Interpolate(roi::Neighbours::Of(row, masks.height), roi::Neighbours::Of(column, masks.width), pixel);
-      sum += grid.rows.OnMap(row) && grid.columns.OnMap(column) ? value : 0;
-    }
-  }
-  return sum / (kUnrolledRatio * kUnrolledRatio);
+struct alignas(16) Sample {
+  roi::Neighbours around;
+  bool counts;
+};
+
+template <class T>
+__device__ const T* MatchedMask(const Problem& problem, const Assignment& assignment) {
+  if (assignment.match < 0 || problem.masks.pixels() == 0) return nullptr;
+  return problem.masks.values.As<T>() +
+         problem.masks.Start(problem.MaskOf(static_cast<int>(blockIdx.x), assignment), 0);
 }
 
-__device__ void WriteBin(const Problem& problem, int index, int label, int bin, float target) {
+__device__ void WriteBin(const Problem& problem, int label, int bin, float target) {
+  const int index = static_cast<int>(blockIdx.x);
   const int bins = problem.binning.bins();
   const int64_t start = int64_t{index} * problem.copies() * bins + bin;
   if (problem.compact) {
@@ -62,43 +60,97 @@ __device__ void WriteBin(const Problem& problem, int index, int label, int bin, 
   }
 }
 
-// Blocks: RoIs, by runs of `bins_per_block` pixels, by runs of classes.
-template <class T, bool kUnrolled>
-__global__ void __launch_bounds__(kThreads) MakeTargets(const Problem problem, int bins_per_block) {
-  const int index = static_cast<int>(blockIdx.x);
-  roi::Binning binning = problem.binning;
-  if constexpr (kUnrolled) binning.sampling.ratio = kUnrolledRatio;
-  Assignment assignment{};
-  if (!problem.Read(index, assignment)) return;
-  const roi::BinGrid<roi::MeanAxis> grid(assignment.box, binning, problem.masks);
-  const bool matched = assignment.match >= 0;
-  if (!problem.budget.Admits(index, matched ? grid.samples() : 0, *problem.report)) return;
+// The block's samples across the target, and then down its own rows.
+__device__ Sample PlaceSample(const Problem& problem, const Assignment& assignment, int number) {
+  const roi::Binning& binning = problem.binning;
+  const bool down = number >= kUsualRatio * binning.width;
+  const int size = down ? problem.masks.height : problem.masks.width;
+  const float (&box)[4] = assignment.box.at;
+  const roi::MeanAxis axis(down ? box[1] : box[0], down ? box[3] : box[2], down ? binning.height : binning.width, size,
+                           {1, kUsualRatio, binning.sampling.aligned});
+  const int bin = number / kUsualRatio + (down ? static_cast<int>(blockIdx.y) * kUsualTaps - binning.width : 0);
+  const float position = axis.Position(axis.Origin(bin), number % kUsualRatio);
+  return {roi::Neighbours::Of(position, size), axis.OnMap(position)};
+}
 
-  const T* mask =
-      problem.masks.values.As<T>() + (matched ? problem.masks.Start(problem.MaskOf(index, assignment), 0) : 0);
-  const auto pixel = [&](int y, int x) { return MaskValue(mask[y * problem.masks.width + x]); };
-  const auto write = [&](int bin, float target) { WriteBin(problem, index, assignment.label, bin, target); };
+// Blocks: RoIs, by runs of kUsualTaps rows, by runs of classes. A thread first takes one column of the mask through
+// those rows, so that a warp's reads share cache lines; and then one pixel, the sum of kUsualTaps such columns.
+// The plan has already held a fixed ratio to the limit on samples.
+template <class T>
+__global__ void __launch_bounds__(kUsualTaps* kMaxUsualWidth, MB) MakeUsualTargets(const Problem problem) {
+  __shared__ Sample samples[kUsualRatio * (kMaxUsualWidth + kUsualTaps)];
+  __shared__ float4 columns[kUsualTaps * kMaxUsualWidth];
+  __shared__ const T* mask;
+  __shared__ int label;
+  const int width = problem.binning.width;
+  const int thread = static_cast<int>(threadIdx.x);
+  if (thread < kUsualRatio * (width + kUsualTaps)) {
+    Assignment assignment{};
+    if (!problem.Read(blockIdx.x, assignment)) assignment = {{}, -1, -1};
+    samples[thread] = PlaceSample(problem, assignment, thread);
+    if (thread == 0) {
+      mask = MatchedMask<T>(problem, assignment);
+      label = assignment.label;
+    }
+  }
+  __syncthreads();
+
+  if (mask != nullptr && thread < kUsualTaps * width) {
+    const Sample across = samples[thread / 2];
+    const T* column = mask + (thread % 2 == 0 ? across.around.low : across.around.high);
+    const float weight = thread % 2 == 0 ? 1 - across.around.fraction : across.around.fraction;
+    float sums[kUsualTaps] = {};
+#pragma unroll
+    for (int i = 0; i < kUsualRatio * kUsualTaps; ++i) {
+      const Sample down = samples[kUsualRatio * width + i];
+      const float value = down.around.Mix(MaskValue(column[down.around.low * problem.masks.width]),
+                                          MaskValue(column[down.around.high * problem.masks.width]));
+      sums[i / kUsualRatio] += down.counts ? value : 0;
+    }
+#pragma unroll
+    for (int row = 0; row < kUsualTaps; ++row) {
+      reinterpret_cast<float*>(columns + row * width)[thread] = across.counts ? sums[row] * weight : 0;
+    }
+  }
+  __syncthreads();
+
+  const int bin = static_cast<int>(blockIdx.y) * kUsualTaps * width + thread;
+  if (thread >= kUsualTaps * width || bin >= problem.binning.bins()) return;
+  const float4 taps = mask != nullptr ? columns[thread] : float4{};
+  WriteBin(problem, label, bin, ((taps.x + taps.y) + (taps.z + taps.w)) / (kUsualRatio * kUsualRatio));
+}
+
+// Blocks: RoIs, by runs of `bins_per_block` pixels, by runs of classes.
+template <class T>
+__global__ void __launch_bounds__(kThreads) MakeAnyTargets(const Problem problem, int bins_per_block) {
+  Assignment assignment{};
+  if (!problem.Read(blockIdx.x, assignment)) return;
+  if (!problem.budget.Admits(blockIdx.x, problem.Samples(assignment), *problem.report)) return;
   const int first = static_cast<int>(blockIdx.y) * bins_per_block;
-  const int end = Min(first + bins_per_block, binning.bins());
-  if (!kUnrolled && matched) {
-    return PoolBins(grid, binning, first, end, [&](int /*plane*/, int y, int x) { return pixel(y, x); }, write);
+  const int end = Min(first + bins_per_block, problem.binning.bins());
+  const auto write = [&](int bin, float target) { WriteBin(problem, assignment.label, bin, target); };
+  if (const T* mask = MatchedMask<T>(problem, assignment)) {
+    const auto pixel = [&](int /*plane*/, int y, int x) { return MaskValue(mask[y * problem.masks.width + x]); };
+    return PoolBins(problem.GridOf(assignment), problem.binning, first, end, pixel, write);
   }
-  for (int bin = first + static_cast<int>(threadIdx.x); bin < end; bin += kThreads) {
-    const int y = bin / binning.width;
-    write(bin, kUnrolled && matched ? SampleUnrolled(grid, problem.masks, y, bin - y * binning.width, pixel) : 0);
-  }
+  for (int bin = first + static_cast<int>(threadIdx.x); bin < end; bin += kThreads) write(bin, 0);
 }
 
 template <class T>
 void LaunchFor(const Problem& problem, const CudaContext& context) {
-  const int bins = problem.binning.bins();
-  const int bins_per_block = RoundUp(CeilDiv(bins, kMaxGridSide), kThreads);
-  const char* e = getenv("MASK_CLASSES");
-  const int class_runs = Min(CeilDiv(problem.copies(), e ? atoi(e) : kClassesPerBlock), kMaxGridSide);
-  const bool unrolled = problem.binning.sampling.ratio == kUnrolledRatio && problem.masks.pixels() > 0;
-  Launch(unrolled ? MakeTargets<T, true> : MakeTargets<T, false>,
-         {dim3(problem.roi_count, CeilDiv(bins, bins_per_block), class_runs), kThreads}, context, problem,
-         bins_per_block);
+  const roi::Binning& binning = problem.binning;
+  const int class_runs = Min(CeilDiv(problem.copies(), kClassesPerBlock), kMaxGridSide);
+  if (binning.sampling.ratio == kUsualRatio && binning.width <= kMaxUsualWidth && binning.height <= kMaxGridSide) {
+    const dim3 blocks(problem.roi_count, CeilDiv(binning.height, kUsualTaps), class_runs);
+    return Launch(MakeUsualTargets<T>, {blocks, dim3(RoundUp(kUsualTaps * binning.width, kWarpSize))}, context,
+                  problem);
+  }
+  // Few enough that threads can share a wide bin without going round again.
+  constexpr int kAdaptiveBins = 32;
+  const int bins_per_block =
+      RoundUp(CeilDiv(binning.bins(), kMaxGridSide), binning.sampling.ratio == 0 ? kAdaptiveBins : kThreads);
+  const dim3 blocks(problem.roi_count, CeilDiv(binning.bins(), bins_per_block), class_runs);
+  Launch(MakeAnyTargets<T>, {blocks, kThreads}, context, problem, bins_per_block);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/core/cuda_context.h"
+#include "kernels/roi/fetch.h"
 #include "kernels/roi/grid.h"
 
 namespace aftermath {
@@ -15,7 +16,7 @@ namespace aftermath::mask_targets {
 
 // A RoI with what it was matched to. A negative match or label means none.
 struct Assignment {
-  float box[4];
+  roi::Coordinates<4> box;
   int match;
   int label;
 };
@@ -38,11 +39,12 @@ struct Problem {
 
   // Reports what is wrong with the RoI, and then returns false.
   AFTERMATH_HD bool Read(int64_t index, Assignment& assignment) const {
-    const double match = Number(matches, index);
-    const double label = Number(classes, index);
-    const bool finite = roi::ReadCoordinates(rois, index * 4, assignment.box, *report);
-    const bool matched = ToIndex(match, masks_per_image, assignment.match);
-    const bool labelled = ToIndex(label, num_classes, assignment.label);
+    const roi::FetchedNumber match(matches, index);
+    const roi::FetchedNumber label(classes, index);
+    assignment.box = roi::Coordinates<4>::Fetch(rois, index);
+    const bool finite = assignment.box.Check(index, *report);
+    const bool matched = ToIndex(match, matches.dtype, masks_per_image, assignment.match);
+    const bool labelled = ToIndex(label, classes.dtype, num_classes, assignment.label);
     if (!matched) report->Fail(roi::Flaw::kMatch, index);
     if (!labelled) report->Fail(roi::Flaw::kClass, index);
     if (assignment.match < 0) assignment.label = -1;
@@ -50,7 +52,7 @@ struct Problem {
   }
 
   [[nodiscard]] AFTERMATH_HD roi::BinGrid<roi::MeanAxis> GridOf(const Assignment& assignment) const {
-    return {assignment.box, binning, masks};
+    return {assignment.box.at, binning, masks};
   }
 
   [[nodiscard]] AFTERMATH_HD double Samples(const Assignment& assignment) const {
@@ -71,15 +73,15 @@ struct Problem {
   [[nodiscard]] AFTERMATH_HD int copies() const { return compact ? 1 : num_classes; }
 
  private:
-  AFTERMATH_HD static double Number(const AnyArray& numbers, int64_t index) {
-    return IsFloat(numbers.dtype) ? numbers.Float(index) : static_cast<double>(numbers.Integer(index));
-  }
-
-  // False unless the number is whole and below `count`. An infinity is not whole.
-  AFTERMATH_HD static bool ToIndex(double number, int count, int& index) {
-    const bool valid = number < count && number - floor(number) == 0;
-    index = valid && number >= 0 ? static_cast<int>(number) : -1;
-    return valid;
+  // False unless the number is whole and below `count`.
+  AFTERMATH_HD static bool ToIndex(const roi::FetchedNumber& fetched, DType dtype, int count, int& index) {
+    int64_t number = fetched.Integer(dtype);
+    if (IsFloat(dtype)) {
+      const float value = fetched.Float(dtype);
+      number = value - floorf(value) == 0 ? static_cast<int64_t>(roi::Clamp(value, -1, 0x1p31F)) : count;
+    }
+    index = number >= 0 && number < count ? static_cast<int>(number) : -1;
+    return number < count;
   }
 };
 

@@ -24,7 +24,7 @@ struct alignas(8) Tap {
 };
 
 // A coordinate on the map, kept small enough that no later step overflows.
-AFTERMATH_HD float Scaled(float coordinate, float scale) { return Min(Max(coordinate * scale, -1e30F), 1e30F); }
+AFTERMATH_HD float Scaled(float coordinate, float scale) { return Clamp(coordinate * scale, -1e30F, 1e30F); }
 
 template <class Real>
 AFTERMATH_HD int ClampToMap(Real edge, int size) {
@@ -73,6 +73,9 @@ class MaxAxis {
   [[nodiscard]] AFTERMATH_HD double samples() const {
     return static_cast<double>(bins_) + (ClampToMap(end_, size_) - ClampToMap(start_, size_));
   }
+
+  // No two taps are further apart than this.
+  [[nodiscard]] AFTERMATH_HD int reach() const { return ClampToMap(end_ - start_ + 1, size_); }
 
   [[nodiscard]] AFTERMATH_HD static int record_size() { return 1; }
 
@@ -155,6 +158,11 @@ class MeanAxis {
   [[nodiscard]] AFTERMATH_HD double samples() const {
     if (!adaptive_) return bins_ * double{grid_};
     return static_cast<double>(bins_) + Max(ClampToMap(end_, size_) - ClampToMap(start_, size_), 0);
+  }
+
+  // No two taps are further apart than this.
+  [[nodiscard]] AFTERMATH_HD int reach() const {
+    return Max(fabsf(start_), fabsf(end_)) > kEnormous ? size_ : ClampToMap(fabsf(end_ - start_) + 4, size_);
   }
 
   // Adaptive samples are at most a pixel apart; one more tap allows for rounding.

@@ -5,6 +5,15 @@
 
 namespace aftermath::roi {
 
+// For values that are not NaN.
+AFTERMATH_HD float Clamp(float value, float lowest, float highest) {
+#ifdef __CUDA_ARCH__
+  return fminf(fmaxf(value, lowest), highest);
+#else
+  return Min(Max(lowest, value), highest);
+#endif
+}
+
 // The two pixels around a position, which is first clamped to a map of at least one pixel.
 struct Neighbours {
   int low;
@@ -12,7 +21,7 @@ struct Neighbours {
   float fraction;  // The weight of `high`; `low` has the rest.
 
   AFTERMATH_HD static Neighbours Of(float position, int size) {
-    const float clamped = Min(Max(0.0F, position), static_cast<float>(size - 1));
+    const float clamped = Clamp(position, 0, static_cast<float>(size - 1));
     const int low = static_cast<int>(clamped);
     return {low, Min(low + 1, size - 1), clamped - static_cast<float>(low)};
   }

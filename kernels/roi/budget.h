@@ -40,6 +40,11 @@ struct Budget {
     if (samples > share) report.Continue(0);
     return samples <= share;
   }
+
+  // For a kernel that starts at round 1, and so also takes what round 0 would have.
+  [[nodiscard]] AFTERMATH_HD bool AdmitsLate(int64_t roi, const Report& report) const {
+    return !report.failed() && Max(rounds[roi], 1) == round;
+  }
 };
 
 }  // namespace aftermath::roi

@@ -1,29 +1,10 @@
-// A RoI's bins on both axes, and the reading of RoIs.
+// A RoI's bins on both axes.
 #pragma once
 
-#include <cstdint>
-
-#include "kernels/core/element.h"
-#include "kernels/core/report.h"
 #include "kernels/roi/axis.h"
-#include "kernels/roi/budget.h"
 #include "kernels/roi/features.h"
 
 namespace aftermath::roi {
-
-// Reads the coordinates from `position` on. Reports the first that is not finite, and then returns false.
-template <int kCount>
-AFTERMATH_HD bool ReadCoordinates(const AnyArray& rois, int64_t position, float (&values)[kCount], Report& report) {
-  if (rois.dtype == DType::kFp32) {  // Apart, so that a GPU's loads overlap.
-    for (int i = 0; i < kCount; ++i) values[i] = rois.As<float>()[position + i];
-  } else {
-    for (int i = 0; i < kCount; ++i) values[i] = rois.Float(position + i);
-  }
-  int first = kCount;
-  for (int i = kCount - 1; i >= 0; --i) first = IsFinite(values[i]) ? first : i;
-  if (first < kCount) report.Fail(Flaw::kRoi, position + first);
-  return first == kCount;
-}
 
 // How every RoI of a request is cut up.
 struct Binning {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/core/cuda_context.h"
+#include "kernels/roi/fetch.h"
 #include "kernels/roi/grid.h"
 
 namespace aftermath {
@@ -34,12 +35,12 @@ struct Pooling {
 
   // Reports what is wrong with the RoI, and then returns false.
   AFTERMATH_HD bool Read(int64_t index, Roi& roi) const {
-    float values[kRoiValues];
-    const bool finite = ReadCoordinates(rois, index * kRoiValues, values, *report);
-    const float image = values[0];
+    const auto row = Coordinates<kRoiValues>::Fetch(rois, index);
+    const bool finite = row.Check(index, *report);
+    const float image = row.at[0];
     const bool in_batch = image >= 0 && image < static_cast<double>(features.images) && image == floorf(image);
     if (!in_batch) report->Fail(Flaw::kRoi, index * kRoiValues);
-    roi = {in_batch ? static_cast<int>(image) : 0, {values[1], values[2], values[3], values[4]}};
+    roi = {in_batch ? static_cast<int>(image) : 0, {row.at[1], row.at[2], row.at[3], row.at[4]}};
     return finite && in_batch;
   }
 

@@ -18,6 +18,8 @@ constexpr int64_t kTaskTaps = 1 << 19;
 constexpr double kSharedSamples = 1 << 18;
 // A tap of one channel on its own costs as much as interleaving this many pixels of it.
 constexpr int kPixelsPerTap = 4;
+// RoIs that cover less than one in this many of their batch's pixels are quicker in a tile each.
+constexpr int kSparse = 5;
 
 struct PlacedRoi {
   Roi roi;
@@ -31,6 +33,11 @@ struct Batch {
   int count;
   Window window;
   int64_t taps;
+  int64_t roi_pixels;  // The sum of its RoIs' windows.
+
+  static Batch Of(int first, const PlacedRoi& placed) {
+    return {first, 1, placed.window, placed.taps, placed.window.pixels()};
+  }
 };
 
 struct ThreadScratch {
@@ -86,6 +93,9 @@ void PlaceRois(const Pooling& pooling, const Workspace& workspace, const CpuCont
       scratch.Fill(pooling, placed.roi);
       const TapTable& table = scratch.table;
       placed.window = {table.rows.first(), table.rows.end(), table.columns.first(), table.columns.end()};
+      // A tile that is a whole vector wide fills far faster.
+      placed.window.right =
+          std::max(placed.window.right, std::min(placed.window.left + kTileChannels, pooling.features.width));
       placed.taps = table.rows.taps() * table.columns.taps() + pooling.binning.bins();
       if (placed.taps > kTaskTaps / kRoisPerTask * kTileChannels) context.Check();
     }
@@ -107,13 +117,14 @@ std::span<const Batch> MakeBatches(const Pooling& pooling, const Workspace& work
     const PlacedRoi& placed = workspace.rois[i];
     if (i > 0 && workspace.rois[i - 1].roi.image == placed.roi.image) {
       Batch& last = end[-1];
-      const Batch grown{last.first, last.count + 1, Union(last.window, placed.window), last.taps + placed.taps};
+      const Batch grown{last.first, last.count + 1, Union(last.window, placed.window), last.taps + placed.taps,
+                        last.roi_pixels + placed.window.pixels()};
       if (grown.taps <= most_taps && grown.window.pixels() <= kMaxTilePixels) {
         last = grown;
         continue;
       }
     }
-    *end++ = {i, 1, placed.window, placed.taps};
+    *end++ = Batch::Of(i, placed);
   }
   return {workspace.batches, end};
 }
@@ -169,8 +180,14 @@ void PoolOnCpu(const Pooling& pooling, std::byte* memory, int threads, const Cpu
   const auto pool = [&](int64_t task, int thread) {
     const Batch& batch = batches[task / groups];
     const int channel = group_start(task % groups);
-    PoolBatch(pooling, workspace.rois.subspan(batch.first, batch.count), batch, channel,
-              group_start(task % groups + 1) - channel, workspace.threads[thread], context);
+    const int channels = group_start(task % groups + 1) - channel;
+    const auto rois = workspace.rois.subspan(batch.first, batch.count);
+    const ThreadScratch scratch = workspace.threads[thread];
+    if (batch.roi_pixels * kSparse >= batch.window.pixels()) {
+      return PoolBatch(pooling, rois, batch, channel, channels, scratch, context);
+    }
+    for (const PlacedRoi& alone : rois)
+      PoolBatch(pooling, {&alone, 1}, Batch::Of(0, alone), channel, channels, scratch, context);
   };
   const int64_t tasks = std::ssize(batches) * groups;
   if (samples >= kSharedSamples) return context.ForEach(tasks, pool);

@@ -1,39 +1,164 @@
+// roi_pool and roi_align on the GPU: the choice of kernel. An ordinary request is one launch.
+//
+//   pool_planes.cuh    many RoIs on a map that fits in shared memory
+//   pool_windows.cuh   any other RoI whose tables and lines fit there
+//   pool_bins.cuh      the rest; in a later round, if it is the data that did not fit
+#include <cstdlib>
+#include <optional>
+
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/pool_bins.cuh"
+#include "kernels/roi/pool_planes.cuh"
+#include "kernels/roi/pool_windows.cuh"
 #include "kernels/roi/pooling.h"
 
 namespace aftermath::roi {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kBinThreads = 128;
+constexpr int kMaxGridSide = 65535;
+// A table of taps takes at most 8 KiB an axis.
+constexpr int kMaxTable = 1024;
+int Env(const char* name, int fallback) {
+  const char* e = getenv(name);
+  return e ? atoi(e) : fallback;
+}
 
-template <class Axis, class T>
-__global__ void __launch_bounds__(kThreads) PoolRois(const Pooling pooling, int run) {
+// Blocks: RoIs, by runs of `run` outputs. With `after`, it takes only the RoIs that windows::Pool has left.
+template <class Axis>
+__global__ void __launch_bounds__(kBinThreads)
+    PoolAnything(const Pooling pooling, int run, bool late, const windows::Layout after) {
   const Features& map = pooling.features;
   Roi roi{};
   if (!pooling.Read(blockIdx.x, roi)) return;
   const auto grid = pooling.GridOf<Axis>(roi);
-  if (!pooling.budget.Admits(blockIdx.x, grid.samples() * map.channels, *pooling.report)) return;
-  const T* image = map.values.As<T>() + map.Start(roi.image, 0);
-  T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(blockIdx.x, 0);
+  const bool admitted = late ? !(after.HoldsRows(grid.rows) && after.HoldsColumns(grid.columns)) &&
+                                   pooling.budget.AdmitsLate(blockIdx.x, *pooling.report)
+                             : pooling.budget.Admits(blockIdx.x, grid.samples() * map.channels, *pooling.report);
+  const int64_t image = map.Start(roi.image, 0);
+  const int64_t start = pooling.PooledStart(blockIdx.x, 0);
+  const auto pixel = [&](int plane, int y, int x) {
+    return map.values.Float(image + (plane * map.channel_stride() + (y * map.width + x) * map.pixel_stride()));
+  };
+  const auto write = [&](int item, float value) {
+    if (map.values.dtype == DType::kFp32) {
+      static_cast<float*>(pooling.pooled)[start + item] = value;
+    } else {
+      static_cast<uint16_t*>(pooling.pooled)[start + item] =
+          map.values.dtype == DType::kFp16 ? Narrow<Fp16>(value).bits : Narrow<Bf16>(value).bits;
+    }
+  };
   const int first = static_cast<int>(blockIdx.y) * run;
-  PoolBins(
-      grid, pooling.binning, first, Min(first + run, map.channels * pooling.binning.bins()),
-      [&](int plane, int y, int x) {
-        return Widen(image[plane * map.channel_stride() + (y * map.width + x) * map.pixel_stride()]);
-      },
-      [&](int item, float value) { pooled[item] = Narrow<T>(value); });
+  if (admitted)
+    PoolBins(grid, pooling.binning, first, Min(first + run, map.channels * pooling.binning.bins()), pixel, write);
+}
+
+template <class Axis>
+void LaunchAnything(const Pooling& pooling, const std::optional<windows::Layout>& after, const CudaContext& context) {
+  // Enough blocks for a few RoIs to fill the GPU, and not so many that those with nothing to do take long.
+  constexpr int kBlocks = 1 << 15;
+  const int values = Max(pooling.features.channels * pooling.binning.bins(), 1);
+  const int run = RoundUp(CeilDiv(values, Max(kBlocks / pooling.roi_count, 16)), kBinThreads);
+  Launch(PoolAnything<Axis>, {dim3(pooling.roi_count, CeilDiv(values, run)), kBinThreads}, context, pooling, run,
+         after.has_value(), after.value_or(windows::Layout{}));
+}
+
+// The size of a bin's record for a RoI somewhat larger than the map.
+template <class Axis>
+int RoomyRecord(int bins, int size, const Sampling& sampling) {
+  return Axis(0, 1.5F * static_cast<float>(size), bins, size, {1, sampling.ratio}).record_size();
+}
+
+template <class Axis>
+std::optional<windows::Layout> PlanWindows(const Pooling& pooling, const CudaContext& context) {
+  const Features& map = pooling.features;
+  const Binning& binning = pooling.binning;
+  const auto table = [&](int bins, int size) {
+    return Product({bins, RoomyRecord<Axis>(bins, size, binning.sampling)});
+  };
+  const int64_t rows = table(binning.height, map.height);
+  const int64_t columns = table(binning.width, map.width);
+  // Adaptive records grow with the RoI, so small RoIs may fit where large ones do not.
+  const bool adaptive = Axis::kWeighted && binning.sampling.ratio == 0;
+  constexpr int kSmallestAdaptiveRecord = 5;
+  if ((adaptive ? int64_t{Max(binning.height, binning.width)} * kSmallestAdaptiveRecord : Max(rows, columns)) >
+      kMaxTable)
+    return {};
+
+  // More channels share the tables' cost; fewer make more blocks, and keep less in the cache at once.
+  constexpr int kBlocksPerMultiprocessor = 24;
+  const int64_t all_groups = CeilDiv(map.channels, windows::kGroup);
+  const int most_groups = Env("NG", map.channels_last || SizeOf(map.values.dtype) == 2 ? 4 : 2);
+  int groups = 1;
+  while (groups < most_groups &&
+         pooling.roi_count * all_groups / (2 * groups) >= context.multiprocessors * kBlocksPerMultiprocessor)
+    groups *= 2;
+  if (CeilDiv(all_groups, groups) > kMaxGridSide) return {};
+  constexpr int kCells = 384;
+  constexpr int kMaxCells = 1024;
+  const int cells = Min(Max(Env("CELLS", kCells), map.width + 2), kMaxCells);
+  return {{groups, cells, static_cast<int>(Min<int64_t>(rows, kMaxTable)),
+           static_cast<int>(Min<int64_t>(columns, kMaxTable)), Divisor(binning.height), Divisor(binning.width)}};
+}
+
+// False if the request does not suit the kernel.
+template <class Axis, class T>
+bool LaunchPlanes(const Pooling& pooling, const CudaContext& context) {
+  const Features& map = pooling.features;
+  const Binning& binning = pooling.binning;
+  // Every block looks through the RoIs of every image.
+  constexpr int kMaxImages = 64;
+  constexpr int kMinBinsPerPixel = 3;
+  constexpr int kMaxSide = 64;
+  constexpr int kMinRoisAtOnce = 32;
+  constexpr int kMaxRoisAtOnce = 512;
+  if ((Axis::kWeighted && binning.sampling.ratio == 0) || map.images > kMaxImages ||
+      Max(binning.height, binning.width) > kMaxSide ||
+      int64_t{pooling.roi_count} * binning.bins() <
+          map.images * Max(map.pixels(), planes::kThreads) * Env("DENSE", kMinBinsPerPixel)) {
+    return false;
+  }
+  const int record = RoomyRecord<Axis>(1, Max(map.height, map.width), binning.sampling);
+  const auto per_roi = static_cast<int64_t>(sizeof(Tap)) * record * (binning.height + binning.width);
+  const auto plane_bytes = static_cast<int64_t>(sizeof(float4)) * map.pixels();
+  const auto static_bytes = static_cast<int64_t>(sizeof(planes::Listed)) * (planes::kThreads + 1);
+  const int64_t room = (context.shared_bytes_per_block - static_bytes - plane_bytes) / per_roi;
+  if (room < kMinRoisAtOnce) return false;
+
+  const int channel_runs = CeilDiv(map.channels, planes::kChannels);
+  const int64_t roi_runs = Max<int64_t>(context.multiprocessors / (channel_runs * map.images), 1);
+  const int rois = CeilDiv(pooling.roi_count, roi_runs);
+  const auto at_once = static_cast<int>(Min<int64_t>(room, Min(rois, kMaxRoisAtOnce)));
+  const planes::Layout layout{
+      rois, at_once, record, Divisor(binning.height), Divisor(binning.width), Divisor(binning.height + binning.width)};
+  Launch(planes::Pool<Axis, T>,
+         {dim3(channel_runs, map.images, CeilDiv(pooling.roi_count, rois)), planes::kThreads,
+          static_cast<size_t>(plane_bytes + at_once * per_roi)},
+         context, pooling, layout);
+  return true;
+}
+
+template <class Axis, class T>
+void LaunchFor(const Pooling& pooling, const CudaContext& context) {
+  const Features& map = pooling.features;
+  if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchAnything<Axis>(pooling, {}, context);
+  if (LaunchPlanes<Axis, T>(pooling, context)) return;
+  const std::optional<windows::Layout> layout = PlanWindows<Axis>(pooling, context);
+  if (layout) {
+    const dim3 blocks(pooling.roi_count, CeilDiv(map.channels, layout->groups * windows::kGroup));
+    Launch(map.channels_last ? windows::Pool<Axis, T, true> : windows::Pool<Axis, T, false>,
+           {blocks, windows::kThreads, layout->shared_bytes()}, context, pooling, *layout);
+  }
+  if (!layout || pooling.budget.round > 0) LaunchAnything<Axis>(pooling, layout, context);
 }
 
 }  // namespace
 
 void PoolOnGpu(const Pooling& pooling, const CudaContext& context) {
+  if (pooling.roi_count == 0) return;
   ScheduleIfNeeded(pooling, context);
-  const int values = Max(pooling.features.channels * pooling.binning.bins(), 1);
-  const int run = RoundUp(CeilDiv(values, 65535), kThreads);
   VisitFloatType(pooling.features.values.dtype, [&]<class T>(T) {
-    Launch(pooling.reduction == Reduction::kMax ? PoolRois<MaxAxis, T> : PoolRois<MeanAxis, T>,
-           {dim3(pooling.roi_count, CeilDiv(values, run)), kThreads}, context, pooling, run);
+    (pooling.reduction == Reduction::kMax ? LaunchFor<MaxAxis, T> : LaunchFor<MeanAxis, T>)(pooling, context);
   });
 }
 

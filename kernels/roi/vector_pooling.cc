@@ -1,5 +1,7 @@
 #include "kernels/roi/vector_pooling.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <type_traits>
 
@@ -78,6 +80,14 @@ void PoolInterleavedBy(Interleaved pixels, int channels, const TapTable& table, 
   WriteBatch(batch, count, channels, bins, pooled);
 }
 
+HWY_INLINE void Prefetch(const AnyArray& values, int64_t first, int count) {
+  constexpr int kLineBytes = 64;
+  const int size = SizeOf(values.dtype);
+  const char* bytes = values.As<char>() + first * size;
+  for (int byte = 0; byte < count * size; byte += kLineBytes) hwy::Prefetch(bytes + byte);
+  hwy::Prefetch(bytes + (count - 1) * size);
+}
+
 float ValueAt(const AnyArray& values, int64_t position) {
   return IsFloat(values.dtype) ? values.Float(position) : values.As<uint8_t>()[position];
 }
@@ -129,12 +139,18 @@ void PoolPlaneBy(const Features& map, int64_t plane, const TapTable& table, Dest
 
 void FillTile(const Features& map, int64_t start, int channels, const Window& window, float* tile) {
   const int lanes = LaneCount();
+  // The hardware does not see rows this short coming.
+  constexpr int kShortRow = 128;
+  constexpr int kRowsAhead = 2;
   const int width = window.right - window.left;
   const AnyArray values = map.values;
   int64_t planes[kTileChannels];  // The last stands in for any that are missing.
   for (int i = 0; i < kTileChannels; ++i) planes[i] = start + int64_t{std::min(i, channels - 1)} * map.pixels();
   for (int y = window.top; y < window.bottom; ++y, tile += width * kTileChannels) {
     const int row = y * map.width + window.left;
+    if (width > 0 && width <= kShortRow && y + kRowsAhead < window.bottom) {
+      for (const int64_t plane : planes) Prefetch(values, plane + row + kRowsAhead * map.width, width);
+    }
     if (width < lanes) {
       for (int i = 0; i < width * kTileChannels; ++i) {
         tile[i] = values.Float(planes[i % kTileChannels] + row + i / kTileChannels);

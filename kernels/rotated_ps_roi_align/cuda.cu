@@ -3,22 +3,28 @@
 // there are enough of them the block first copies its planes to shared memory, and the features are read once, in
 // order.
 //
-// A thread works out one RoI's samples while the copy runs. Then neighbouring threads take neighbouring channels of a
-// RoI, so that they loop alike and write together.
+// While the copy runs, a thread works out each RoI's samples, and the block sorts the RoIs by their number. Then
+// neighbouring threads take neighbouring channels, so that they loop alike and write together.
 #include <cuda_pipeline_primitives.h>
 
-#include <cstdlib>
-
 #include "kernels/roi/budget.cuh"
+#include "kernels/roi/divisor.cuh"
 #include "kernels/rotated_ps_roi_align/problem.h"
 
 namespace aftermath::rotated_ps_roi_align {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxChannels = 256;  // In a block.
 constexpr int kCopyBytes = 16;
-// Marks a RoI that this round does not write.
-constexpr int kSkipped = -1;
+// Bins are sorted by their number of samples up to this, so that a warp's threads loop alike.
+constexpr int kBuckets = 8;
+
+// One RoI's part of a block's work.
+struct alignas(16) Task {
+  BinSamples samples;
+  int roi;
+};
 
 // What one block takes. Blocks run through RoIs, then channels, then bins, then images.
 struct Split {
@@ -40,55 +46,71 @@ template <class T>
 __device__ void StartStaging(const T* planes, int channels, int pixels, T* staged, int staged_stride) {
   constexpr int kVector = kCopyBytes / sizeof(T);
   const int threads = static_cast<int>(blockDim.x);
-  for (int channel = 0; channel < channels; ++channel, planes += pixels, staged += staged_stride) {
-    if (pixels % kVector == 0) {
-      for (int i = static_cast<int>(threadIdx.x) * kVector; i < pixels; i += threads * kVector) {
-        __pipeline_memcpy_async(staged + i, planes + i, kCopyBytes);
+  if (pixels % kVector == 0) {
+    for (int i = static_cast<int>(threadIdx.x) * kVector; i < pixels; i += threads * kVector) {
+      for (int channel = 0; channel < channels; ++channel) {
+        __pipeline_memcpy_async(staged + (channel * staged_stride + i), planes + (channel * pixels + i), kCopyBytes);
       }
-    } else {
-#pragma unroll 4
-      for (int i = static_cast<int>(threadIdx.x); i < pixels; i += threads) staged[i] = planes[i];
+    }
+  } else {
+    for (int i = static_cast<int>(threadIdx.x); i < pixels; i += threads) {
+      for (int channel = 0; channel < channels; ++channel)
+        staged[channel * staged_stride + i] = planes[channel * pixels + i];
     }
   }
   __pipeline_commit();
 }
 
-__device__ BinSamples FindSamples(const Problem& problem, int index, int bin) {
-  constexpr BinSamples kNone = {{0, 0, kSkipped}, {}};
-  Quad quad;
-  if (!problem.Read(index, quad)) return kNone;
-  const BinSamples samples = problem.SamplesOf(index, quad, bin);
-  return problem.budget.Admits(index, samples.count() * problem.features.channels, *problem.report) ? samples : kNone;
+// Every thread calls this, with its RoI if `valid`. Lists the bins that this round does, the longest first, and returns
+// their number.
+__device__ int ListTasks(const Problem& problem, bool valid, int roi, const Quad& quad, int bin, Task* tasks) {
+  __shared__ int sizes[kBuckets];
+  if (threadIdx.x < kBuckets) sizes[threadIdx.x] = 0;
+  __syncthreads();
+  const BinSamples samples = valid ? problem.SamplesOf(roi, quad, bin) : BinSamples{};
+  valid = valid && problem.budget.Admits(roi, samples.count() * problem.features.channels, *problem.report);
+  const int bucket = Min(samples.rows.count * samples.columns.count, kBuckets - 1);
+  int place = valid ? atomicAdd(&sizes[bucket], 1) : 0;
+  __syncthreads();
+  int count = 0;
+  for (int other = 0; other < kBuckets; ++other) {
+    count += sizes[other];
+    if (other > bucket) place += sizes[other];
+  }
+  if (valid) tasks[place] = {samples, roi};
+  return count;
 }
 
-// Pools channels `first` and `second`, which share the work of placing the samples.
-template <class T>
-__device__ void PoolPair(const Problem& problem, const Planes<T>& planes, const BinSamples& samples, int first,
-                         int second, int64_t output) {
+// Pools `channel`, and the one `apart` from it unless that is 0. They share the work of placing the samples.
+template <Mode kMode, class T>
+__device__ void PoolPair(const Problem& problem, const Planes<T>& planes, const BinSamples& samples, int channel,
+                         int apart, int64_t output) {
   const roi::Features& map = problem.features;
-  const int channels[] = {first, second};
-  Pooled pooled[] = {Pooled(problem.mode), Pooled(problem.mode)};
+  Pooled pooled[] = {Pooled(kMode), Pooled(kMode)};
   const int count = samples.rows.count * samples.columns.count;
+  const T* plane[] = {planes.values + channel * planes.channel_stride,
+                      planes.values + (channel + apart) * planes.channel_stride};
   // One loop, so that a warp runs as long as its longest bin and not its tallest times its widest.
+#pragma unroll 1
   for (int number = 0, row = 0, column = 0; number < count; ++number) {
     const auto y = roi::Neighbours::Of(samples.rows[row], map.height);
     const auto x = roi::Neighbours::Of(samples.columns[column], map.width);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const T* plane = planes.values + channels[i] * planes.channel_stride;
-      const auto pixel = [&](int py, int px) { return Widen(plane[(py * map.width + px) * planes.pixel_stride]); };
-      pooled[i].Add(problem.mode, Interpolate(y, x, pixel), number);
+      const auto pixel = [&](int py, int px) { return Widen(plane[i][(py * map.width + px) * planes.pixel_stride]); };
+      pooled[i].Add(kMode, Interpolate(y, x, pixel), number);
     }
     if (++column == samples.columns.count) {
       column = 0;
       ++row;
     }
   }
+  T* values = static_cast<T*>(problem.pooled) + output + channel;
+  int32_t* argmax = problem.argmax + output + channel;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    if (i == 1 && second == first) break;
-    static_cast<T*>(problem.pooled)[output + channels[i]] = Narrow<T>(pooled[i].Finish(problem.mode, count));
-    problem.argmax[output + channels[i]] = pooled[i].argmax;
+    values[i * apart] = Narrow<T>(pooled[i].Finish(kMode, count));
+    argmax[i * apart] = pooled[i].argmax;
   }
 }
 
@@ -105,36 +127,38 @@ __global__ void __launch_bounds__(kMaxThreads) PoolQuads(const Problem problem, 
   const int channels = Min(split.channels, problem.bank - in_bank);
   const int first_channel = bin * problem.bank + in_bank;
 
-  auto* samples = DynamicShared<BinSamples>();
-  Planes<T> planes{map.values.As<T>() + map.Start(image, first_channel), map.channel_stride(), map.pixel_stride()};
-  if constexpr (kStaged) {
-    T* staged = reinterpret_cast<T*>(samples + threads);
-    StartStaging(planes.values, channels, map.pixels(), staged, split.staged_stride);
-    planes = {staged, split.staged_stride, 1};
-  }
+  auto* tasks = DynamicShared<Task>();
+  T* staged = reinterpret_cast<T*>(tasks + threads);
+  const T* global = map.values.As<T>() + map.Start(image, first_channel);
+  const auto planes =
+      kStaged ? Planes<T>{staged, split.staged_stride, 1} : Planes<T>{global, map.channel_stride(), map.pixel_stride()};
 
   const int pairs = CeilDiv(channels, 2);
-  const int end = image * problem.rois_per_image + Min(first_roi + split.rois, problem.rois_per_image);
-  for (int first = image * problem.rois_per_image + first_roi; first < end; first += threads) {
-    const int rois = Min(threads, end - first);
-    if (thread < rois) samples[thread] = FindSamples(problem, first + thread, bin);
+  const roi::Divisor by_pairs(Max(pairs, 1));
+  const int start = image * problem.rois_per_image + first_roi;
+  const int end = start + Min(split.rois, problem.rois_per_image - first_roi);
+  for (int first = start; first < end; first += threads) {
+    // The RoIs are asked for first, or they would wait behind the whole copy.
+    const int roi = first + thread;
+    const FetchedQuad fetched = problem.Fetch(Min(roi, end - 1));
+    if (kStaged && first == start) StartStaging(global, channels, map.pixels(), staged, split.staged_stride);
+    Quad quad;
+    const bool valid = roi < end && problem.Accept(roi, fetched, quad);
+    const int count = ListTasks(problem, valid, roi, quad, bin, tasks);
     if constexpr (kStaged) __pipeline_wait_prior(0);
     __syncthreads();
-    for (int item = thread; item < rois * pairs; item += threads) {
-      const int roi = item / pairs;
-      const int channel = item - roi * pairs;
-      const BinSamples mine = samples[roi];
-      if (mine.rows.count == kSkipped) continue;
-      PoolPair(problem, planes, mine, channel, channel + pairs < channels ? channel + pairs : channel,
-               int64_t{first + roi} * map.channels + first_channel);
+    for (int item = thread; item < count * pairs; item += threads) {
+      const auto [number, channel] = by_pairs.Divide(item);
+      const Task task = tasks[number];
+      const int apart = channel + pairs < channels ? pairs : 0;
+      const int64_t output = int64_t{task.roi} * map.channels + first_channel;
+      if (problem.mode == Mode::kMax) {
+        PoolPair<Mode::kMax>(problem, planes, task.samples, channel, apart, output);
+      } else {
+        PoolPair<Mode::kMean>(problem, planes, task.samples, channel, apart, output);
+      }
     }
-    __syncthreads();
   }
-}
-
-int Env(const char* name, int fallback) {
-  const char* e = getenv(name);
-  return e ? atoi(e) : fallback;
 }
 
 template <class T>
@@ -145,16 +169,16 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
   const auto launch = [&](auto kernel, int threads, int rois, int channels, int staged_stride) {
     const Split split{rois, CeilDiv(problem.rois_per_image, rois), channels, CeilDiv(bank, channels), staged_stride};
     const auto blocks = static_cast<unsigned>(banks * split.roi_runs * split.channel_runs);
-    const size_t shared_bytes = threads * sizeof(BinSamples) + sizeof(T) * channels * staged_stride;
+    const size_t shared_bytes = threads * sizeof(Task) + sizeof(T) * channels * staged_stride;
     Launch(kernel, {blocks, dim3(threads), shared_bytes}, context, problem, split);
   };
 
   // The padding puts the same pixel of neighbouring planes in different banks.
   const int staged_stride = static_cast<int>((RoundUp(map.pixels() * sizeof(T), 128) + kCopyBytes) / sizeof(T));
-  const int threads = Env("ROT_THREADS", Min(RoundUp(problem.rois_per_image, 256), kMaxThreads));
-  const int room =
-      Env("ROT_ROOM", static_cast<int>((context.shared_bytes_per_block - threads * sizeof(BinSamples)) / sizeof(T)) /
-                          staged_stride);
+  constexpr int kMinThreads = 256;
+  const int threads = Min(RoundUp(problem.rois_per_image, kMinThreads), kMaxThreads);
+  const size_t free_bytes = context.shared_bytes_per_block - (threads + kBuckets) * sizeof(Task);
+  const int room = Min(static_cast<int>(free_bytes / sizeof(T) / staged_stride), kMaxChannels);
   // A scattered read costs as much as copying about this many pixels.
   constexpr int kPixelsPerRoi = 32;
   if (!map.channels_last && room > 0 && map.pixels() / kPixelsPerRoi <= problem.rois_per_image) {
@@ -162,8 +186,8 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
     const int64_t roi_runs = Max<int64_t>(context.multiprocessors / (banks * CeilDiv(bank, channels)), 1);
     return launch(PoolQuads<T, true>, threads, CeilDiv(problem.rois_per_image, roi_runs), channels, staged_stride);
   }
-  constexpr int kDirectThreads = 128;
-  const int channels = Min(bank, 2 * kDirectThreads);
+  constexpr int kDirectThreads = kMaxChannels / 2;
+  const int channels = Min(bank, kMaxChannels);
   launch(PoolQuads<T, false>, kDirectThreads, kDirectThreads / CeilDiv(channels, 2), channels, 0);
 }
 

@@ -7,7 +7,8 @@
 
 #include "kernels/core/cuda_context.h"
 #include "kernels/roi/bilinear.h"
-#include "kernels/roi/grid.h"
+#include "kernels/roi/features.h"
+#include "kernels/roi/fetch.h"
 #include "kernels/rotated_ps_roi_align/quad.h"
 
 namespace aftermath {
@@ -17,6 +18,11 @@ class CpuContext;
 namespace aftermath::rotated_ps_roi_align {
 
 enum class Mode : uint8_t { kMax, kMean };
+
+struct FetchedQuad {
+  roi::Coordinates<Quad::kValues> corners;
+  roi::FetchedNumber order;
+};
 
 struct Problem {
   roi::Features features;
@@ -36,14 +42,18 @@ struct Problem {
 
   [[nodiscard]] AFTERMATH_HD int bins() const { return down.bins * across.bins; }
 
+  [[nodiscard]] AFTERMATH_HD FetchedQuad Fetch(int64_t index) const {
+    return {roi::Coordinates<Quad::kValues>::Fetch(rois, index),
+            orders ? roi::FetchedNumber(orders, index) : roi::FetchedNumber()};
+  }
+
   // Reports what is wrong with the RoI, and then returns false.
-  AFTERMATH_HD bool Read(int64_t index, Quad& quad) const {
-    const int64_t order = orders ? orders.Integer(index) : -1;
-    float values[Quad::kValues];
-    const bool finite = roi::ReadCoordinates(rois, index * Quad::kValues, values, *report);
+  AFTERMATH_HD bool Accept(int64_t index, const FetchedQuad& fetched, Quad& quad) const {
+    const bool finite = fetched.corners.Check(index, *report);
+    const int64_t order = orders ? fetched.order.Integer(orders.dtype) : -1;
     const bool ordered = order >= -1 && order < Quad::kCorners;
     if (!ordered) report->Fail(roi::Flaw::kOrder, index);
-    if (finite && ordered) quad = Quad(values, static_cast<int>(order), features.height, features.width);
+    if (finite && ordered) quad = Quad(fetched.corners.at, static_cast<int>(order), features.height, features.width);
     return finite && ordered;
   }
 
@@ -64,7 +74,7 @@ struct Problem {
 
   [[nodiscard]] AFTERMATH_HD double Samples(int64_t index) const {
     Quad quad{};
-    return Read(index, quad) ? Samples(index, quad) : 0;
+    return Accept(index, Fetch(index), quad) ? Samples(index, quad) : 0;
   }
 };
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "kernels/core/portable.h"
+#include "kernels/roi/bilinear.h"
 
 namespace aftermath::rotated_ps_roi_align {
 
@@ -89,7 +90,7 @@ class Quad {
 
   // Small enough that a side's square is finite.
   AFTERMATH_HD static float ToPixels(float normalised, int size) {
-    return Min(Max(normalised * static_cast<float>(size), -1e18F), 1e18F);
+    return roi::Clamp(normalised * static_cast<float>(size), -1e18F, 1e18F);
   }
 
   AFTERMATH_HD static float Extent(const float (&at)[kCorners]) {
