@@ -1,6 +1,5 @@
 #include "server/server.h"
 
-#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <sys/stat.h>
@@ -34,9 +33,8 @@ Routes MakeRoutes(const Config& config, const Backend& backend, HeldBytes& held)
 }
 
 void ConfigureTransport(grpc::ServerBuilder& builder, const Config& config) {
-  // gRPC's limits are a second line, behind ours, whose errors name the flag.
+  // gRPC's limit is a second line, behind ours, whose error names the flag.
   builder.SetMaxReceiveMessageSize(static_cast<int>(std::min<int64_t>(config.max_held_bytes, INT32_MAX)));
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(2 * config.max_held_bytes));
   // A compressed message would expand a thousandfold before anything counted it.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
@@ -63,7 +61,7 @@ Server::Server(const Config& config, const Backend& backend) : config_(config), 
   grpc::ServerBuilder builder;
   ConfigureTransport(builder, config);
   dispatcher_ = std::make_unique<Dispatcher>(builder, MakeRoutes(config, backend, held_),
-                                             milliseconds(config.transfer_timeout_ms));
+                                             milliseconds(config.transfer_timeout_ms), 2 * config.max_held_bytes);
 
   // Through the umask, a socket has its mode from the moment it exists.
   const mode_t usual_umask = umask(ACCESSPERMS & ~kSocketMode);

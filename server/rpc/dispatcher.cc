@@ -1,18 +1,24 @@
 #include "server/rpc/dispatcher.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <latch>
 #include <utility>
 
+#include "kernels/core/error.h"
 #include "server/log.h"
 #include "server/rpc/status.h"
 
 namespace aftermath::server {
 namespace {
 
-// Stalled calls are looked for when the next is due, but no more often than this.
-constexpr auto kShortestSweepInterval = std::chrono::milliseconds(100);
+// How often transfers are looked at, at most. Requests can arrive at about 100 MB in this time.
+constexpr auto kWatchInterval = std::chrono::milliseconds(20);
 constexpr auto kNever = Dispatcher::Clock::time_point::max();
+
+// Leaves out the blocks that malloc maps one by one, such as slots.
+size_t HeapBytes() { return mallinfo2().uordblks; }
 
 }  // namespace
 
@@ -57,7 +63,11 @@ class Dispatcher::QueuedCall final : public Call {
     return left > std::chrono::years(1) ? kNever : Clock::now() + left;
   }
 
-  void Read() override { stream_.Read(&message_, BeginTransfer(read_)); }
+  void Read() override {
+    reading_ = true;
+    stream_.Read(&message_, BeginTransfer(read_));
+  }
+
   void Write(const grpc::ByteBuffer& message) override { stream_.Write(message, BeginTransfer(write_)); }
   void Finish(const grpc::Status& status) override { stream_.Finish(status, BeginTransfer(finish_)); }
   void Reply(const grpc::ByteBuffer& message) override {
@@ -67,7 +77,16 @@ class Dispatcher::QueuedCall final : public Call {
   [[nodiscard]] Clock::time_point transfer_due() const {
     return std::min({read_.due.load(), write_.due.load(), finish_.due.load()});
   }
+  [[nodiscard]] Clock::time_point read_due() const { return reading_ ? read_.due.load() : kNever; }
   void Cancel() { context_.TryCancel(); }
+
+  // Ends the call if its message is still arriving.
+  void Shed() {
+    if (!reading_.exchange(false)) return;
+    const Error full(ErrorCode::kUnavailable,
+                     "other calls leave no room to receive this one; --max-held-bytes raises it");
+    Finish(ReportFailure(method(), std::make_exception_ptr(full)));
+  }
 
   void Notify(void (Handler::*event)()) {
     if (Handler* handler = published_handler_) (handler->*event)();
@@ -105,12 +124,16 @@ class Dispatcher::QueuedCall final : public Call {
 
   bool AcceptWork() {
     const std::scoped_lock lock(dispatcher_.mutex_);
-    is_work_ = !dispatcher_.draining_;
-    if (is_work_) ++dispatcher_.work_calls_;
-    return is_work_;
+    if (dispatcher_.draining_) return false;
+    is_work_ = true;
+    if (++dispatcher_.work_calls_ > 1 && !std::exchange(dispatcher_.watching_closely_, true)) {
+      dispatcher_.watch_needed_.notify_one();
+    }
+    return true;
   }
 
   void OnRead(bool ok) {
+    if (!reading_.exchange(false)) return;
     if (!ok) return handler_->OnNoMoreMessages();
     grpc::ByteBuffer message;
     message.Swap(&message_);
@@ -141,6 +164,7 @@ class Dispatcher::QueuedCall final : public Call {
   std::unique_ptr<Handler> handler_;
   std::atomic<Handler*> published_handler_ = nullptr;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> reading_ = false;
   bool is_work_ = false;
 
   Step arrival_{&QueuedCall::OnArrival};
@@ -150,8 +174,12 @@ class Dispatcher::QueuedCall final : public Call {
   Step done_{&QueuedCall::OnDone};
 };
 
-Dispatcher::Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout)
-    : routes_(std::move(routes)), transfer_timeout_(transfer_timeout), queue_(builder.AddCompletionQueue()) {
+Dispatcher::Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout,
+                       size_t max_heap_growth)
+    : routes_(std::move(routes)),
+      transfer_timeout_(transfer_timeout),
+      max_heap_bytes_(HeapBytes() + max_heap_growth),
+      queue_(builder.AddCompletionQueue()) {
   builder.RegisterAsyncGenericService(&service_);
 }
 
@@ -167,7 +195,7 @@ void Dispatcher::Start(int threads, const std::function<void()>& prepare_thread)
       Poll();
     });
   }
-  threads_.emplace_back([this] { CancelStalledCalls(); });
+  threads_.emplace_back([this] { WatchTransfers(); });
   prepared->wait();
 }
 
@@ -203,25 +231,46 @@ Dispatcher::Calls Dispatcher::LiveCalls() {
   return live;
 }
 
-// A transfer that begins during the sleep is due after it, so no call has to wake this thread.
-void Dispatcher::CancelStalledCalls() {
-  for (;;) {
-    const Clock::time_point now = Clock::now();
-    Clock::time_point next_due = now + transfer_timeout_;
-    for (const auto& call : LiveCalls()) {
-      const Clock::time_point due = call->transfer_due();
-      if (due <= now) {
-        Log(LogLevel::kDebug, "{:.200} is cancelled: a message took longer than --transfer-timeout-ms", call->method());
-        call->Cancel();
-      } else {
-        next_due = std::min(next_due, due);
-      }
+// A transfer that begins during a long sleep is due after it, so a lone call never has to wake this thread.
+void Dispatcher::WatchTransfers() {
+  std::unique_lock lock(mutex_);
+  while (!watch_needed_.wait_for(lock, kWatchInterval, [this] { return stopped_; })) {
+    lock.unlock();
+    const Clock::time_point next_due = CancelStalledCalls();
+    ShedArrivingRequests();
+    lock.lock();
+    watching_closely_ = work_calls_ > 1;
+    watch_needed_.wait_until(lock, next_due, [this] { return stopped_ || watching_closely_; });
+  }
+}
+
+Dispatcher::Clock::time_point Dispatcher::CancelStalledCalls() {
+  const Clock::time_point now = Clock::now();
+  Clock::time_point next_due = now + transfer_timeout_;
+  for (const auto& call : LiveCalls()) {
+    const Clock::time_point due = call->transfer_due();
+    if (due <= now) {
+      Log(LogLevel::kDebug, "{:.200} is cancelled: a message took longer than --transfer-timeout-ms", call->method());
+      call->Cancel();
+    } else {
+      next_due = std::min(next_due, due);
     }
-    std::unique_lock lock(mutex_);
-    if (stop_progressed_.wait_until(lock, std::max(next_due, now + kShortestSweepInterval),
-                                    [this] { return stopped_; })) {
-      return;
-    }
+  }
+  return next_due;
+}
+
+// gRPC tells no message's size until all of it is here, so the heap has to tell. Its own ResourceQuota is no way out:
+// once a flood has filled that, the server goes on refusing connections after the flood has passed.
+void Dispatcher::ShedArrivingRequests() {
+  const Clock::time_point recent = Clock::now() - kWatchInterval + transfer_timeout_;
+  std::multimap<Clock::time_point, std::shared_ptr<QueuedCall>> arriving;
+  for (auto& call : LiveCalls()) {
+    if (const Clock::time_point due = call->read_due(); due < recent) arriving.emplace(due, std::move(call));
+  }
+  if (arriving.size() < 2 || HeapBytes() <= max_heap_bytes_) return;
+  // The older half is nearer to being whole.
+  for (auto entry = std::next(arriving.begin(), std::ssize(arriving) / 2); entry != arriving.end(); ++entry) {
+    entry->second->Shed();
   }
 }
 
@@ -237,7 +286,7 @@ void Dispatcher::Stop() {
   std::unique_lock lock(mutex_);
   stop_progressed_.wait(lock, [this] { return calls_.empty(); });
   if (std::exchange(stopped_, true)) return;
-  stop_progressed_.notify_all();
+  watch_needed_.notify_one();
   lock.unlock();
   queue_->Shutdown();
   Poll();

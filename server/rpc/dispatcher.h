@@ -25,7 +25,8 @@ class Dispatcher {
   using Clock = std::chrono::steady_clock;
 
   // Registers with the builder, whose server must be shut down before the dispatcher is destroyed.
-  Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout);
+  // Messages that are still arriving are refused while the heap has grown by more than `max_heap_growth`.
+  Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout, size_t max_heap_growth);
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher();
@@ -44,11 +45,14 @@ class Dispatcher {
 
   void AwaitCall();
   void Poll();
-  void CancelStalledCalls();
+  void WatchTransfers();
+  Clock::time_point CancelStalledCalls();
+  void ShedArrivingRequests();
   Calls LiveCalls();
 
   const Routes routes_;
   const Clock::duration transfer_timeout_;
+  const size_t max_heap_bytes_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   PollerGate gate_;
@@ -58,6 +62,8 @@ class Dispatcher {
   std::condition_variable stop_progressed_;
   std::unordered_map<const QueuedCall*, std::weak_ptr<QueuedCall>> calls_;  // Those still awaited too.
   int work_calls_ = 0;
+  std::condition_variable watch_needed_;
+  bool watching_closely_ = false;
   bool stopped_ = false;
 
   std::vector<std::jthread> threads_;

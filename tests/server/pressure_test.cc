@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <random>
+#include <thread>
 
 #include "tests/server/served_test.h"
 
@@ -81,6 +82,25 @@ TEST_P(Pressure, AFullQueueShedsLoadWhileHealthAnswers) {
   const auto answered = HasSubstr("runs { values: [7001] lengths: [16000000] }");
   const auto shed = AllOf(StartsWith("UNAVAILABLE"), HasSubstr("--max-queue"));
   EXPECT_THAT(replies, AllOf(Contains(answered), Contains(shed), Each(AnyOf(answered, shed))));
+}
+
+TEST_P(Pressure, AFloodOfLargeMessagesIsShedAndLeavesTheServerWell) {
+  const ServerProcess server(GetParam(), {"--max-message-bytes=40MB", "--max-held-bytes=60MB"});
+  const Tensor map{DType::kUint8, {4000, 4000}, std::vector<std::byte>(16'000'000)};
+  const Message large =
+      FromRequest({"panoptic_merge",
+                   {{"semantic", map}, {"instance", map}},
+                   {{"thing_ids", std::vector<int64_t>{1}}, {"output_encoding", std::string("RUNS")}}});
+  std::vector<std::string> replies(16);
+  {
+    std::vector<std::jthread> senders;
+    senders.reserve(replies.size());
+    for (std::string& reply : replies)
+      senders.emplace_back([&] { reply = Caller(server.address()).Call(large).text(); });
+  }
+  const auto answered = HasSubstr("lengths: [16000000]");
+  EXPECT_THAT(replies, AllOf(Contains(answered), Each(AnyOf(answered, HasSubstr("--max-held-bytes")))));
+  EXPECT_THAT(Caller(server.address()).Call(large).text(), answered);
 }
 
 TEST_P(Pressure, ConnectionsAreBounded) {
