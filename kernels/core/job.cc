@@ -10,7 +10,7 @@
 namespace aftermath {
 namespace {
 
-// Outputs up to this size come back whole with the report, which saves a second wait.
+// Outputs up to this size come back whole with the report, unused rows too, which saves a second wait.
 constexpr size_t kEagerDownloadBytes = 256 << 10;
 // Data that stays put needs a few attempts at most.
 constexpr int kMaxAttempts = 16;
@@ -130,7 +130,7 @@ void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
     stream.Copy(arena_.host + offset, arena_.device + offset, bytes);
   };
   const size_t output_bytes = layout_.workspace - layout_.outputs_start;
-  const bool eager = output_bytes <= kEagerDownloadBytes;
+  const bool eager = arena_.host_is_pinned && output_bytes <= kEagerDownloadBytes;
   int round = 0;
   for (;; ++round) {
     if (checkpoint) checkpoint();

@@ -17,10 +17,11 @@ struct Footprint {
   size_t device_bytes = 0;
 };
 
-// Both start on 256-byte boundaries. For the GPU, copies are quickest when `host` is pinned.
+// Both start on 256-byte boundaries.
 struct Arena {
   std::byte* host = nullptr;
   std::byte* device = nullptr;
+  bool host_is_pinned = false;  // Which makes copies quicker, and lets them be enqueued without waiting.
 };
 
 // What runs a job: a stream for the GPU, and optionally workers for the CPU.

@@ -68,8 +68,8 @@ bool ForEachRun(DataType dtype, std::span<const std::byte> data,
     const std::byte* const end = data.data() + data.size();
     for (const std::byte* start = data.data(); end - start >= kBytes;) {
       const int64_t length = (FindChange(start + kBytes, end, kBytes) - start) / kBytes;
-      const int64_t value = Load<T>(start);
-      if (!visit(dtype == v1::Tensor::BOOL ? static_cast<int64_t>(value != 0) : value, length)) return false;
+      const auto value = Load<T>(start);
+      if (!visit(dtype == v1::Tensor::BOOL ? static_cast<T>(value != 0) : value, length)) return false;
       start += length * kBytes;
     }
     return true;

@@ -174,7 +174,8 @@ Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, 
   try {
     checkpoint();
     const Memory pageable = arena.host == nullptr ? Memory::Host(job.footprint().host_bytes) : Memory();
-    job.Place({arena.host == nullptr ? pageable.data() : arena.host, arena.device});
+    if (arena.host == nullptr) arena.host = pageable.data();
+    job.Place(arena);
     for (const Input& input : job.plan().inputs()) {
       if (input.data == nullptr) request.task->Stage(input, job.Staging(input), checkpoint);
     }

@@ -30,10 +30,11 @@ std::optional<Budget::Share> Budget::Reserve(const Footprint& footprint) {
   const std::optional<size_t> start = ranges_.Allocate(std::max(footprint.host_bytes, footprint.device_bytes));
   if (!start) return std::nullopt;
   const std::optional<size_t> staging_start = staging_ranges_.Allocate(footprint.host_bytes);
-  return Share{*start,
-               staging_start,
-               {staging_start ? staging_.data() + *staging_start : nullptr,
-                device_.data() != nullptr ? device_.data() + *start : nullptr}};
+  Arena arena;
+  if (staging_start) arena.host = staging_.data() + *staging_start;
+  if (device_.data() != nullptr) arena.device = device_.data() + *start;
+  arena.host_is_pinned = arena.host != nullptr && arena.device != nullptr;
+  return Share{*start, staging_start, arena};
 }
 
 void Budget::Release(const Share& share) {

@@ -15,7 +15,7 @@ class Slot {
   Slot(Device device, size_t bytes);
 
   [[nodiscard]] const CudaStream* stream() const { return stream_ ? &*stream_ : nullptr; }
-  [[nodiscard]] Arena arena() const { return {host_.data(), device_.data()}; }
+  [[nodiscard]] Arena arena() const { return {host_.data(), device_.data(), stream_.has_value()}; }
 
  private:
   std::optional<CudaStream> stream_;
