@@ -4,7 +4,6 @@
 #include <cuda_runtime.h>
 
 #include <cstddef>
-#include <cstdint>
 
 #include "kernels/core/cuda_check.h"
 #include "kernels/core/cuda_context.h"
@@ -70,15 +69,5 @@ __device__ __forceinline__ T* DynamicShared() {
 __device__ __forceinline__ int Lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
 __device__ __forceinline__ int Warp() { return static_cast<int>(threadIdx.x / kWarpSize); }
 __device__ __forceinline__ unsigned LanesBelow() { return (1U << Lane()) - 1; }
-
-// A launch's parameters are in no cache yet. This fetches the lines of a large __grid_constant__ one side by side,
-// where using them would miss on each in turn.
-template <class T>
-__device__ __forceinline__ void WarmParameters(const T& parameter) {
-  constexpr int kWordsPerLine = 16;
-  const int word = Warp() * kWordsPerLine;
-  // The value must seem to matter, or the load is dropped.
-  if (word * sizeof(int) < sizeof(T) && reinterpret_cast<const int*>(&parameter)[word] == INT32_MIN) __nanosleep(0);
-}
 
 }  // namespace aftermath

@@ -66,7 +66,6 @@ __global__ void __launch_bounds__(kThreads)
       if (bests[i].saw_nan || bests[i].value >= head.floor) atomicMax(packed + Lane() * kWidth + i, bests[i].Pack());
     }
   }
-  WarmParameters(task);
   __syncthreads();
 
   if (threadIdx.x >= kAnchors) return;

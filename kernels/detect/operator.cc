@@ -129,7 +129,7 @@ class DetectPlan final : public suppression::SuppressionPlan {
     head_.channels_last = family_.channels_first ? shape[-2] != head_.channels : shape[-1] == head_.channels;
     head_.anchors = static_cast<int>(shape[head_.channels_last ? -2 : -1]);
     extras.rows = {{},
-                   int64_t{head_.anchors} * head_.channels,
+                   static_cast<int>(Product({head_.anchors, head_.channels})),
                    head_.channels_last ? head_.channels : 1,
                    0,
                    head_.channel_stride()};
@@ -152,7 +152,7 @@ class DetectPlan final : public suppression::SuppressionPlan {
     if (family_.separate_boxes()) {
       tensors.boxes = reader.Required("boxes", Accepts::kFloats);
       CheckPerImage(tensors.boxes, {problem.images, head_.anchors, 4});
-      tensors.source.boxes = {{}, int64_t{head_.anchors} * 4, 4, 0, 1};
+      tensors.source.boxes = {{}, static_cast<int>(Product({head_.anchors, 4})), 4, 0, 1};
     } else {
       if (reader.Has("boxes"))
         throw Invalid("boxes: this layout has its boxes in the head; expected them only with DETR and RT_DETR");

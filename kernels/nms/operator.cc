@@ -77,7 +77,11 @@ class NmsPlan final : public suppression::SuppressionPlan {
     }
 
     const int64_t box_stride = int64_t{width} * (box_per_class ? problem.classes : 1);
-    tensors.source.boxes = {{}, Product({box_stride, problem.boxes}), box_stride, box_per_class ? width : 0, 1};
+    tensors.source.boxes = {{},
+                            static_cast<int>(Product({box_stride, problem.boxes})),
+                            static_cast<int>(box_stride),
+                            box_per_class ? width : 0,
+                            1};
     tensors.source.angle_column = 4;
     return problem;
   }

@@ -14,11 +14,12 @@
 
 namespace aftermath::suppression {
 
-inline constexpr int kChunk = 1024;  // Candidates decided together, one a thread.
-inline constexpr int kTile = 32;     // One a lane.
+inline constexpr int kChunk = 1024;                    // Candidates decided together, one a thread.
+inline constexpr int kTile = 32;                       // One a lane.
+inline constexpr int kSelected = 4 * kChunk;           // Sorted together.
+inline constexpr int kMostWanted = kSelected * 4 / 5;  // Leaves room for a sampled pivot's error.
 inline constexpr int kQuickKept = 8192;
-inline constexpr int kQuickConsumed = 32768;
-inline constexpr int kQuickCountedClasses = 4096;
+
 inline constexpr int kMaxTeams = 160;  // At least the multiprocessors of most GPUs.
 
 AFTERMATH_HD constexpr int Triangle(int rows) { return rows * (rows + 1) / 2; }
@@ -54,14 +55,20 @@ struct LabelledBoxes {
   int* labels;
 };
 
+// The bounds within which an image stays on the quick route.
+struct QuickRoute {
+  int candidates;
+  int consumed;
+  int blockers;
+  int classes;
+  int counted_classes;  // As many, if the rules need counts by class; they lie in shared memory.
+  int selected;         // How many candidates a selection aims for.
+};
+
 struct GpuScratch {
   int chunk_capacity;  // A multiple of kTile.
 
-  // The quick route's bounds.
-  int blockers_per_team;
-  int quick_classes;    // It takes only classes below this,
-  int counted_classes;  // and counts as many in shared memory, if the rules need that.
-  int64_t tests_per_image;
+  QuickRoute quick;
 
   // For each team: the chunk that it is comparing, and the results.
   LabelledBoxes chunks;

@@ -16,9 +16,15 @@ constexpr int64_t kScoresPerCandidate = 8;
 constexpr int64_t kRowsPerImage = 100;
 constexpr int64_t kImagesWithManyRows = 32;
 
-// A key has this many bits for a candidate's class and index, and positions are ints.
+// Past this many candidates, selecting again and again costs more than sorting them all.
+constexpr int kQuickConsumed = 32768;
+constexpr int kQuickCountedClasses = 4096;
+// Real detectors' candidates are consumed at up to about this many for each one kept.
+constexpr int64_t kConsumedPerKept = 8;
+
+// A key has this many bits for a candidate's class and index.
 constexpr int kKeyPositionBits = 32;
-constexpr int64_t kMaxScores = 1 << 30;
+
 constexpr int64_t kZeroedCounts = (CudaContext::kZeroedBytes - kSignalBytes) / sizeof(int);
 
 }  // namespace
@@ -33,8 +39,8 @@ void SuppressionPlan::Configure(ArgumentReader& reader, const Problem& problem, 
   tensors_.source.grids = {settings_.fit().input_height, settings_.fit().input_width};
   const bool keys_hold_classes = problem.labelled || problem.boxes == 0 ||
                                  tensors_.source.index_bits + settings_.rules().class_bits <= kKeyPositionBits;
-  if (tensors.scores.shape.elements() > kMaxScores || !keys_hold_classes) {
-    throw Exhausted("{}: shape {} with {} classes is past the fixed limit of 2^30 scores in a request",
+  if (std::max(tensors.scores.shape.elements(), tensors.boxes.shape.elements()) > kMaxElements || !keys_hold_classes) {
+    throw Exhausted("{}: shape {} with {} classes is past the fixed limit of 2^30 scores or coordinates in a request",
                     tensors.scores.name, tensors.scores.shape, problem.classes);
   }
 
@@ -75,7 +81,7 @@ std::vector<Output> SuppressionPlan::outputs() const {
 
 KeyLists SuppressionPlan::CarveLists(Carver& carver, int64_t capacity, const int* first_box) const {
   return {carver.Take<Key>(std::min(capacity * problem_.images, most_in_batch())),
-          {capacity, problem_.ragged ? first_box : nullptr, problem_.offers_each}};
+          {static_cast<int>(capacity), problem_.offers_each, problem_.ragged ? first_box : nullptr}};
 }
 
 GpuScratch SuppressionPlan::CarveForGpu(Carver& carver, const int* first_box) const {
@@ -104,21 +110,39 @@ GpuScratch SuppressionPlan::CarveForGpu(Carver& carver, const int* first_box) co
     gpu.sort_bytes = sort_bytes_;
     gpu.blockers = take_boxes(records_);
     gpu.kept = {carver.Take<Key>(std::min<int64_t>(records_, int64_t{problem_.images} * rules.max_kept)),
-                {rules.max_kept, gpu.first_record, 1}};
+                {rules.max_kept, 1, gpu.first_record}};
     return gpu;
   }
 
-  const int64_t most_blockers = std::min<int64_t>(candidates_per_image_, kQuickKept);
-  const int64_t most_kept = std::min<int64_t>(most_blockers, rules.max_kept);
-  gpu.kept = CarveLists(carver, most_kept, first_box);
-  gpu.blockers_per_team = static_cast<int>(rules.all_entered_block ? most_blockers : most_kept);
-  gpu.blockers = take_boxes(teams * gpu.blockers_per_team);
-  gpu.tests_per_image = rules.max_tests / std::max(problem_.images, 1);
-  gpu.quick_classes = problem_.labelled ? tensors_.source.saturated_label() : problem_.classes;
-  if (rules.top_k != kNoLimit || rules.counts_kept()) {
-    gpu.counted_classes = gpu.quick_classes = std::min(gpu.quick_classes, kQuickCountedClasses);
-  }
+  gpu.quick = QuickBounds();
+  gpu.kept = CarveLists(carver, std::min(gpu.quick.blockers, rules.max_kept), first_box);
+  gpu.blockers = take_boxes(teams * gpu.quick.blockers);
   return gpu;
+}
+
+QuickRoute SuppressionPlan::QuickBounds() const {
+  const Rules& rules = settings_.rules();
+  QuickRoute route{};
+  route.candidates = kNoLimit;
+  route.consumed = kQuickConsumed;
+  route.blockers = static_cast<int>(
+      std::min<int64_t>({candidates_per_image_, kQuickKept, rules.all_entered_block ? kNoLimit : rules.max_kept}));
+  route.selected = static_cast<int>(std::clamp<int64_t>(kConsumedPerKept * rules.max_kept, kChunk, kMostWanted));
+  route.classes = problem_.labelled ? tensors_.source.saturated_label() : problem_.classes;
+  if (rules.top_k != kNoLimit || rules.counts_kept()) {
+    route.counted_classes = route.classes = std::min(route.classes, kQuickCountedClasses);
+  }
+  // With no cap to stop it early, a long list need not even be started.
+  if (rules.max_kept > kQuickKept && rules.max_entered > kQuickConsumed) route.candidates = kQuickConsumed;
+  if (!rules.suppresses) return route;
+
+  // Only the sorted route refuses too much work, so here an image must stay within an equal share of the limit.
+  const int64_t tests = rules.max_tests / std::max(problem_.images, 1);
+  const int all_pairs_fit = PartitionPoint(kNoLimit, [&](int boxes) { return Pairs(boxes + int64_t{1}) <= tests; });
+  if (rules.max_kept > all_pairs_fit) route.candidates = std::min(route.candidates, all_pairs_fit);
+  route.consumed = static_cast<int>(
+      std::min<int64_t>(kQuickConsumed, std::max<int64_t>(all_pairs_fit, tests / (route.blockers + kChunk))));
+  return route;
 }
 
 SuppressionPlan::Scratch SuppressionPlan::Carve(Carver& carver) const {

@@ -61,6 +61,7 @@ class SuppressionPlan : public Plan {
   [[nodiscard]] int64_t most_in_batch() const { return most_per_image() * (problem_.ragged ? 1 : problem_.images); }
   [[nodiscard]] KeyLists CarveLists(Carver& carver, int64_t capacity, const int* first_box) const;
   [[nodiscard]] GpuScratch CarveForGpu(Carver& carver, const int* first_box) const;
+  [[nodiscard]] QuickRoute QuickBounds() const;
   [[nodiscard]] Scratch Carve(Carver& carver) const;
   [[nodiscard]] Task Bind(const Buffers& buffers, const Scratch& scratch) const;
 

@@ -18,28 +18,49 @@ __device__ __forceinline__ unsigned KeepGreedily(bool alive, unsigned conflicts)
   return kept;
 }
 
-__device__ __forceinline__ bool ConflictsWithEarlierTiles(const unsigned* conflicts, const TileWords& set) {
-  constexpr int kInFlight = 16;
-  unsigned found = 0;
-  for (int first = 0; first < Warp(); first += kInFlight) {
+// A candidate's conflicts in earlier tiles, of which few have any.
+class EarlierConflicts {
+ public:
+  // Reads all the words at once, which also brings them into L1.
+  __device__ EarlierConflicts(const unsigned* words, int tiles) : words_(words) {
+    constexpr int kInFlight = 16;
 #pragma unroll
-    for (int tile = first; tile < first + kInFlight; ++tile)
-      found |= (tile < Warp() ? conflicts[tile * kTile] : 0) & set[tile];
+    for (int first = 0; first < kChunk / kTile; first += kInFlight) {
+      if (first >= tiles) break;
+      unsigned loaded[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) loaded[i] = first + i < tiles ? words[(first + i) * kTile] : 0;
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) tiles_ |= loaded[i] != 0 ? 1U << (kTile - 1 - first - i) : 0;
+    }
   }
-  return found != 0;
-}
+
+  // The best boxes come first, and are the likeliest to be in the set.
+  [[nodiscard]] __device__ bool AnyIn(const TileWords& set) const {
+    for (unsigned tiles = tiles_; tiles != 0; tiles ^= 1U << HighestBit(tiles)) {
+      const int tile = kTile - 1 - HighestBit(tiles);
+      if ((words_[tile * kTile] & set[tile]) != 0) return true;
+    }
+    return false;
+  }
+
+ private:
+  const unsigned* words_;
+  unsigned tiles_ = 0;  // The highest bit is tile 0.
+};
 
 // All tiles decide at once, on what the others kept last time, until nothing changes. That is the greedy answer: each
 // pass settles at least one more tile. Real detections take two to six passes.
 __device__ __forceinline__ bool ResolveTogether(bool alive, const unsigned* conflicts, TileWords& kept) {
   const bool idle = !__any_sync(kWholeWarp, alive);
   const unsigned own_conflicts = idle ? 0 : conflicts[Warp() * kTile];
+  const EarlierConflicts earlier(conflicts, idle ? 0 : Warp());
   unsigned own = KeepGreedily(alive, own_conflicts);
   for (bool changed = true; changed;) {
     if (Lane() == 0) kept[Warp()] = own;
     __syncthreads();
     const unsigned previous = own;
-    if (!idle) own = KeepGreedily(!ConflictsWithEarlierTiles(conflicts, kept) && alive, own_conflicts);
+    if (!idle) own = KeepGreedily(alive && !earlier.AnyIn(kept), own_conflicts);
     changed = AnyThread(own != previous);
   }
   return (own >> Lane() & 1) != 0;
@@ -47,7 +68,8 @@ __device__ __forceinline__ bool ResolveTogether(bool alive, const unsigned* conf
 
 // For Rules::all_entered_block, under which no decision depends on another.
 __device__ __forceinline__ bool ResolveAgainstAll(bool alive, const unsigned* conflicts, const TileWords& entered) {
-  return alive && (conflicts[Warp() * kTile] & entered[Warp()]) == 0 && !ConflictsWithEarlierTiles(conflicts, entered);
+  return alive && (conflicts[Warp() * kTile] & entered[Warp()]) == 0 &&
+         !EarlierConflicts(conflicts, Warp()).AnyIn(entered);
 }
 
 // Tile by tile, through a judge: Absorb() learns what an earlier tile kept, and Decide() settles the warp's own.

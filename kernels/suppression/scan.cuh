@@ -38,7 +38,7 @@ struct alignas(16) Packet {
 
 // Queues the offsets of the tile's elements that may not be below the floor, NaNs among them.
 template <class T>
-__device__ void QueuePossibles(const Task& task, const T* tile, int size, float floor, uint16_t* queue, int* queued) {
+__device__ void QueuePossibles(const T* tile, int size, float floor, uint16_t* queue, int* queued) {
   constexpr int kSize = Packet<T>::kSize;
   const int packets = size / kSize;
   const auto packet = [](int load) { return load * kScanThreads + static_cast<int>(threadIdx.x); };
@@ -47,7 +47,6 @@ __device__ void QueuePossibles(const Task& task, const T* tile, int size, float 
   for (int load = 0; load < kScanLoads; ++load) {
     if (packet(load) < packets) loaded[load] = __ldg(reinterpret_cast<const uint4*>(tile) + packet(load));
   }
-  WarmParameters(task);
   if (threadIdx.x == 0) *queued = size % kSize;
   if (static_cast<int>(threadIdx.x) < size % kSize) queue[threadIdx.x] = packets * kSize + threadIdx.x;
   __syncthreads();
@@ -78,11 +77,11 @@ __global__ void __launch_bounds__(kScanThreads)
   const int start = static_cast<int>(blockIdx.x) * tile_size;
   const int size = min(tile_size, scores.size - start);
   if (values.dtype == DType::kFp32) {
-    QueuePossibles(task, values.As<float>() + start, size, floor, queue, &queued);
+    QueuePossibles(values.As<float>() + start, size, floor, queue, &queued);
   } else if (values.dtype == DType::kFp16) {
-    QueuePossibles(task, values.As<Fp16>() + start, size, floor, queue, &queued);
+    QueuePossibles(values.As<Fp16>() + start, size, floor, queue, &queued);
   } else {
-    QueuePossibles(task, values.As<Bf16>() + start, size, floor, queue, &queued);
+    QueuePossibles(values.As<Bf16>() + start, size, floor, queue, &queued);
   }
   __syncthreads();
 

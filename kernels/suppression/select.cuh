@@ -13,10 +13,9 @@
 
 namespace aftermath::suppression {
 
-inline constexpr int kSelectedEach = 4;
-inline constexpr int kSelected = kSelectedEach * kChunk;
-// Leaves room for the pivot's error.
-inline constexpr int kMostWanted = kSelected * 4 / 5;
+inline constexpr int kSelectedEach = kSelected / kChunk;
+
+inline constexpr Key kNoCeiling = ~Key{0};
 
 using MergeSort = cub::BlockMergeSort<Key, kChunk, kSelectedEach>;
 
@@ -129,6 +128,13 @@ __device__ __forceinline__ int Collect(const Key* keys, int count, int stride, K
   constexpr int kInFlight = 8;
   __shared__ int found;
   __syncthreads();
+  if (count <= kSelected && ceiling == kNoCeiling) {
+#pragma unroll
+    for (int i = 0, place = static_cast<int>(threadIdx.x); i < kSelectedEach; ++i, place += kChunk) {
+      if (place < count) selected.keys[place] = keys[place];
+    }
+    return count;  // Sorting starts with each thread reading what it has just written.
+  }
   if (threadIdx.x == 0) found = 0;
   __syncthreads();
   const unsigned step = kChunk * stride;
@@ -154,7 +160,8 @@ __device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceili
   // The pivot is the sample's key of about this rank, so what it selects is right to about a sixth.
   constexpr int kPivotRank = 40;
   // An odd stride does not fall into step with how the keys were gathered.
-  int stride = remaining <= kSelected ? 1 : max(wanted / kPivotRank, CeilDiv(remaining, kSelected)) | 1;
+  int stride = 1;
+  if (remaining > kSelected) stride = max(wanted / kPivotRank, CeilDiv(remaining, kSelected)) | 1;
   for (Key lowest = 1;; stride = 1) {
     const int found = Collect(keys, count, stride, lowest, ceiling, selected);
     const int size = min(found, kSelected);

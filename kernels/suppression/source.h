@@ -9,6 +9,9 @@
 
 namespace aftermath::suppression {
 
+// Keeps positions in ints, which cost the GPU a third of what 64 bits do.
+inline constexpr int64_t kMaxElements = 1 << 30;
+
 // The score's ordered bits above the inverted class and index, so the largest key goes first.
 using Key = uint64_t;
 
@@ -53,13 +56,13 @@ struct YoloxGrids {
   }
 };
 
-// A tensor that holds a row of values for each box.
+// A tensor that holds a row of values for each box. Like the scores, it has at most kMaxElements.
 struct BoxRows {
   AnyArray values;
-  int64_t image_stride;
-  int64_t box_stride;
-  int64_t class_stride;
-  int64_t value_stride;
+  int image_stride;
+  int box_stride;
+  int class_stride;
+  int value_stride;
 };
 
 struct Source {
@@ -73,8 +76,8 @@ struct Source {
   AnyArray labels;       // May be too large for a key, which then holds saturated_label().
   AnyArray anchors;      // The index that each box had before its sender left others out.
 
-  [[nodiscard]] AFTERMATH_HD int64_t FirstBox(int image) const {
-    return first_box != nullptr ? first_box[image] : int64_t{image} * boxes_per_image;
+  [[nodiscard]] AFTERMATH_HD int FirstBox(int image) const {
+    return first_box != nullptr ? first_box[image] : image * boxes_per_image;
   }
 
   [[nodiscard]] AFTERMATH_HD int saturated_label() const { return static_cast<int>(~0U >> Max(index_bits, 1)); }
@@ -98,8 +101,8 @@ struct Source {
     return anchors ? anchors.Integer(FirstBox(candidate.image) + candidate.index) : candidate.index;
   }
 
-  [[nodiscard]] AFTERMATH_HD int64_t Position(const BoxRows& rows, const Candidate& candidate, int column) const {
-    const int64_t image_start =
+  [[nodiscard]] AFTERMATH_HD int Position(const BoxRows& rows, const Candidate& candidate, int column) const {
+    const int image_start =
         first_box != nullptr ? first_box[candidate.image] * rows.box_stride : candidate.image * rows.image_stride;
     return image_start + candidate.index * rows.box_stride + candidate.label * rows.class_stride +
            column * rows.value_stride;
@@ -112,7 +115,7 @@ struct Source {
   }
 
   [[nodiscard]] AFTERMATH_HD BoxValues LoadValues(const Candidate& candidate) const {
-    const int64_t first = Position(boxes, candidate, 0);
+    const int first = Position(boxes, candidate, 0);
     const auto load = [step = boxes.value_stride](const auto* values) {
       return BoxValues{Widen(values[0]), Widen(values[step]), Widen(values[2 * step]), Widen(values[3 * step])};
     };

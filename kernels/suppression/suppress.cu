@@ -1,6 +1,6 @@
 // Greedy suppression on the GPU. A team of blocks takes an image at a time: its leader draws the candidates in order,
 // in chunks (select.cuh, or sort.cu); all members compare them (compare.cuh); the leader decides (resolve.cuh) and
-// stops as soon as it has enough. Work on the quick route is bounded by kQuickConsumed and kQuickKept, and a round of
+// stops as soon as it has enough. Work on the quick route is bounded by QuickRoute, and a round of
 // the sorted route by kRoundEffort.
 #include <algorithm>
 
@@ -13,8 +13,7 @@ namespace {
 // In IoU tests by one block: a round is about a millisecond, and a chunk costs this much besides its tests.
 constexpr int64_t kRoundEffort = 1 << 24;
 constexpr int64_t kChunkEffort = 1 << 17;
-// Real detectors' candidates are consumed at up to about this many for each one kept.
-constexpr int kConsumedPerKept = 8;
+
 constexpr int kEmitThreads = 256;
 constexpr int kEmitBlocks = 512;
 
@@ -29,39 +28,32 @@ __device__ __noinline__ bool AnchorsAscend(const Source& source, int image) {
   return !AnyThread(descends);
 }
 
-// False if the image needs the sorted route. That route alone refuses too much work, so this one stays well short.
+// False if the image needs the sorted route.
 template <class Box>
-__device__ bool WalkQuickly(const Task& task, const GpuScratch& scratch, Shared<Box>& shared, int image, int count,
+__device__ bool WalkQuickly(const Task& task, const QuickRoute& route, Shared<Box>& shared, int image, int count,
                             Walk<Box, false>& walk) {
-  const Rules& rules = task.rules;
-  const int most_entered = min(count, rules.max_entered);
-  if (most_entered > kQuickConsumed && rules.max_kept > kQuickKept) return false;
-  if (rules.suppresses && Pairs(min(count, rules.max_kept)) > scratch.tests_per_image) return false;
-  if (task.source.anchors && !AnchorsAscend(task.source, image)) return false;
+  if (count > route.candidates || (task.source.anchors && !AnchorsAscend(task.source, image))) return false;
 #pragma unroll 1
-  for (int i = static_cast<int>(threadIdx.x); i < scratch.counted_classes; i += kChunk) walk.class_counts()[i] = {};
+  for (int i = static_cast<int>(threadIdx.x); i < route.counted_classes; i += kChunk) walk.class_counts()[i] = {};
 
-  const int wanted = max(kChunk, min(min(rules.max_kept, kMostWanted) * kConsumedPerKept, kMostWanted));
-  int64_t tests = 0;
-  for (int next = 0, selected = 0, selections = 0; !walk.Finished(count);) {
+  for (int next = 0, selected = 0; !walk.Finished(count);) {
+    const int consumed = walk.progress().consumed;
     if (next == selected) {
-      if (++selections > kQuickConsumed / wanted) return false;
-      const Key ceiling = next == 0 ? ~Key{0} : shared.selected.keys[next - 1];
-      selected = SelectBelow(task.candidates.Of(image), count, ceiling, count - walk.progress().consumed, wanted,
+      const Key ceiling = next == 0 ? kNoCeiling : shared.selected.keys[next - 1];
+      selected = SelectBelow(task.candidates.Of(image), count, ceiling, count - consumed, route.selected,
                              shared.selected, shared.bins);
       next = 0;
     }
     const int size = min(kChunk, selected - next);
-    if (rules.suppresses) tests += int64_t{size} * walk.blocker_count() + Pairs(size);
     Entry entry{};
     if (static_cast<int>(threadIdx.x) < size) {
       entry.key = shared.selected.keys[next + threadIdx.x];
       entry.candidate = task.source.Unpack(image, entry.key);
       entry.slot = entry.candidate.label;
     }
-    if (AnyThread(entry.slot >= scratch.quick_classes) || tests > scratch.tests_per_image) return false;
+    if (consumed + size > route.consumed || AnyThread(entry.slot >= route.classes)) return false;
     walk.Step(entry, size);
-    if (walk.blocker_count() > scratch.blockers_per_team) return false;
+    if (walk.blocker_count() > route.blockers) return false;
     next += size;
   }
   return true;
@@ -84,7 +76,7 @@ __device__ Progress SuppressQuickly(const Task& task, const GpuScratch& scratch,
     return {};
   }
   Walk<Box, false> walk(task, scratch, shared, team, image);
-  if (WalkQuickly(task, scratch, shared, image, count, walk)) return walk.progress();
+  if (WalkQuickly(task, scratch.quick, shared, image, count, walk)) return walk.progress();
   DemandSortedRoute(task);
   return {};
 }
@@ -145,8 +137,6 @@ __global__ void __launch_bounds__(kChunk, 1)
     Suppress(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, Signals* signals,
              int team_size, int round) {
   Shared<Box>& shared = *DynamicShared<Shared<Box>>();
-  WarmParameters(task);
-  WarmParameters(scratch);
   Team team(signals, team_size);
   if (team.member() == 0) team.Muster();
   AwaitPreviousKernel();
@@ -173,8 +163,6 @@ __global__ void __launch_bounds__(kChunk, 1)
 template <class Box>
 __global__ void __launch_bounds__(kEmitThreads)
     Emit(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, int round) {
-  WarmParameters(task);
-  WarmParameters(scratch);
   AwaitPreviousKernel();
   if (scratch.record_count > 0 && task.report->continues_after(round)) return;
   const int images_each = CeilDiv(task.images, gridDim.x);
@@ -198,13 +186,14 @@ void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, i
   constexpr int kStaticSharedBytes = 2048;
   const int classes_that_fit = static_cast<int>(
       (context.shared_bytes_per_block - kStaticSharedBytes - sizeof(Shared<Box>)) / sizeof(ClassCounts));
-  if (scratch.counted_classes > classes_that_fit) scratch.counted_classes = scratch.quick_classes = classes_that_fit;
+  if (scratch.quick.counted_classes > classes_that_fit)
+    scratch.quick.counted_classes = scratch.quick.classes = classes_that_fit;
 
   const int teams = std::min({task.images, context.multiprocessors, kMaxTeams});
   const bool shares_work = task.rules.suppresses && scratch.chunk_capacity > kTile;
   const int team_size = shares_work ? std::min(context.multiprocessors / teams, kMaxTeamSize) : 1;
   const Grid grid{static_cast<unsigned>(teams * team_size), kChunk,
-                  sizeof(Shared<Box>) + scratch.counted_classes * sizeof(ClassCounts), !sorted};
+                  sizeof(Shared<Box>) + scratch.quick.counted_classes * sizeof(ClassCounts), !sorted};
   Launch(sorted ? Suppress<Box, true> : Suppress<Box, false>, grid, context, task, scratch,
          reinterpret_cast<Signals*>(context.zeroed), team_size, round);
   if (!sorted && task.images == 1) return;

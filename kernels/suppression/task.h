@@ -16,14 +16,17 @@ inline constexpr int kRowCounter = 0;
 
 // Shares an array among the images: `capacity` items each, or fewer where images are known to need fewer.
 struct Partition {
-  int64_t capacity;
+  int capacity;
+  int items_each;
   const int* first;  // Optional: an image needs at most (first[image + 1] - first[image]) * items_each.
-  int64_t items_each;
 
-  [[nodiscard]] AFTERMATH_HD int64_t Start(int image) const {
-    return first != nullptr ? Min(image * capacity, first[image] * items_each) : image * capacity;
+  [[nodiscard]] AFTERMATH_HD int Start(int image) const {
+    if (first == nullptr) return image * capacity;
+    return static_cast<int>(Min<int64_t>(int64_t{image} * capacity, first[image] * items_each));
   }
-  [[nodiscard]] AFTERMATH_HD int64_t Size(int image) const { return Start(image + 1) - Start(image); }
+  [[nodiscard]] AFTERMATH_HD int Size(int image) const {
+    return first == nullptr ? capacity : Start(image + 1) - Start(image);
+  }
 };
 
 struct KeyLists {

@@ -35,7 +35,8 @@ struct Order {
 // Every thread of the block calls each method.
 class Team {
  public:
-  __device__ Team(Signals* signals, int size) : signals_(signals), size_(size) {
+  __device__ Team(Signals* signals, int size)
+      : signals_(signals), size_(size), count_(static_cast<int>(gridDim.x) / size) {
     // The last arrival wraps the counter back to zero.
     const auto arrival = static_cast<int>(
         size == 1 ? blockIdx.x : FromFirstThread([&] { return atomicInc(&signals->arrivals, gridDim.x - 1); }));
@@ -45,7 +46,7 @@ class Team {
 
   [[nodiscard]] __device__ int index() const { return index_; }
   [[nodiscard]] __device__ int member() const { return member_; }
-  [[nodiscard]] __device__ int count() const { return static_cast<int>(gridDim.x) / size_; }
+  [[nodiscard]] __device__ int count() const { return count_; }
 
   // The leader learns how many blocks it can count on, itself included.
   __device__ int Muster() {
@@ -116,6 +117,7 @@ class Team {
 
   Signals* signals_;
   int size_;
+  int count_;
   int index_;
   int member_;
   int present_ = 1;

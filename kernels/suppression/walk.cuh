@@ -87,7 +87,7 @@ class Walk {
     const int in_image = all_entered_block() ? progress_.entered + entered_rank.before : row;
     const int in_class = all_entered_block() ? entered_in_class : min(kept_in_class, rules_.max_per_class);
     const int blockers_before = by_class() ? in_class : in_image;
-    if ((all_entered_block() ? entered : kept) && (kSorted || blockers_before < scratch_.blockers_per_team)) {
+    if ((all_entered_block() ? entered : kept) && (kSorted || blockers_before < scratch_.quick.blockers)) {
       exchange_.blocker(blockers.first + blockers_before) = shared_.chunk.boxes[threadIdx.x];
       exchange_.blocker_label(blockers.first + blockers_before) = entry.candidate.label;
     }
@@ -110,7 +110,7 @@ class Walk {
   }
   [[nodiscard]] __device__ bool counts_kept() const { return by_class() || rules_.counts_kept(); }
   [[nodiscard]] __device__ int first_blocker() const {
-    return kSorted ? scratch_.first_record[image_] : team_.index() * scratch_.blockers_per_team;
+    return kSorted ? scratch_.first_record[image_] : team_.index() * scratch_.quick.blockers;
   }
 
   __device__ int CountInClass(bool flag, int* counter, int earlier, int limit) const {
