@@ -8,9 +8,9 @@
 namespace aftermath::detect {
 namespace {
 
-// A first guess: a hundred masks for each image, a few hundred columns wide, with two or four runs to a column.
+// A first guess: a hundred masks for each image, each up to a thousand columns of several runs.
 constexpr int64_t kMasksPerImage = 100;
-constexpr int64_t kRunsPerMask = 1024;
+constexpr int64_t kRunsPerMask = 8192;
 constexpr int64_t kMostRunsAtFirst = int64_t{1} << 22;
 
 }  // namespace

@@ -109,7 +109,6 @@ struct Frugal : Atomic {
   }
 #endif
 
- private:
   template <class T>
   static AFTERMATH_HD T Glance(T& word) {
 #ifdef __CUDA_ARCH__

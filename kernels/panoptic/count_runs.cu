@@ -162,7 +162,7 @@ __device__ __forceinline__ uint32_t AddRun(const Merge& merge, uint32_t first_im
     if (merge.tables.extents != nullptr) tally.extents[entry].Include<Atomic>(extent);
     return ~entry;
   }
-  if (merge.tables.Overflows<Frugal>(image)) return image * merge.tables.slots.regions;
+  if (merge.tables.Overflows(image)) return image * merge.tables.slots.regions;
   return AddToTables<Frugal>(merge.tables, image, key, length, extent);
 }
 

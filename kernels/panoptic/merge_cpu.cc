@@ -153,7 +153,7 @@ void CountStretch(const Merge& merge, uint32_t first, uint32_t count, PairCache<
   for (uint32_t i = 0; i < pending_count; ++i) {
     const Run& run = pending[i];
     const Run& later = pending[Min(i + kPrefetchedRuns, pending_count - 1)];
-    merge.tables.Prefetch(later.image, later.key);
+    __builtin_prefetch(merge.tables.Home(later.image, later.key));
     const Extent extent = merge.ExtentOfRun(first + offsets[run.index] - run.image * image_pixels, run.length);
     regions[run.index] = static_cast<int32_t>(cache.Add(run, extent));
   }

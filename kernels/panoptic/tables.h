@@ -79,15 +79,16 @@ struct Tables {
 
   uint32_t* roster;  // [images, capacity.regions]: the slot of each region, in no order.
 
-  template <class Access>
+  // May lag behind other threads.
   [[nodiscard]] AFTERMATH_HD bool Overflows(uint32_t image) const {
-    const Census count{Access::Load(census[image].regions), Access::Load(census[image].pairs)};
+    const Census count{Frugal::Glance(census[image].regions), Frugal::Glance(census[image].pairs)};
     return count.regions > capacity.regions || count.pairs > capacity.pairs;
   }
 
-  void Prefetch(uint32_t image, PairKey key) const {
+  // Where the search for a pair starts.
+  [[nodiscard]] const Pair* Home(uint32_t image, PairKey key) const {
     const Search<Pair> pair = PairSearch(image, key);
-    __builtin_prefetch(pair.table + pair.slot);
+    return pair.table + pair.slot;
   }
 
   // Finds or makes a key's entries.
