@@ -24,19 +24,25 @@ AFTERMATH_HD int HighestBit(uint32_t bits) {
 #endif
 }
 
-// How many of `count` ascending values are below `value`.
-template <class T>
-AFTERMATH_HD uint32_t CountBelow(const T* sorted, uint32_t count, T value) {
-  uint32_t low = 0;
-  while (low < count) {
-    const uint32_t middle = (low + count) / 2;
-    if (sorted[middle] < value) {
+// How many of the first `size` items satisfy `before`, which holds for a prefix of them.
+template <class Index, class Before>
+AFTERMATH_HD Index PartitionPoint(Index size, Before before) {
+  Index low = 0;
+  while (low < size) {
+    const Index middle = low + (size - low) / 2;
+    if (before(middle)) {
       low = middle + 1;
     } else {
-      count = middle;
+      size = middle;
     }
   }
   return low;
+}
+
+// How many of `count` ascending values are below `value`.
+template <class T>
+AFTERMATH_HD uint32_t CountBelow(const T* sorted, uint32_t count, T value) {
+  return PartitionPoint(count, [&](uint32_t i) { return sorted[i] < value; });
 }
 
 }  // namespace aftermath

@@ -87,6 +87,9 @@ class Strip {
 
   [[nodiscard]] AFTERMATH_HD int columns() const { return end_ - begin_; }
   [[nodiscard]] AFTERMATH_HD bool is_last() const { return shape_.empty() || end_ == shape_.x.end; }
+  [[nodiscard]] AFTERMATH_HD uint32_t image_pixels() const {
+    return static_cast<uint32_t>(shape_.x.size) * shape_.y.size;
+  }
   [[nodiscard]] AFTERMATH_HD int patch_size() const { return patch_rows_ * patch_columns_; }
 
   // Where an element of the patch lies in a prototype.

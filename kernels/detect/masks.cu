@@ -102,6 +102,12 @@ __device__ __forceinline__ uint32_t DetectionOf(const Masks& masks, uint32_t str
   }
 }
 
+struct Place {
+  uint32_t strip;
+  uint32_t detection;
+  uint32_t mask_start;  // That detection's first strip.
+};
+
 // What a block knows of the strips before `strip`.
 struct Past {
   uint32_t strip = 0;
@@ -109,31 +115,68 @@ struct Past {
   uint32_t last_flip = 0;  // In that detection.
   Word runs = 0;
 
-  // `mask_start` is the first strip of `next_detection`.
-  __device__ __forceinline__ void CatchUp(const Masks& masks, uint32_t next, uint32_t next_detection,
-                                          uint32_t mask_start) {
+  __device__ __forceinline__ void CatchUp(const Masks& masks, const Place& next) {
     __shared__ uint32_t latest;
-    if (threadIdx.x == 0) latest = next_detection == detection ? last_flip : 0;
+    if (threadIdx.x == 0) latest = next.detection == detection ? last_flip : 0;
     __syncthreads();
     Word own = 0;
-    for (uint32_t earlier = strip + threadIdx.x; earlier < next; earlier += kThreads) {
+    for (uint32_t earlier = strip + threadIdx.x; earlier < next.strip; earlier += kThreads) {
       const volatile Word& published = masks.strip_summaries[earlier];
       Word summary = published;
       for (; summary == 0; summary = published) __nanosleep(32);
       own += (summary & ~kPublished) >> 32;
-      if (earlier >= mask_start) atomicMax(&latest, static_cast<uint32_t>(summary));
+      if (earlier >= next.mask_start) atomicMax(&latest, static_cast<uint32_t>(summary));
     }
     runs += BlockPrefixSum(own).total;
     last_flip = latest;
-    strip = next;
-    detection = next_detection;
+    strip = next.strip;
+    detection = next.detection;
   }
 };
+
+__device__ __forceinline__ void WriteRuns(const Masks& masks, const Place& place, const Strip& strip,
+                                          const float* patch, Past& past) {
+  __shared__ uint32_t last_flips[kStripColumns + 1];
+  // A thread for each column, and one more that closes the mask's last run.
+  const auto column = static_cast<int>(threadIdx.x);
+  const auto trace = [&](const auto& flip) {
+    if (column < strip.columns()) strip.Trace(patch, column, flip);
+    if (column == kStripColumns && strip.is_last()) flip(strip.image_pixels());
+  };
+  uint32_t flips = 0;
+  uint32_t last_flip = 0;
+  trace([&](uint32_t position) {
+    ++flips;
+    last_flip = position;
+  });
+  const auto [through, total] = BlockPrefixSum(flips);
+  // Listing only the columns that have flips puts each next to the one that it continues from.
+  const uint32_t listed = BlockPrefixSum(flips > 0 ? 1U : 0U).through;
+  if (flips > 0) last_flips[listed - 1] = last_flip;
+  if (total == 0 ? column == 0 : flips > 0 && through == total) {
+    static_cast<volatile Word&>(masks.strip_summaries[place.strip]) = kPublished | Word{total} << 32 | last_flip;
+    atomicAdd(&masks.run_counts[place.detection], static_cast<int32_t>(total));
+  }
+  past.CatchUp(masks, place);
+
+  const auto end = static_cast<int64_t>(past.runs + total);
+  if (flips > 0 && end <= masks.run_capacity) {
+    int32_t* run = masks.runs + past.runs + through - flips;
+    uint32_t previous = listed == 1 ? past.last_flip : last_flips[listed - 2];
+    trace([&](uint32_t position) {
+      *run++ = static_cast<int32_t>(position - previous);
+      previous = position;
+    });
+  }
+  if (place.strip == masks.progress->strips - 1 && column == 0) {
+    masks.report->SetRows(kMaskRowCounter, end);
+    if (end > masks.run_capacity) masks.report->Demand(kMaskRoom, end);
+  }
+}
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor) TraceStrips(const __grid_constant__ Masks masks) {
   __shared__ float patch[kPatchCapacity];
-  __shared__ uint32_t last_flips[kStripColumns + 1];
   __shared__ uint32_t taken;
   AwaitPreviousKernel();
   const uint32_t detections = masks.progress->detections;
@@ -150,41 +193,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor) TraceStrip
     SumPrototypes<T>(masks, shape.image, detection, strip, patch);
     __syncthreads();
 
-    // A thread for each column, and one more that closes the mask's last run.
-    const auto column = static_cast<int>(threadIdx.x);
-    const auto trace = [&](const auto& flip) {
-      if (column < strip.columns()) strip.Trace(patch, column, flip);
-      if (column == kStripColumns && strip.is_last()) flip(static_cast<uint32_t>(shape.x.size) * shape.y.size);
-    };
-    uint32_t flips = 0;
-    uint32_t last_flip = 0;
-    trace([&](uint32_t position) {
-      ++flips;
-      last_flip = position;
-    });
-    const auto [through, total] = BlockPrefixSum(flips);
-    // Listing only the columns that have flips puts each next to the one that it continues from.
-    const uint32_t place = BlockPrefixSum(flips > 0 ? 1U : 0U).through;
-    if (flips > 0) last_flips[place - 1] = last_flip;
-    if (total == 0 ? column == 0 : flips > 0 && through == total) {
-      static_cast<volatile Word&>(masks.strip_summaries[index]) = kPublished | Word{total} << 32 | last_flip;
-      atomicAdd(&masks.run_counts[detection], static_cast<int32_t>(total));
-    }
-    past.CatchUp(masks, index, detection, mask_start);
-
-    const auto end = static_cast<int64_t>(past.runs + total);
-    if (flips > 0 && end <= masks.run_capacity) {
-      int32_t* run = masks.runs + past.runs + through - flips;
-      uint32_t previous = place == 1 ? past.last_flip : last_flips[place - 2];
-      trace([&](uint32_t position) {
-        *run++ = static_cast<int32_t>(position - previous);
-        previous = position;
-      });
-    }
-    if (index == strips - 1 && column == 0) {
-      masks.report->SetRows(kMaskRowCounter, end);
-      if (end > masks.run_capacity) masks.report->Demand(kMaskRoom, end);
-    }
+    WriteRuns(masks, {index, detection, mask_start}, strip, patch, past);
   }
 }
 

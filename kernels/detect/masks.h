@@ -51,7 +51,7 @@ struct Masks {
   }* progress;
 
   // A run's length is INT32, which bounds an image's pixels.
-  AFTERMATH_HD bool CheckImage(int image) const {
+  [[nodiscard]] AFTERMATH_HD bool CheckImage(int image) const {
     if (fit.sizes.Integer(int64_t{2} * image) * fit.sizes.Integer(int64_t{2} * image + 1) <= INT32_MAX) return true;
     report->Fail(MaskFault::kImageTooLarge, image);
     return false;

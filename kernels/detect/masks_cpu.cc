@@ -43,8 +43,9 @@ std::vector<int32_t> TraceMask(const Masks& masks, const MaskShape& shape, int64
     });
     const int64_t before = std::ssize(runs);
     for (int column = 0; column < strip.columns(); ++column) strip.Trace(patch.data(), column, flip);
-    if (strip.is_last()) flip(static_cast<uint32_t>(shape.x.size) * shape.y.size);
-    if ((total += std::ssize(runs) - before) > masks.run_capacity) runs.clear();
+    if (strip.is_last()) flip(strip.image_pixels());
+    total += std::ssize(runs) - before;
+    if (total > masks.run_capacity) runs.clear();
   }
   return runs;
 }

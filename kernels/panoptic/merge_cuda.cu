@@ -15,7 +15,7 @@ constexpr uint32_t kPaintPixels = kPaintThreads / kWarpSize * kSpanPixels;
 
 // For at most one region a thread. Returns how many are not void.
 __device__ __forceinline__ uint32_t NumberByCounting(const Merge& merge, const uint32_t* roster, uint32_t count) {
-  PairKey* keys = DynamicShared<PairKey>();
+  auto* keys = DynamicShared<PairKey>();
   const bool active = threadIdx.x < count;
   const uint32_t slot = active ? roster[threadIdx.x] : 0;
   const PairKey key = active ? merge.SortKey(merge.tables.regions[slot]) : kVoidKey;
@@ -61,9 +61,10 @@ __global__ void __launch_bounds__(kMostNumberingThreads) NumberRegions(const __g
     }
   } else if (census.regions <= Min(kFewKeys, blockDim.x)) {
     segments = NumberByCounting(merge, tables.roster + first, census.regions);
+  } else if (census.regions <= kMostSharedKeys) {
+    segments = NumberBySorting(merge, tables.roster + first, census.regions, DynamicShared<PairKey>());
   } else {
-    PairKey* keys = census.regions <= kMostSharedKeys ? DynamicShared<PairKey>() : merge.sort_keys + first;
-    segments = NumberBySorting(merge, tables.roster + first, census.regions, keys);
+    segments = NumberBySorting(merge, tables.roster + first, census.regions, merge.sort_keys + first);
   }
   if (threadIdx.x == 0 && merge.segments.counts != nullptr)
     merge.segments.counts[image] = static_cast<int32_t>(segments);

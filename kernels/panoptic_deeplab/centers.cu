@@ -61,8 +61,23 @@ __global__ void __launch_bounds__(kThreads) FindCellMaxima(const __grid_constant
   }
 }
 
-// A warp's cells belong to one image. Its lanes share the trial of the few that have candidates, and claim their
-// places in the image's list together.
+// The peaks among each lane's candidates. Where few lanes have any, the whole warp tries each of those cells.
+template <class T>
+__device__ __forceinline__ CellPixels WarpPeaks(const PeakFinder<T>& finder, Cell cell, CellPixels candidates) {
+  uint32_t lanes = __ballot_sync(kWholeWarp, candidates != 0);
+  if (__popc(lanes) > kWarpSize / 2) return candidates != 0 ? finder.Unbeaten(cell, candidates, 0, 1) : 0;
+  for (; lanes != 0; lanes &= lanes - 1) {
+    const int lane = LowestBit(lanes);
+    const Cell tried{__shfl_sync(kWholeWarp, cell.row, lane), __shfl_sync(kWholeWarp, cell.column, lane)};
+    CellPixels peaks = finder.Unbeaten(tried, __shfl_sync(kWholeWarp, candidates, lane), Lane(), kWarpSize);
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) peaks &= __shfl_xor_sync(kWholeWarp, peaks, distance);
+    if (Lane() == lane) candidates = peaks;
+  }
+  return candidates;
+}
+
+// A warp's cells belong to one image, and claim their places in its list together.
 template <class T>
 __global__ void __launch_bounds__(kPeakThreads) ListPeaks(const __grid_constant__ Deeplab deeplab) {
   const Cells& cells = deeplab.cells;
@@ -76,17 +91,7 @@ __global__ void __launch_bounds__(kPeakThreads) ListPeaks(const __grid_constant_
   if (image >= deeplab.maps.images) return;
 
   const PeakFinder<T> finder(deeplab.maps, cells, deeplab.heat.As<T>(), image);
-  CellPixels peaks = cell.row < cells.rows ? finder.Candidates(cell) : 0;
-  for (uint32_t lanes = __ballot_sync(kWholeWarp, peaks != 0); lanes != 0; lanes &= lanes - 1) {
-    const int lane = LowestBit(lanes);
-    const Cell tried{__shfl_sync(kWholeWarp, cell.row, lane), __shfl_sync(kWholeWarp, cell.column, lane)};
-    const CellPixels candidates = __shfl_sync(kWholeWarp, peaks, lane);
-    CellPixels unbeaten = finder.Unbeaten(tried, candidates, Lane(), kWarpSize);
-    if (__all_sync(kWholeWarp, unbeaten == candidates)) continue;
-    for (int distance = 1; distance < kWarpSize; distance *= 2)
-      unbeaten &= __shfl_xor_sync(kWholeWarp, unbeaten, distance);
-    if (Lane() == lane) peaks = unbeaten;
-  }
+  const CellPixels peaks = WarpPeaks(finder, cell, cell.row < cells.rows ? finder.Candidates(cell) : 0);
   if (!__any_sync(kWholeWarp, peaks != 0)) return;
   const uint32_t count = __popcll(peaks);
   const uint32_t through = WarpPrefixSum(count);

@@ -45,6 +45,15 @@ AFTERMATH_HD float Lesser(float a, float b) { return Min(a, b); }
 AFTERMATH_HD float Greater(float a, float b) { return Max(a, b); }
 #endif
 
+// Up to this many centres are quicker to sift than to search.
+inline constexpr uint32_t kFewCenters = 256;
+
+// Indices of centres.
+struct Range {
+  uint32_t begin;
+  uint32_t end;
+};
+
 // The box around the points that some pixels vote for. Rounding keeps order, so these bound the very distances that
 // FP32 gives. A centre whose least distance exceeds another's greatest is nearest to none of the pixels, nor tied.
 struct VoteBox {
@@ -63,6 +72,22 @@ struct VoteBox {
 
   [[nodiscard]] AFTERMATH_HD float GreatestDistance(Point center) const {
     return SquaredLength(Greater(center.y - low.y, high.y - center.y), Greater(center.x - low.x, high.x - center.x));
+  }
+
+  // Centres lie in row-major order, so a few around the box's rows give a good bound on the greatest distance...
+  [[nodiscard]] AFTERMATH_HD Range Around(const Point* centers, uint32_t count) const {
+    if (count <= kFewCenters) return {0, count};
+    const uint32_t middle =
+        PartitionPoint(count, [&](uint32_t i) { return centers[i].y - low.y < high.y - centers[i].y; });
+    return {middle - Min(middle, kFewCenters / 2), Min(middle + kFewCenters / 2, count)};
+  }
+
+  // ...and those whose rows alone do not put them past a bound lie together.
+  [[nodiscard]] AFTERMATH_HD Range Within(const Point* centers, uint32_t count, float bound) const {
+    if (count <= kFewCenters) return {0, count};
+    const auto past = [&](float gap) { return gap > 0 && gap * gap > bound; };
+    return {PartitionPoint(count, [&](uint32_t i) { return past(low.y - centers[i].y); }),
+            PartitionPoint(count, [&](uint32_t i) { return !past(centers[i].y - high.y); })};
   }
 };
 

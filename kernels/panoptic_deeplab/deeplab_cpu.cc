@@ -97,10 +97,13 @@ void FindNearestCenters(std::span<const Point> centers, Votes& votes) {
   VoteBox box;
   for (uint32_t i = 0; i < votes.count; ++i) box.Include({votes.y[i], votes.x[i]});
   float bound = INFINITY;
-  for (const Point center : centers) bound = Min(bound, box.GreatestDistance(center));
+  const auto count = static_cast<uint32_t>(centers.size());
+  const Range around = box.Around(centers.data(), count);
+  for (uint32_t i = around.begin; i < around.end; ++i) bound = Min(bound, box.GreatestDistance(centers[i]));
+  const Range within = box.Within(centers.data(), count, bound);
   std::fill_n(votes.distance.begin(), votes.count, INFINITY);
   std::fill_n(votes.instance.begin(), votes.count, centers.empty() ? 0 : 1);
-  for (size_t i = 0; i < centers.size(); ++i) {
+  for (uint32_t i = within.begin; i < within.end; ++i) {
     if (box.LeastDistance(centers[i]) <= bound) OfferCenter(centers[i], static_cast<int32_t>(i + 1), votes);
   }
 }

@@ -12,7 +12,6 @@ constexpr uint32_t kThreads = 128;
 constexpr uint32_t kTilesPerBlock = kThreads / kWarpSize;
 constexpr uint32_t kRows = 8;
 // Each cluster costs a sifting, which pays only where a wide box would hold many centres.
-constexpr uint32_t kLeastCentersToCluster = 256;
 constexpr int kMostClusters = 6;
 constexpr float kClusterReach = 24;  // In pixels from its first vote.
 
@@ -102,9 +101,10 @@ __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count
   const VoteBox box = WarpBox(votes, rows);
   const auto load = [&](uint32_t index) { return centers[Min(index, count - 1)]; };
   float bound = INFINITY;
+  const Range around = box.Around(centers, count);
 #pragma unroll 4
-  for (uint32_t first = 0; first < count; first += kWarpSize)
-    bound = fminf(bound, box.GreatestDistance(load(first + Lane())));
+  for (uint32_t i = around.begin; i < around.end; i += kWarpSize)
+    bound = fminf(bound, box.GreatestDistance(load(i + Lane())));
   bound = WarpMin(bound);
 
   float distances[kRows];
@@ -113,8 +113,9 @@ __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count
     distances[row] = (rows >> row & 1) != 0 ? INFINITY : 0;
     if ((rows >> row & 1) != 0) instances[row] = 1;
   }
-  Point next = load(Lane());
-  for (uint32_t first = 0; first < count; first += kWarpSize) {
+  const Range within = box.Within(centers, count, bound);
+  Point next = load(within.begin + Lane());
+  for (uint32_t first = within.begin; first < within.end; first += kWarpSize) {
     const Point own = next;
     next = load(first + kWarpSize + Lane());
     const bool rival = first + Lane() < count && box.LeastDistance(own) <= bound;
@@ -163,8 +164,7 @@ __global__ void __launch_bounds__(kThreads, 8) Group(const __grid_constant__ Dee
   int32_t instances[kRows] = {};
   uint32_t pending = count > 0 && rounds > 0 && rounds <= deeplab.rounds ? things : 0;
   for (int clusters = 1; __any_sync(kWholeWarp, pending != 0); ++clusters) {
-    const uint32_t rows =
-        count >= kLeastCentersToCluster && clusters < kMostClusters ? FirstCluster(votes, pending) : pending;
+    const uint32_t rows = count > kFewCenters && clusters < kMostClusters ? FirstCluster(votes, pending) : pending;
     FindNearest(deeplab.centers + size_t{column.image} * deeplab.center_capacity, count, votes, rows, instances);
     pending &= ~rows;
   }

@@ -150,7 +150,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     deeplab.tests = carver.Take<Word64>(1);
     deeplab.peak_counts = carver.Take<uint32_t>(images);
     deeplab.peaks = carver.Take<PeakKey>(images * peak_capacity_);
-    if (const int64_t chunks = CeilDiv<int64_t>(peak_capacity_, ChunkOfPeaks(max_centers_)); chunks > 1) {
+    if (const auto chunks = CeilDiv<int64_t>(peak_capacity_, ChunkOfPeaks(max_centers_)); chunks > 1) {
       deeplab.thinned_peaks = carver.Take<PeakKey>(images * chunks * max_centers_);
     }
     deeplab.center_counts = carver.Take<uint32_t>(images);

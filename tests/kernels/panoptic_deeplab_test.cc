@@ -179,8 +179,8 @@ TEST_P(PanopticDeeplab, LargeWindowsFindEveryPeak) {
 
 TEST_P(PanopticDeeplab, ScatteredVotesFindTheNearestOfManyCentres) {
   std::mt19937 random(7);
-  const Request request = With(Things({1, 20, 150}, RandomSteps(random, {3000}, 999, 1, 1).floats()), "offsets",
-                               RandomSteps(random, {1, 2, 20, 150}, 9, 20.5, 200));
+  const Request request = With(Things({1, 100, 70}, RandomSteps(random, {7000}, 999, 1, 1).floats()), "offsets",
+                               RandomSteps(random, {1, 2, 100, 70}, 9, 20.5, 400));
   EXPECT_EQ(Run(request), PlainDeeplab(request));
 }
 

@@ -10,7 +10,7 @@ namespace aftermath::test {
 namespace {
 
 template <class T>
-T Get(const Request& request, const std::string& name, T fallback) {
+T Get(const Request& request, const std::string& name, const T& fallback) {
   const auto found = request.parameters.find(name);
   return found == request.parameters.end() ? fallback : std::get<T>(found->second);
 }
@@ -93,7 +93,7 @@ std::vector<int64_t> Centers(const Request& request, const float* heat, int64_t 
     }
     if (peak) centers.push_back(i);
   }
-  std::ranges::stable_sort(centers, [&](int64_t a, int64_t b) { return heat[a] > heat[b]; });
+  std::ranges::sort(centers, {}, [&](int64_t i) { return std::pair(-heat[i], i); });
   centers.resize(std::min(std::ssize(centers), Get<int64_t>(request, "max_centers", INT32_MAX)));
   std::ranges::sort(centers);
   return centers;
