@@ -31,11 +31,12 @@ def with_peer(case: Case, ours: Arrays, theirs: Arrays, exact: bool) -> list[str
 
 
 def _nearly_the_same_masks(ours: Arrays, dense: Array) -> list[str]:
+    """`dense` has a row for each mask, its pixels column by column."""
     each = np.split(ours["mask_runs"], np.cumsum(ours["mask_counts"])[:-1])
     if len(each) != len(dense):
         return [f"it has {len(dense)} masks, and we have {len(each)}"]
     decoded = (np.repeat(np.arange(len(runs)) % 2 == 1, runs) for runs in each)
-    wrong = sum(np.count_nonzero(mask != other.T.ravel()) for mask, other in zip(decoded, dense, strict=True))
+    wrong = sum(np.count_nonzero(mask != other) for mask, other in zip(decoded, dense, strict=True))
     return [f"{wrong} pixels of the masks differ"] if wrong > MASK_OUTLIERS * np.count_nonzero(dense) else []
 
 

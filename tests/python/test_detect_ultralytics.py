@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import torchvision  # noqa: F401  Without it Ultralytics uses an NMS of its own, which orders equal scores at random.
 
 import heads
 
