@@ -73,7 +73,9 @@ const std::vector<Operator>& Operators() {
   return operators;
 }
 
-bool IsCallersField(const FieldDescriptor& field) { return field.name() != "output_encoding"; }
+bool IsCallersField(const FieldDescriptor& field) {
+  return field.name() != "output_encoding" && field.name() != "shared_outputs";
+}
 
 std::vector<std::string> Choices(const FieldDescriptor& field) {
   std::vector<std::string> choices;

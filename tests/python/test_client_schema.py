@@ -27,7 +27,7 @@ def sent(method, **arguments):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_field_is_a_parameter_and_every_parameter_a_field(name):
-    fields = set(METHODS[name].input_type.fields_by_name) - {"output_encoding"}
+    fields = set(METHODS[name].input_type.fields_by_name) - {"output_encoding", "shared_outputs"}
     assert parameters(name).keys() - {"self", "timeout"} == fields
 
 
