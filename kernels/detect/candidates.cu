@@ -19,14 +19,12 @@ struct alignas(kSize * sizeof(T)) Run {
   T values[kSize];
 };
 
-// The bests of kWidth neighbouring anchors over one sharer's classes. `first` is class 0 and `stride` counts Runs.
-template <class T, int kWidth>
-__device__ void FindBests(const Head& head, const Run<T, kWidth>* first, int stride, int sharer,
-                          Best (&bests)[kWidth]) {
+// Goes through one sharer's classes for kWidth neighbouring anchors, and calls note(anchor, Best::Pack()) for each
+// batch of them that may hold a candidate. `first` is class 0, and `stride` counts Runs.
+template <class T, int kWidth, class Note>
+__device__ void FindBests(const Head& head, const Run<T, kWidth>* first, int stride, int sharer, Note note) {
   Run<T, kWidth> objectness{};
   if (head.has_objectness()) objectness = first[-stride];
-#pragma unroll
-  for (Best& best : bests) best.label = sharer;
   for (int label = sharer; label < head.classes; label += kSharers * kInFlight) {
     Run<T, kWidth> runs[kInFlight];
     // Seeing the first class again changes nothing, and keeps the loads unconditional.
@@ -34,17 +32,29 @@ __device__ void FindBests(const Head& head, const Run<T, kWidth>* first, int str
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) runs[i] = first[nth(i) * stride];
 #pragma unroll
-    for (int lane = 0; lane < kWidth; ++lane) {
-      const float factor = head.has_objectness() ? Widen(objectness.values[lane]) : 1;
+    for (int anchor = 0; anchor < kWidth; ++anchor) {
+      const float factor = head.has_objectness() ? Widen(objectness.values[anchor]) : 1;
+      const auto value = [&](int i) { return Widen(runs[i].values[anchor]) * factor; };
+      bool all_below = true;
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) bests[lane].See(Widen(runs[i].values[lane]) * factor, label + i * kSharers);
+      for (int i = 0; i < kInFlight; ++i) all_below &= value(i) < head.floor;
+      if (all_below) continue;
+      Best best{-INFINITY, label};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) best.See(value(i), label + i * kSharers);
+      note(anchor, best.Pack());
     }
   }
 }
 
+// `packed` is the largest that FindBests noted, or zero.
+__device__ void AppendBest(const Task& task, const Head& head, Anchor anchor, unsigned long long packed) {
+  Append(task, packed != 0 ? head.OfferBest(task, anchor, Best::Unpack(packed)) : Offer{});
+}
+
 // Channels first: a lane takes kWidth neighbouring anchors, and the warps share their classes.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     BestOfColumns(const __grid_constant__ Task task, const __grid_constant__ Head head) {
   constexpr int kAnchors = kWarpSize * kWidth;
   static_assert(kAnchors <= kThreads && kThreads == kSharers * kWarpSize);
@@ -58,19 +68,13 @@ __global__ void __launch_bounds__(kThreads)
   const auto first_anchor = static_cast<int>(blockIdx.x % tiles * kAnchors);
   const Anchor own{image, first_anchor + Lane() * kWidth};
   if (own.index < head.anchors) {
-    Best bests[kWidth];
     FindBests(head, reinterpret_cast<const Run<T, kWidth>*>(head.values.As<T>() + head.Position(own, 0)),
-              head.anchors / kWidth, Warp(), bests);
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      if (bests[i].saw_nan || bests[i].value >= head.floor) atomicMax(packed + Lane() * kWidth + i, bests[i].Pack());
-    }
+              head.anchors / kWidth, Warp(),
+              [&](int i, unsigned long long best) { atomicMax(packed + Lane() * kWidth + i, best); });
   }
   __syncthreads();
-
-  if (threadIdx.x >= kAnchors) return;
-  const Anchor anchor{image, first_anchor + static_cast<int>(threadIdx.x)};
-  Append(task, packed[threadIdx.x] != 0 ? head.OfferBest(task, anchor, Best::Unpack(packed[threadIdx.x])) : Offer{});
+  if (threadIdx.x < kAnchors)
+    AppendBest(task, head, {image, first_anchor + static_cast<int>(threadIdx.x)}, packed[threadIdx.x]);
 }
 
 template <int kLanes>
@@ -105,14 +109,14 @@ __global__ void __launch_bounds__(kThreads)
   using Sharers = LaneGroup<kSharers>;
   LetNextKernelStart();
   const Anchor anchor = Sharers::OwnAnchor(head);
-  const bool present = anchor.image < task.images;
-  Best own[1];
-  if (present) {
+  unsigned long long packed = 0;
+  if (anchor.image < task.images) {
     FindBests(head, reinterpret_cast<const Run<T, 1>*>(head.values.As<T>() + head.Position(anchor, 0)), 1,
-              Sharers::Index(), own);
+              Sharers::Index(), [&](int /*anchor*/, unsigned long long best) { packed = Max(packed, best); });
   }
-  const Best best = Best::Unpack(Sharers::Largest(own[0].Pack()));
-  Append(task, present && Sharers::Index() == 0 ? head.OfferBest(task, anchor, best) : Offer{});
+  if (!__any_sync(kWholeWarp, packed != 0)) return;
+  packed = Sharers::Largest(packed);
+  AppendBest(task, head, anchor, Sharers::Index() == 0 ? packed : 0);
 }
 
 __global__ void __launch_bounds__(kThreads)

@@ -83,22 +83,21 @@ struct Head {
     return has_objectness() ? values.Float(Position(anchor, -1)) : 1;
   }
 
-  // Reports a NaN.
-  AFTERMATH_HD float CheckedValue(const Task& task, Anchor anchor,
-                                  int label) const {  // NOLINT(modernize-use-nodiscard)
-    const float objectness = Objectness(anchor);
-    const float value = values.Float(Position(anchor, label)) * objectness;
-    if (IsNan(value)) task.report->Fail(FaultKind::kScore, Position(anchor, IsNan(objectness) ? -1 : label));
-    return value;
+  [[nodiscard]] AFTERMATH_HD float Value(Anchor anchor, int label) const {
+    return values.Float(Position(anchor, label)) * Objectness(anchor);
   }
 
   [[nodiscard]] AFTERMATH_HD Offer OfferClass(const Task& task, Anchor anchor, int label) const {
-    return OfferValue(task, anchor, label, CheckedValue(task, anchor, label));
+    const float value = Value(anchor, label);
+    if (IsNan(value)) ReportNan(task, anchor, label);
+    return OfferValue(task, anchor, label, value);
   }
 
   [[nodiscard]] AFTERMATH_HD Offer OfferBest(const Task& task, Anchor anchor, const Best& best) const {
     if (!best.saw_nan) return OfferValue(task, anchor, best.label, best.value);
-    for (int label = 0; label < classes; ++label) CheckedValue(task, anchor, label);
+    int label = 0;
+    while (label + 1 < classes && !IsNan(Value(anchor, label))) ++label;
+    ReportNan(task, anchor, label);
     return {};
   }
 
@@ -143,6 +142,10 @@ struct Head {
   }
 
  private:
+  AFTERMATH_HD void ReportNan(const Task& task, Anchor anchor, int label) const {
+    task.report->Fail(FaultKind::kScore, Position(anchor, IsNan(Objectness(anchor)) ? -1 : label));
+  }
+
   [[nodiscard]] AFTERMATH_HD Offer OfferValue(const Task& task, Anchor anchor, int label, float value) const {
     if (!(value >= floor)) return {};
     return OfferScore(task, anchor, label, scoring == Scoring::kSigmoid ? Sigmoid(value) : value);

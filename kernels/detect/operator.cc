@@ -17,7 +17,7 @@ constexpr int kMaxChannels = 1 << 28;
 // A logit below which the sigmoid cannot reach `floor`.
 float LogitFloor(float floor) {
   constexpr int kSteps = 1 << 18;
-  const auto logit = [](int step) { return static_cast<float>(step - kSteps / 2) / 1024; };
+  const auto logit = [](int step) { return static_cast<float>(2 * step - kSteps) / 2048; };
   const int first = suppression::PartitionPoint(kSteps, [&](int step) { return !(Sigmoid(logit(step)) >= floor); });
   return first == 0 ? -INFINITY : logit(first - 1);
 }

@@ -76,7 +76,8 @@ void SeeRows(const Head& head, Anchor first, std::span<Best> bests) {
 }
 
 void SeePossibleValues(const Head& head, Anchor first, std::span<Best> bests) {
-  VisitFloatType(head.values.dtype, [&]<class T>(T) { (head.channels_last ? SeeRows<T> : SeeColumns<T>)(head, first, bests); });
+  VisitFloatType(head.values.dtype,
+                 [&]<class T>(T) { (head.channels_last ? SeeRows<T> : SeeColumns<T>)(head, first, bests); });
 }
 
 }  // namespace

@@ -19,20 +19,36 @@ constexpr int64_t kCandidateCost = 64;
 // Fewer candidates than this are not worth waking another thread for.
 constexpr int64_t kCandidatesPerTask = 2048;
 
+template <class Box>
+bool AnySuppresses(std::span<const Box> blockers, const Box& box, const Metric& metric) {
+  return std::ranges::any_of(blockers,
+                             [&](const Box& blocker) { return Overlap(blocker, box, metric) > metric.floor; });
+}
+
+// The first few stay out of the tiles, so that a request with a class for each box takes little memory.
 class AxisBlockers {
  public:
   [[nodiscard]] int size() const { return size_; }
 
   void Add(const AxisBox& box) {
-    if (size_ % BoxTile::kSize == 0) tiles_.emplace_back();
+    if (size_ < kFew) {
+      few_[size_++] = box;
+      return;
+    }
+    if (size_ == kFew || size_ % BoxTile::kSize == 0) tiles_.emplace_back();
+    for (int i = 0; i < kFew && size_ == kFew; ++i) tiles_.back().Set(i, few_[i]);
     tiles_.back().Set(size_++ % BoxTile::kSize, box);
   }
 
   [[nodiscard]] bool Suppress(const AxisBox& box, const Metric& metric) const {
-    return size_ > 0 && AnyOverlapsAboveFloor(tiles_, box, metric);
+    if (size_ > kFew) return AnyOverlapsAboveFloor(tiles_, box, metric);
+    return AnySuppresses(std::span(few_).first(size_), box, metric);
   }
 
  private:
+  static constexpr int kFew = 2;
+
+  std::array<AxisBox, kFew> few_{};
   std::vector<BoxTile> tiles_;
   int size_ = 0;
 };
@@ -44,8 +60,7 @@ class OrientedBlockers {
   void Add(const OrientedBox& box) { boxes_.push_back(box); }
 
   [[nodiscard]] bool Suppress(const OrientedBox& box, const Metric& metric) const {
-    return std::ranges::any_of(
-        boxes_, [&](const OrientedBox& blocker) { return Overlap(blocker, box, metric) > metric.floor; });
+    return AnySuppresses<OrientedBox>(boxes_, box, metric);
   }
 
  private:

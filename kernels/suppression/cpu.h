@@ -25,11 +25,11 @@ class Appender {
   [[gnu::always_inline]] void Append(const Offer& offer) {
     if (!offer.accepted) return;
     if (offer.candidate.image != image_ || size_ == kBatch) Flush();
-    
+
     image_ = offer.candidate.image;
     labels_[size_] = offer.candidate.label;
-indices_[size_] = offer.candidate.index;
-scores_[size_++] = offer.score;
+    indices_[size_] = offer.candidate.index;
+    scores_[size_++] = offer.score;
   }
 
  private:
@@ -41,8 +41,8 @@ scores_[size_++] = offer.score;
   int image_ = 0;
   size_t size_ = 0;
   std::array<float, kBatch> scores_;
-std::array<int, kBatch> labels_;
-std::array<int, kBatch> indices_;
+  std::array<int, kBatch> labels_;
+  std::array<int, kBatch> indices_;
 };
 
 // The twin of EnqueueScan, for the same Scores.

@@ -69,10 +69,10 @@ AFTERMATH_HD OrientedBox SeenFrom(const OrientedBox& frame, const OrientedBox& b
           box.sin * frame.cos - box.cos * frame.sin};
 }
 
-AFTERMATH_HD bool ASideSeparates(const OrientedBox& box, const OrientedBox& other) {
-  const AxisBox hull = Hull(SeenFrom(box, other));
-  return hull.x1 >= box.half_width || hull.x2 <= -box.half_width || hull.y1 >= box.half_height ||
-         hull.y2 <= -box.half_height;
+AFTERMATH_HD bool ASideSeparates(const OrientedBox& frame, const OrientedBox& box) {
+  const AxisBox hull = Hull(SeenFrom(frame, box));
+  return hull.x1 >= frame.half_width || hull.x2 <= -frame.half_width || hull.y1 >= frame.half_height ||
+         hull.y2 <= -frame.half_height;
 }
 
 AFTERMATH_HD float ClampTo(float value, float reach) { return Min(Max(value, -reach), reach); }

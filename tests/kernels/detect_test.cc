@@ -138,7 +138,7 @@ TEST_P(Detect, EachFamilyHasItsOwnDefaults) {
 
 TEST_P(Detect, DecodesYoloxOverItsThreeGrids) {
   Rows rows(32 + 8 + 2, {0, 0, 0, 0, 0, 1});
-  rows[9] = {0.5, 0.25, 0, std::log(2.0F), 0.9, 1};
+  rows[9] = {0.5, 0.25, 0, std::numbers::ln2_v<float>, 0.9, 1};
   rows[32 + 7] = {0, 0, 0, 0, 0.8, 1};
   rows[41] = {0.5, 0.5, -1, 0, 0.7, 1};
   const Request request = Call("YOLOX", 1, rows, {{"input_height", 32}, {"input_width", 64}});

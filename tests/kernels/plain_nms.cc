@@ -8,7 +8,7 @@ namespace aftermath::test {
 namespace {
 
 template <class T>
-T Get(const Parameters& parameters, const std::string& name, T fallback) {
+T Get(const Parameters& parameters, const std::string& name, const T& fallback) {
   return parameters.contains(name) ? std::get<T>(parameters.at(name)) : fallback;
 }
 
