@@ -20,6 +20,7 @@ ClassNames ClassNames::Read(const std::string& path) {
     std::string text = ReadFile(path);
     if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
     if (text.find('\0') != std::string::npos) Fail("is not UTF-8 text; save it as that");
+    if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
     text.erase(text.find_last_not_of(" \t\r\n") + 1);
     ClassNames names;
     std::istringstream lines(text);

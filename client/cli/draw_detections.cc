@@ -156,7 +156,8 @@ Canvas DrawDetections(const Scene& scene) {
   }
   Labeller labeller(backdrop.canvas);
   for (size_t index = 0; index < boxes.size(); ++index) {
-    const std::string text = fmt::format("{} {:.2f}", scene.names[classes[index]], scores[index]);
+    const std::string text =
+        fmt::format("{}{} {:.2f}", scene.names[classes[index]], scene.names.empty() ? ":" : "", scores[index]);
     const Point top = backdrop.Place(std::ranges::min(boxes[index], {}, &Point::y));
     const Point inside{top.x - thickness / 2, top.y};
     const Color color = ClassColor(classes[index]);

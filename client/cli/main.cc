@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,7 @@ using client::Field;
 constexpr int kFailed = 1;
 constexpr int kMisused = 2;
 
+constexpr const char* kServerVariable = "AFTERMATH_SERVER";
 constexpr const char* kInputsHelp =
     "An input is FILE.npy, FILE.npz, FILE.npz:NAME, or JSON such as '[[0,0,10,10]]'.\n"
     "A list is such as 0,2,11..18, or a file too.";
@@ -83,6 +85,7 @@ void AddDrawing(CLI::App& command, Invocation& invocation) {
 void AddOperator(CLI::App& app, const client::Operator& op, Settings& settings) {
   Invocation& invocation = settings.invocation;
   CLI::App& command = *app.add_subcommand(op.name, op.summary)->group("Operators");
+  if (const std::string dashed = OptionName(op.name).substr(2); dashed != op.name) command.alias(dashed);
   command.add_option("files", invocation.files, "An .npz gives inputs and parameters by name; .npy files, in order")
       ->type_name("FILE");
   command.add_option("-o,--output", invocation.outputs, "Save every output as FILE.npz, or one as [NAME=]FILE.npy")
@@ -111,10 +114,9 @@ void AddServerCommands(CLI::App& app, const Settings& settings) {
 
 void AddSharedOptions(CLI::App& command, Settings& settings) {
   constexpr double kYear = 365 * 24 * 3600;
-  command.add_option("-s,--server", settings.server, "host:port or unix:PATH; default " + settings.server)
-      ->type_name("ADDRESS")
-      ->envname("AFTERMATH_SERVER");
-  command.add_option("--timeout", settings.timeout_seconds, fmt::format("Default {}", settings.timeout_seconds))
+  const std::string fallback = fmt::format("Default: ${}, or {}", kServerVariable, wire::kDefaultAddress);
+  command.add_option("-s,--server", settings.server, "host:port or unix:PATH. " + fallback)->type_name("ADDRESS");
+  command.add_option("--timeout", settings.timeout_seconds, fmt::format("Default: {}", settings.timeout_seconds))
       ->type_name("SECONDS")
       ->check(CLI::Range(0.001, kYear).description(""));
   command.add_flag("--wait", settings.wait, "Wait until the timeout for a server that is not up yet");
@@ -132,11 +134,14 @@ std::vector<std::string> ReadArguments(int argc, char** argv) {
 
 int Run(int argc, char** argv) {
   Settings settings;
+  // Not CLI11's envname, by which a subcommand would override an option that came before it.
+  if (const char* server = std::getenv(kServerVariable); server != nullptr && *server != 0) settings.server = server;
   CLI::App app("Calls an Aftermath server. 'aftermath OPERATOR --help' describes an operator.", "aftermath");
   app.set_version_flag("--version", AFTERMATH_VERSION);
   app.require_subcommand(0, 1);
   for (const client::Operator& op : client::Operators()) AddOperator(app, op, settings);
   AddServerCommands(app, settings);
+  AddSharedOptions(app, settings);
   for (CLI::App* command : app.get_subcommands(nullptr)) AddSharedOptions(*command, settings);
   try {
     app.parse(ReadArguments(argc, argv));

@@ -97,9 +97,9 @@ def paint_street() -> Painter:
         painter.paint("ellipse", (x - 58, 140, x + 58, 265), "#5b9a57", "tree")
     for instance, thing in enumerate(STREET, start=1):
         x1, y1, x2, y2 = thing.box
-        for shape, (u1, v1, u2, v2), color in PARTS[thing.kind]:
+        for shape, (u1, v1, u2, v2), part_color in PARTS[thing.kind]:
             box = (x1 + u1 * (x2 - x1), y1 + v1 * (y2 - y1), x1 + u2 * (x2 - x1), y1 + v2 * (y2 - y1))
-            painter.paint(shape, box, color or thing.color, thing.kind, instance)
+            painter.paint(shape, box, part_color or thing.color, thing.kind, instance)
     return painter
 
 

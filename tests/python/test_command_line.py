@@ -215,8 +215,8 @@ class TestRefusing:
         assert "--iou" in aftermath.refusal("nms", "--iou=0.5", status=2)
 
     def test_no_server(self, aftermath, socket_address):
-        message = aftermath.refusal("health", "--server", socket_address)
-        assert f"Start one with: aftermath-server --listen {socket_address}" in message
+        for arguments in (["health", "--server", socket_address], ["--server", socket_address, "roi-pool"]):
+            assert f"Start one with: aftermath-server --listen {socket_address}" in aftermath.refusal(*arguments)
 
 
 class TestWriting:
@@ -259,6 +259,28 @@ class TestDrawing:
         assert painted[[250, 250, 100, 400], [200, 600, 400, 400]].all()
         assert not painted[105:395, 205:595].any()
         assert not painted[405:].any()
+
+    @staticmethod
+    def painted_by_detect(aftermath, *options):
+        Image.new("L", (1000, 600), 128).save("photo.png")
+        aftermath("detect", "--layout=yolov8", "--num-classes=1", "--image=photo.png", "--draw=out.png", *options)
+        return (np.array(Image.open("out.png")) != 128).any(axis=2)
+
+    def test_an_oriented_box_and_its_confident_keypoints(self, aftermath):
+        np.save("head.npy", [[500, 300, 400, 100, 0.9, 480, 200, 0.9, 520, 400, 0.1, np.pi / 2]])
+        painted = self.painted_by_detect(aftermath, "head.npy", "--oriented", "--num-keypoints=2")
+        assert painted[[300, 300, 100, 500, 200], [450, 550, 500, 500, 480]].all()
+        assert not painted[[300, 400], [300, 520]].any()
+
+    def test_a_mask_covers_its_own_pixels(self, aftermath):
+        prototypes = np.full((1, 1, 6, 10), -1.0)
+        prototypes[..., 2:4, 3:5] = 1
+        np.savez("in.npz", head=[[[500, 300, 800, 400, 0.9, 1]]], prototypes=prototypes)
+        painted = self.painted_by_detect(aftermath, "in.npz", "--input-height=600", "--input-width=1000")
+        assert painted[250:350, 302:498].all()
+        assert painted[202:398, 350:450].all()
+        assert not painted[110:490, 502:890].any()
+        assert not painted[402:490, 110:890].any()
 
     def test_a_photo_of_another_size_is_refused(self, aftermath):
         Image.new("L", (40, 50)).save("photo.png")
