@@ -10,7 +10,7 @@ rm -rf "$root"
 mkdir -p "$root/bin" "$root/lib"
 cp "$build"/bin/aftermath* "$root/bin"
 cp -r "$build/lib/aftermath_bench" "$root/lib"
-cp "$(dirname "$0")/run-tests.sh" "$(dirname "$0")/../LICENSE" "$root"
+cp "$(dirname "$0")"/{run-tests.sh,sanitize.sh,../LICENSE} "$root"
 
 mapfile -t binaries < <(find "$root" -type f -executable ! -name aftermath-bench ! -name '*.sh' ! -name '*.py')
 
