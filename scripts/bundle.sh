@@ -17,10 +17,7 @@ mapfile -t binaries < <(find "$root" -type f -executable ! -name aftermath-bench
 # glibc belongs to the machine: it must match the loader.
 ldd "${binaries[@]}" | sed -n 's/.* => \(\/.*\) (0x.*/\1/p' | sort -u |
   grep -Ev '/lib(c|m|dl|rt|pthread|resolv)\.so' | xargs -d '\n' -I {} cp --dereference {} "$root/lib"
-if grpcurl=$(type -P grpcurl); then
-  cp "$grpcurl" "$root/bin"
-  binaries+=("$root/bin/grpcurl")
-fi
+if grpcurl=$(type -P grpcurl); then cp "$grpcurl" "$root/bin"; fi
 
 strip --strip-unneeded "${binaries[@]}" "$root"/lib/*.so*
 tar --create --gzip --file "$build/aftermath.tar.gz" --directory "$build/bundle" --exclude __pycache__ aftermath

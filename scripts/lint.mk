@@ -43,6 +43,6 @@ build/lint/%.cc.ok: %.cc .clang-tidy
 # Clang does not take nvcc's flags. Its pass for the host reads device functions too.
 build/lint/%.cu.ok: %.cu .clang-tidy
 	$(call tidy,-- -x cuda --cuda-host-only --cuda-path=$(cuda) -Wno-unknown-cuda-version -std=c++20 -I$(CURDIR) \
-	  -isystem $(cuda)/include/cccl -DAFTERMATH_CUDA=1)
+	  -isystem $(cuda)/include/cccl -include scripts/clang_cuda.h -DAFTERMATH_CUDA=1)
 
 -include $(stamps:=.d)

@@ -23,6 +23,10 @@ aftermath_tests(kernels)
 
 if(AFTERMATH_SERVICE)
   aftermath_tests(client aftermath::client aftermath::proto)
+
+  # Never built here: it tells clang-tidy and editors how to read the outside project.
+  add_library(aftermath_package_example OBJECT EXCLUDE_FROM_ALL package/main.cc)
+  target_link_libraries(aftermath_package_example PRIVATE aftermath::client aftermath::kernels)
   add_test(NAME Package.AnOutsideProjectUsesTheInstalledLibraries
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
                    -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
