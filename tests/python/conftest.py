@@ -12,7 +12,7 @@ from servers import ServerExitedError, running_server
 
 # Ultralytics reads these on import. It must not report usage, install anything, or touch the user's settings.
 YOLO_SETTINGS = tempfile.TemporaryDirectory()
-os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": YOLO_SETTINGS.name}
+os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_VERBOSE": "0", "YOLO_CONFIG_DIR": YOLO_SETTINGS.name}
 
 
 @pytest.fixture(scope="session")

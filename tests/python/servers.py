@@ -19,9 +19,9 @@ class ServerExitedError(Exception):
 
 
 @contextlib.contextmanager
-def running_server(device, *flags):
+def running_server(device, *flags, address=None):
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
-        address = f"unix:{folder}/socket"
+        address = address or f"unix:{folder}/socket"
         command = [BIN / "aftermath-server", "--listen", address, "--device", device, *flags]
         with subprocess.Popen(command, stdout=log, stderr=log) as server:
             try:

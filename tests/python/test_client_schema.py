@@ -13,7 +13,11 @@ from google.protobuf import json_format
 
 from aftermath import AsyncClient, Client, InvalidArgumentError, _wire
 
-METHODS = {re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower(): method for method in _wire.SERVICE.methods}
+METHODS = {
+    re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower(): method
+    for method in _wire.SERVICE.methods
+    if method.name not in {"RegisterRegion", "Stream"}
+}
 
 
 def parameters(name):
@@ -22,12 +26,12 @@ def parameters(name):
 
 def sent(method, **arguments):
     descriptor = _wire.SERVICE.methods_by_name[method].input_type
-    return _wire.message_class(descriptor).FromString(_wire.encode_request(method, arguments))
+    return _wire.message_class(descriptor).FromString(_wire.encode_request(method, _wire.prepare(method, arguments)))
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_field_is_a_parameter_and_every_parameter_a_field(name):
-    fields = set(METHODS[name].input_type.fields_by_name) - {"output_encoding", "shared_outputs"}
+    fields = set(METHODS[name].input_type.fields_by_name) - _wire.CLIENTS_OWN
     assert parameters(name).keys() - {"self", "timeout"} == fields
 
 

@@ -1,13 +1,11 @@
 """The GPU's server answers as the CPU's does, bit for bit. Needs none of the oracles."""
 
-import dataclasses
-
-import numpy as np
 import pytest
 
 import heads
 from aftermath_bench.workloads.panoptic import Scenes
 from aftermath_bench.workloads.real import REAL
+from outcomes import bits
 
 HEADS = heads.YOLO | heads.DETR
 SCENES = Scenes(batch=2, height=201, width=333, classes=19, first_thing=11, objects=12)
@@ -17,14 +15,6 @@ MAPS = {
     "labels": SCENES.deeplab(),
     "logits": SCENES.deeplab(logits=True),
 }
-
-
-def bits(value):
-    if dataclasses.is_dataclass(value):
-        return {name: bits(field) for name, field in vars(value).items()}
-    if isinstance(value, list):
-        return [bits(item) for item in value]
-    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
 
 
 @pytest.fixture

@@ -17,7 +17,9 @@ APART = 2048
 
 def peers(case: Case, tensors: Tensors) -> Peers:
     if "prototypes" in tensors:
-        yield Peer("pytorch", lambda: segment(case, tensors), lambda masks: {"masks": masks.mT.flatten(1).cpu().numpy()})
+        yield Peer(
+            "pytorch", lambda: segment(case, tensors), lambda masks: {"masks": masks.mT.flatten(1).cpu().numpy()}
+        )
     if case.params.get("layout") in {"END_TO_END", "DETR", "RT_DETR"}:
         yield Peer("pytorch", lambda: queries(case, tensors), lambda found: detections(row[:2] for row in found))
     if not is_plain_suppression(case):

@@ -1,27 +1,34 @@
 """One call to the server, blocking or with asyncio."""
 
 import asyncio
+import functools
 import json
+import math
 import os
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 from urllib.parse import quote
 
 import grpc
+import numpy as np
+from numpy.typing import DTypeLike
 from typing_extensions import Self
 
 from aftermath import _wire
+from aftermath._exchange import LONGEST_TIMEOUT, Call, Exchange, Result
+from aftermath._regions import Regions
+from aftermath._tensors import Array
 from aftermath.errors import AftermathError, InvalidArgumentError, from_status
 
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    import torch
 
+SHARED_FOLDER = "/dev/shm"
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 DEFAULT_TIMEOUT = 30.0
 MAX_PORT = 65535
-# Longer timeouts overflow gRPC's clock.
-LONGEST_TIMEOUT = 365 * 24 * 3600.0
 # How gRPC says that it reached no server. Its asyncio and blocking channels have no common way to ask.
 NOT_CONNECTED = re.compile("failed to connect|all backends failing|resolving|resolution failed")
 
@@ -52,13 +59,15 @@ CHANNEL_OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class Call(Generic[Result]):
-    """A method, its arguments by field name with perhaps a `timeout`, and what makes a result of the response."""
-
-    method: str
-    arguments: Mapping[str, Any]
-    finish: Callable[[bytes], Result]
+def explain(address: str, failure: Any, method: str) -> AftermathError:
+    code, message = failure.code(), failure.details()
+    if code == grpc.StatusCode.UNAVAILABLE and NOT_CONNECTED.search(message):
+        message = f"no server answers at {address}. Start one with aftermath-server --listen ({message})"
+    elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        message = f"no answer from {address} within the timeout ({message})"
+    elif code == grpc.StatusCode.UNIMPLEMENTED:
+        message = f"the server at {address} has no method {method}"
+    return from_status(code, message)
 
 
 class Connection:
@@ -68,6 +77,8 @@ class Connection:
         *,
         timeout: float = DEFAULT_TIMEOUT,
         wait_for_server: bool = False,
+        shared_memory: bool | str = False,
+        shrink: bool = True,
         channel_options: Mapping[str, int | str] | None = None,
     ) -> None:
         """Connects on the first call, and again whenever the connection is lost.
@@ -76,13 +87,25 @@ class Connection:
             address: `host:port` or `unix:PATH`. Default: $AFTERMATH_SERVER, or else 127.0.0.1:50051.
             timeout: Seconds that a call may take, retries included. Each call takes a `timeout` too.
             wait_for_server: Wait until the timeout for a server that is still starting, instead of failing.
+            shared_memory: For a `unix:` address: pass large tensors through /dev/shm, or the folder given here, and
+                CUDA tensors through GPU memory. See also `empty`.
+            shrink: Otherwise send only the anchors that can pass, and label maps as runs. Answers are the same.
             channel_options: gRPC's channel arguments, over the client's own.
         """
         self.address = (os.environ.get("AFTERMATH_SERVER") or DEFAULT_ADDRESS) if address is None else address
         self.timeout = timeout
         self._wait_for_server = wait_for_server
+        self._shrink = shrink
         self._options = list({**CHANNEL_OPTIONS, **(channel_options or {})}.items())
         self._closed = False
+        self._regions = None
+        if shared_memory:
+            if not self._target.startswith("unix:"):
+                raise InvalidArgumentError(f"address: got {self.address!r}; expected unix:PATH for shared memory")
+            # Regions outlive calls and event loops, so they have a blocking channel of their own.
+            channel = grpc.insecure_channel(self._target, self._options)
+            folder = SHARED_FOLDER if shared_memory is True else shared_memory
+            self._regions = Regions(channel, folder, functools.partial(explain, self.address))
         self._open()
 
     def _open(self) -> None:
@@ -99,28 +122,57 @@ class Connection:
             raise InvalidArgumentError(f"address: got {self.address!r}; expected host:port or unix:PATH")
         return self.address
 
-    def _start(self, channel: Any, call: Call[Any]) -> Any:
-        arguments = dict(call.arguments)
-        timeout = arguments.pop("timeout", None)
-        return channel.unary_unary(f"/{_wire.SERVICE.full_name}/{call.method}")(
-            _wire.encode_request(call.method, arguments),
-            timeout=min(self.timeout if timeout is None else timeout, LONGEST_TIMEOUT),
-            wait_for_ready=self._wait_for_server,
-        )
+    @overload
+    def empty(
+        self, shape: Sequence[int], dtype: "torch.dtype", device: "torch.device | str" = ...
+    ) -> "torch.Tensor": ...
+    @overload
+    def empty(self, shape: Sequence[int], dtype: DTypeLike = ...) -> Array: ...
+    def empty(self, shape: Sequence[int], dtype: Any = np.float32, device: Any = "cpu") -> Any:
+        """A buffer that the server reads in place. Have the model write into it, and pass it or a contiguous part.
+
+        It needs `shared_memory`, takes milliseconds, and lasts as long as any view of it. Do not write to it during a
+        call that uses it.
+
+        Args:
+            shape: Its sizes.
+            dtype: A NumPy type gives an array, and a PyTorch type a tensor.
+            device: For a tensor: "cpu", or the server's GPU, such as "cuda".
+        """
+        self._check_open()
+        if not self._regions:
+            raise InvalidArgumentError("shared_memory: got False; expected True for a client that hands out buffers")
+        if min(shape, default=0) < 0:
+            raise InvalidArgumentError(f"shape: got {shape}; expected no negative size")
+        framework = sys.modules["torch"] if type(dtype).__module__ == "torch" else None
+        if not framework and device != "cpu":
+            raise InvalidArgumentError(f"dtype: got {dtype}; expected a PyTorch type for a buffer on {device}")
+        element: Any = framework.empty(0, dtype=dtype, device=device) if framework else np.empty(0, dtype)
+        gpu = element.device.index if framework and element.is_cuda else None
+        size = math.prod(shape) * element.itemsize
+        memory = self._regions.buffer(size, gpu, min(self.timeout, LONGEST_TIMEOUT), self._wait_for_server)
+        return (framework.as_tensor(memory) if framework else memory).view(dtype).reshape(shape)
 
     def _check_open(self) -> None:
         if self._closed:
             raise AftermathError("the client is closed")
 
-    def _explain(self, failure: Any, call: Call[Any]) -> AftermathError:
-        code, message = failure.code(), failure.details()
-        if code == grpc.StatusCode.UNAVAILABLE and NOT_CONNECTED.search(message):
-            message = f"no server answers at {self.address}. Start one with aftermath-server --listen ({message})"
-        elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
-            message = f"no answer from {self.address} within the timeout ({message})"
-        elif code == grpc.StatusCode.UNIMPLEMENTED:
-            message = f"the server at {self.address} has no method {call.method}"
-        return from_status(code, message)
+    def _begin(self, call: Call[Result]) -> Exchange[Result]:
+        self._check_open()
+        return Exchange(call, self.timeout, self._shrink, self._regions, self._wait_for_server)
+
+    def _send(self, channel: Any, call: Call[Any], exchange: Exchange[Any]) -> Any:
+        method = channel.unary_unary(_wire.path(call.method))
+        return method(exchange.request, timeout=exchange.seconds_left, wait_for_ready=self._wait_for_server)
+
+    def _recover(self, failure: Any, call: Call[Any], exchange: Exchange[Any]) -> None:
+        if not exchange.recover(failure.code()):
+            raise explain(self.address, failure, call.method) from None
+
+    def _end(self) -> None:
+        self._closed = True
+        if self._regions:
+            self._regions.close()
 
 
 class BlockingConnection(Connection):
@@ -128,16 +180,16 @@ class BlockingConnection(Connection):
         self._channel = grpc.insecure_channel(self._target, self._options)
 
     def _call(self, call: Call[Result]) -> Result:
-        self._check_open()
-        try:
-            response = self._start(self._channel, call)
-        except grpc.RpcError as failure:
-            raise self._explain(failure, call) from None
-        return call.finish(response)
+        exchange = self._begin(call)
+        while True:
+            try:
+                return exchange.finish(self._send(self._channel, call, exchange))
+            except grpc.RpcError as failure:
+                self._recover(failure, call, exchange)
 
     def close(self) -> None:
-        """Cancels the calls in progress."""
-        self._closed = True
+        """Cancels the calls in progress, and releases the shared regions. Buffers stay usable as plain memory."""
+        self._end()
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -153,21 +205,25 @@ class AsyncConnection(Connection):
         self._resolved = self._target
         self._channels: dict[asyncio.AbstractEventLoop, grpc.aio.Channel] = {}
 
-    async def _call(self, call: Call[Result]) -> Result:
-        self._check_open()
+    @property
+    def _channel(self) -> grpc.aio.Channel:
         loop = asyncio.get_running_loop()
         if loop not in self._channels:
             self._channels = {old: channel for old, channel in self._channels.items() if not old.is_closed()}
             self._channels[loop] = grpc.aio.insecure_channel(self._resolved, self._options)
-        try:
-            response = await self._start(self._channels[loop], call)
-        except grpc.RpcError as failure:
-            raise self._explain(failure, call) from None
-        return call.finish(response)
+        return self._channels[loop]
+
+    async def _call(self, call: Call[Result]) -> Result:
+        exchange = self._begin(call)
+        while True:
+            try:
+                return exchange.finish(await self._send(self._channel, call, exchange))
+            except grpc.RpcError as failure:
+                self._recover(failure, call, exchange)
 
     async def close(self) -> None:
-        """Cancels the calls in progress."""
-        self._closed = True
+        """Cancels the calls in progress, and releases the shared regions. Buffers stay usable as plain memory."""
+        self._end()
         if channel := self._channels.pop(asyncio.get_running_loop(), None):
             await channel.close()
 

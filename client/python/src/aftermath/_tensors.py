@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,12 +36,34 @@ SENT_AS = {
 }  # fmt: skip
 
 
+class WireTensor(NamedTuple):
+    dtype: str
+    """The API's name for it, or "" for whole numbers that suit a float input too."""
+    array: Array
+    """In C order."""
+
+
+class Runs(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    values: Array
+    lengths: Array
+
+
+class Shared(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    region: str
+    offset: int
+
+
 def is_torch(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def to_wire(name: str, value: Any) -> tuple[str, Array]:
-    """The API's name of the type, and the elements in C order. Copies only what is not like that already."""
+def to_wire(name: str, value: Any) -> WireTensor:
+    """Copies only what is not on the host, in C order and of one of the API's types already."""
+    is_literal = isinstance(value, (list, tuple))
     try:
         if not is_torch(value):
             value = np.asarray(value)
@@ -57,14 +79,16 @@ def to_wire(name: str, value: Any) -> tuple[str, Array]:
         raise InvalidArgumentError(f"{name}: {error}") from error
     if kind == "uint64" and value.max(initial=0) > np.iinfo(np.int64).max:
         raise InvalidArgumentError(f"{name}: got {value.max()}; expected integers below 2^63")
-    return SENT_AS[kind], np.asarray(value, STORAGE[SENT_AS[kind]], order="C")
+    dtype = SENT_AS[kind]
+    return WireTensor("" if is_literal and kind == "int64" else dtype, np.asarray(value, STORAGE[dtype], order="C"))
 
 
 def like(array: Array, model: Features) -> Features:
     """An output as the same kind of array as an input, and on its device."""
-    is_bf16 = array.dtype == STORAGE["BF16"]
     given: Any = model
     result: Any = array
+    if is_torch(array):  # It came through GPU memory, and is as it should be.
+        return result  # type: ignore[no-any-return]
     if is_torch(given):
         result = sys.modules["torch"].from_numpy(array).to(given.device)
-    return result.view(given.dtype) if is_bf16 else result  # type: ignore[no-any-return]
+    return result.view(given.dtype) if array.dtype == STORAGE["BF16"] else result  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ hand and copied once.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import resources
 from typing import Any
 
@@ -13,10 +13,15 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 
-from aftermath._tensors import STORAGE, Array, to_wire
+from aftermath._tensors import STORAGE, Array, Runs, Shared, WireTensor, to_wire
 from aftermath.errors import InvalidArgumentError
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+# Fields that belong to the transport, not to the caller.
+CLIENTS_OWN = {"output_encoding", "shared_outputs"}
+
+# Gives an output that lies in a shared region, from its name, type and shape.
+Fetch = Callable[[str, str, tuple[int, ...]], Any]
 
 
 def _load_service() -> Any:
@@ -40,29 +45,44 @@ def message_class(descriptor: Any) -> Any:
     return message_factory.GetMessageClass(descriptor)
 
 
-def encode_request(method: str, arguments: Mapping[str, Any]) -> bytes:
-    """Arguments that are None are left out, and so get the server's defaults."""
-    descriptor = SERVICE.methods_by_name[method].input_type
-    request = message_class(descriptor)()
-    if "output_encoding" in descriptor.fields_by_name:
-        request.output_encoding = "DATA"
-    tensors: list[Any] = []
+def path(method: str) -> str:
+    return f"/{SERVICE.full_name}/{method}"
+
+
+def prepare(method: str, arguments: Mapping[str, Any], convert: Callable[[str, Any], Any] = to_wire) -> dict[str, Any]:
+    """Converts tensors, and makes parameters plain Python. What is None is left to the server's defaults."""
+    fields = SERVICE.methods_by_name[method].input_type.fields_by_name
+    prepared: dict[str, Any] = {"output_encoding": "DATA"} if "output_encoding" in fields else {}
     for name, value in arguments.items():
-        field = descriptor.fields_by_name.get(name)
-        if field is None or name == "output_encoding":
+        if name not in fields or name in CLIENTS_OWN:
             raise TypeError(f"{method} got an unexpected keyword argument {name!r}")
         if value is None:
             continue
+        if fields[name].message_type == TENSOR:
+            prepared[name] = convert(name, value)
+        elif hasattr(value, "tolist"):  # NumPy's and PyTorch's scalars and vectors.
+            prepared[name] = value.tolist()
+        else:
+            prepared[name] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else value
+    return prepared
+
+
+def encode_request(method: str, prepared: Mapping[str, Any]) -> bytes:
+    descriptor = SERVICE.methods_by_name[method].input_type
+    request = message_class(descriptor)()
+    tensors: list[Any] = []
+    for name, value in prepared.items():
+        field = descriptor.fields_by_name[name]
         if field.message_type == TENSOR:
-            tensors += _delimited(field.number, *_encode_tensor(name, value))
+            tensors += _delimited(field.number, *_encode_tensor(value))
+        elif name in CLIENTS_OWN:
+            request.MergeFrom(type(request)(**{name: value}))
         else:
             _set_parameter(request, field, value)
     return b"".join([request.SerializeToString(), *tensors])
 
 
 def _set_parameter(request: Any, field: Any, value: Any) -> None:
-    if hasattr(value, "tolist"):  # NumPy's and PyTorch's scalars and vectors.
-        value = value.tolist()
     if field.enum_type:
         choices = [choice.name.lower() for choice in field.enum_type.values if choice.number]
         if str(value).lower() not in choices:
@@ -82,15 +102,19 @@ def _set_parameter(request: Any, field: Any, value: Any) -> None:
         raise InvalidArgumentError(f"{field.name}: got an empty list; expected at least one number")
 
 
-def _encode_tensor(name: str, value: Any) -> list[Any]:
-    dtype, array = to_wire(name, value)
-    tensor = message_class(TENSOR)(shape=array.shape)
-    if isinstance(value, (list, tuple)) and dtype == "INT64":
-        # Whole numbers of no stated type suit a float input too.
-        tensor.ints.extend(array.ravel().tolist())
-        return [tensor.SerializeToString()]
-    tensor.dtype = dtype
-    return [tensor.SerializeToString(), *_delimited(DATA, array.reshape(-1).view(np.uint8).data)]
+def _encode_tensor(tensor: WireTensor | Runs | Shared) -> list[Any]:
+    message = message_class(TENSOR)
+    if isinstance(tensor, Shared):
+        place = {"region": tensor.region, "offset": tensor.offset}
+        return [message(dtype=tensor.dtype, shape=tensor.shape, shared=place).SerializeToString()]
+    if isinstance(tensor, Runs):
+        runs = {"values": tensor.values.tolist(), "lengths": tensor.lengths.tolist()}
+        return [message(dtype=tensor.dtype, shape=tensor.shape, runs=runs).SerializeToString()]
+    dtype, array = tensor
+    if not dtype:
+        return [message(shape=array.shape, ints=array.ravel().tolist()).SerializeToString()]
+    header = message(dtype=dtype, shape=array.shape).SerializeToString()
+    return [header, *_delimited(DATA, array.reshape(-1).view(np.uint8).data)]
 
 
 def _delimited(number: int, *pieces: Any) -> list[Any]:
@@ -110,22 +134,31 @@ def decode_message(method: str, response: bytes) -> Any:
     return message_class(SERVICE.methods_by_name[method].output_type).FromString(response)
 
 
-def decode_tensors(method: str, response: bytes) -> dict[str, Array]:
+def decode_tensors(method: str, response: bytes, fetch: Fetch | None) -> dict[str, Array]:
     """An operator's outputs, as arrays of their own. Those that only a newer server knows are left out."""
     known = SERVICE.methods_by_name[method].output_type.fields_by_number
-    return {
-        known[number].name: _decode_tensor(body) for number, _, body in _fields(memoryview(response)) if number in known
-    }
+    outputs = ((known[number].name, body) for number, _, body in _fields(memoryview(response)) if number in known)
+    return {name: _decode_tensor(name, body, fetch) for name, body in outputs}
 
 
-def _decode_tensor(message: memoryview) -> Array:
+def _decode_tensor(name: str, message: memoryview, fetch: Fetch | None) -> Any:
     header, data = message_class(TENSOR)(), message[:0]
     for number, whole, body in _fields(message):
         if number == DATA:
             data = body
         else:
             header.MergeFromString(bytes(whole))
-    return np.frombuffer(data, STORAGE[DTYPE_NAMES[header.dtype]]).reshape(header.shape).copy()
+    if fetch and header.HasField("shared"):
+        return fetch(name, DTYPE_NAMES[header.dtype], tuple(header.shape))
+    dtype = STORAGE[DTYPE_NAMES[header.dtype]]
+    if header.HasField("runs"):
+        return (
+            np.array(header.runs.values)
+            .astype(dtype)
+            .repeat(np.array(header.runs.lengths, np.intp))
+            .reshape(header.shape)
+        )
+    return np.frombuffer(data, dtype).reshape(header.shape).copy()
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from aftermath._connection import AsyncConnection, BlockingConnection, Call
+from aftermath._connection import AsyncConnection, BlockingConnection
+from aftermath._exchange import Call
 from aftermath._operators import detection, panoptic, roi, service
 
 P = ParamSpec("P")

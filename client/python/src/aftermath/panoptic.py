@@ -4,10 +4,15 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from aftermath._tensors import is_torch
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,21 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class Panoptic:
-    map: NDArray[np.int32]
-    """[H,W]: `class * label_divisor + number`, where stuff has number 0."""
+    _labels: Any
     segments: list[Segment] | None
     """By ascending id, without void. None if the call said `with_segments=False`."""
+
+    @property
+    def map(self) -> NDArray[np.int32]:
+        """[H,W]: `class * label_divisor + number`, where stuff has number 0."""
+        return np.asarray(self._labels.cpu() if is_torch(self._labels) else self._labels)
+
+    @property
+    def tensor(self) -> "torch.Tensor":
+        """The map for PyTorch. If the inputs went through GPU memory it is still there, and `map` copies it."""
+        import torch  # noqa: PLC0415  It is optional.
+
+        return torch.as_tensor(self._labels)
 
     def to_coco(
         self,
@@ -48,8 +64,9 @@ class Panoptic:
 
         if self.segments is None:
             raise ValueError("to_coco needs the segments; call the operator without with_segments=False")
+        labels = self.map
         ids = np.array([segment.id for segment in self.segments], np.int32)
-        numbers = np.where(np.isin(self.map, ids), np.searchsorted(ids, self.map) + 1, 0).astype("<u4")
+        numbers = np.where(np.isin(labels, ids), np.searchsorted(ids, labels) + 1, 0).astype("<u4")
         Image.fromarray(numbers[..., None].view(np.uint8)[..., :3]).save(png, "PNG")
 
         segments_info = []

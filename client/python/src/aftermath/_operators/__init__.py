@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from typing_extensions import TypedDict
 
 from aftermath import _wire
-from aftermath._connection import Call
+from aftermath._exchange import Call
 from aftermath._tensors import Array
 
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ def operator(method: str, parameters: Mapping[str, Any], finish: Callable[[Outpu
     """`parameters` are the declaring function's `locals()`, which spares it from naming each a second time."""
     arguments = dict(parameters)
     arguments |= arguments.pop("options")
-    return Call(method, arguments, lambda response: finish(_wire.decode_tensors(method, response)))
+    return Call(method, arguments, lambda *response: finish(_wire.decode_tensors(method, *response)))
 
 
 def slices(counts: Array) -> list[slice]:

@@ -3,7 +3,7 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from aftermath._connection import Call
+from aftermath._exchange import Call
 from aftermath._operators import CallOptions, Outputs, operator, slices
 from aftermath._tensors import TensorLike, to_wire
 from aftermath.detections import Detections
@@ -129,7 +129,7 @@ def _per_image(outputs: Outputs, options: SuppressionOptions) -> list[Detections
     columns: dict[str, Any] = outputs
     if "mask_counts" in outputs:
         runs = outputs.pop("mask_runs")
-        sizes = to_wire("image_sizes", options["image_sizes"])[1].reshape(-1, 2).tolist()
+        sizes = to_wire("image_sizes", options["image_sizes"]).array.reshape(-1, 2).tolist()
         size_of_each = [size for size, rows in zip(sizes, images, strict=True) for _ in range(rows.start, rows.stop)]
         parts = slices(outputs.pop("mask_counts"))
         columns["masks"] = [Mask(size[0], size[1], runs[part]) for size, part in zip(size_of_each, parts, strict=True)]

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from typing_extensions import Unpack
 
-from aftermath._connection import Call
+from aftermath._exchange import Call
 from aftermath._operators import CallOptions, Outputs, operator, slices
 from aftermath._tensors import TensorLike
 from aftermath.panoptic import Panoptic, Segment

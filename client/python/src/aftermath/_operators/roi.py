@@ -2,7 +2,7 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import NamedTuple, Unpack
 
-from aftermath._connection import Call
+from aftermath._exchange import Call
 from aftermath._operators import CallOptions, operator
 from aftermath._tensors import Features, TensorLike, like
 

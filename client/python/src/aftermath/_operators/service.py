@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from typing_extensions import Unpack
 
 from aftermath import _wire
-from aftermath._connection import Call
+from aftermath._exchange import Call
 from aftermath._operators import CallOptions
 
 
@@ -16,13 +16,18 @@ class ServerInfo:
     operators: list[str]
     limits: dict[str, int]
     """Each under the name of the server's flag that sets it."""
+    requests: dict[str, int]
+    """How many each back end, "cpu" and "cuda", has answered."""
+    regions: int
+    """How many shared regions it holds."""
 
 
 def info(**options: Unpack[CallOptions]) -> Call[ServerInfo]:
     """The server's version, device and limits."""
 
-    def finish(response: bytes) -> ServerInfo:
+    def finish(response: bytes, _: object) -> ServerInfo:
         reply = _wire.decode_message("Info", response)
-        return ServerInfo(reply.version, reply.device, reply.device_name, list(reply.operators), dict(reply.limits))
+        described = (reply.version, reply.device, reply.device_name, list(reply.operators))
+        return ServerInfo(*described, dict(reply.limits), dict(reply.requests), reply.regions)
 
     return Call("Info", options, finish)

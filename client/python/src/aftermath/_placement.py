@@ -1,0 +1,161 @@
+"""Where one call's large tensors lie in shared regions."""
+
+import math
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aftermath._regions import Device, Region, Regions
+from aftermath._shrink import SMALL_BYTES
+from aftermath._tensors import SENT_AS, STORAGE, Shared, WireTensor, is_torch, to_wire
+
+ALIGNMENT = 256
+# Past the server's default limit for a request. Larger outputs get no room, so that a mistake allocates nothing.
+MOST_OUTPUT_BYTES = 1 << 30
+TORCH_TYPES = {"FP32": "float32", "FP16": "float16", "BF16": "bfloat16"}
+
+
+class GpuTensor(NamedTuple):
+    dtype: str
+    array: Any
+
+
+def keep_on_gpu(name: str, value: Any) -> WireTensor | GpuTensor:
+    if is_torch(value) and value.is_cuda and value.numel() and not value.is_sparse:
+        kind = str(value.dtype).removeprefix("torch.")
+        if kind in SENT_AS and kind != "uint64":
+            return GpuTensor(SENT_AS[kind], value.detach())
+    return to_wire(name, value)
+
+
+def on_host(prepared: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: to_wire(name, value.array) if isinstance(value, GpuTensor) else value for name, value in prepared.items()
+    }
+
+
+class Placement:
+    """Inputs in a buffer of the client's stay where they are. The rest, and the outputs, go in scratch space."""
+
+    def __init__(self, method: str, prepared: Mapping[str, Any], regions: Regions) -> None:
+        self._regions = regions
+        self._prepared = prepared
+        self._in_place: dict[str, tuple[Region, int]] = {}
+        self._offsets: dict[str, tuple[Device, int]] = {}
+        self._sizes: dict[Device, int] = {}
+        self._scratch: dict[Device, Region] = {}
+        for name, tensor in prepared.items():
+            if isinstance(tensor, GpuTensor) or (isinstance(tensor, WireTensor) and tensor.dtype):
+                self._plan_input(name, tensor)
+        model, self._outputs = _large_outputs(method, prepared)
+        for name, size in self._outputs.items():
+            self._reserve(name, _device(prepared[model]), size)
+
+    def _plan_input(self, name: str, tensor: WireTensor | GpuTensor) -> None:
+        device, size = _device(tensor), _bytes(tensor)
+        array: Any = tensor.array
+        if device is None:
+            address = array.__array_interface__["data"][0]
+        else:
+            address = array.data_ptr() if array.is_contiguous() and array.dtype == _torch_type(tensor.dtype) else 0
+        if size and (region := self._regions.containing(address, device)):
+            self._in_place[name] = region, address - region.address
+        elif device is not None or size > SMALL_BYTES:
+            self._reserve(name, device, size)
+
+    def _reserve(self, name: str, device: Device, size: int) -> None:
+        offset = self._sizes.get(device, 0)
+        self._offsets[name] = device, offset
+        self._sizes[device] = offset + math.ceil(size / ALIGNMENT) * ALIGNMENT
+
+    def fill(self, lease: Callable[[int, Device], Region | None]) -> dict[str, Any] | None:
+        """Writes the inputs, and returns the arguments that point at them; or None if there is no scratch space."""
+        for device, size in self._sizes.items():
+            if (region := lease(size, device)) is None:
+                self.settle()
+                return None
+            self._scratch[device] = region
+        arguments, outputs = dict(self._prepared), {}
+        for name, (region, offset) in self._in_place.items():
+            arguments[name] = Shared(arguments[name].dtype, arguments[name].array.shape, region.name, offset)
+        for name, (device, offset) in self._offsets.items():
+            region = self._scratch[device]
+            if name in self._outputs:
+                outputs[name] = {"region": region.name, "offset": offset, "size": self._outputs[name]}
+                continue
+            dtype, array = arguments[name]
+            target = self._view(name, dtype, array.shape)
+            target[...] = array
+            arguments[name] = Shared(dtype, array.shape, region.name, offset)
+        for device in {*self._sizes, *(region.device for region, _ in self._in_place.values())} - {None}:
+            sys.modules["torch"].cuda.current_stream(device).synchronize()
+        return arguments | {"shared_outputs": outputs}
+
+    def fetch(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
+        """A copy, since the scratch space serves the next call."""
+        output = self._view(name, dtype, shape)
+        if not is_torch(output):
+            return output.copy()
+        copy = output.clone()
+        sys.modules["torch"].cuda.current_stream(copy.device).synchronize()
+        return copy
+
+    def settle(self) -> None:
+        """Frees the space for other calls. Only once the server has answered: until then it may still write."""
+        while self._scratch:
+            self._regions.give_back(self._scratch.popitem()[1])
+
+    @property
+    def lost_a_region(self) -> bool:
+        regions = [*self._scratch.values(), *(region for region, _ in self._in_place.values())]
+        return not all(region.is_registered for region in regions)
+
+    def _view(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
+        device, offset = self._offsets[name]
+        memory = self._scratch[device].memory[offset : offset + math.prod(shape) * np.dtype(STORAGE[dtype]).itemsize]
+        return memory.view(STORAGE[dtype] if device is None else _torch_type(dtype)).reshape(shape)
+
+
+def _torch_type(dtype: str) -> Any:
+    return getattr(sys.modules["torch"], TORCH_TYPES.get(dtype, dtype.lower()))
+
+
+def _device(tensor: WireTensor | GpuTensor) -> Device:
+    return int(tensor.array.device.index) if isinstance(tensor, GpuTensor) else None
+
+
+def _bytes(tensor: WireTensor | GpuTensor) -> int:
+    return math.prod(tensor.array.shape) * np.dtype(STORAGE[tensor.dtype]).itemsize
+
+
+def _large_outputs(method: str, given: Mapping[str, Any]) -> tuple[str, dict[str, int]]:
+    """The input whose device the outputs share, and their bytes. Detections are small, and always come inline."""
+
+    def shape(name: str) -> tuple[int, ...]:
+        return tuple(given[name].array.shape)
+
+    model, sizes = "features", {}
+    try:
+        if method.startswith("Panoptic"):
+            model = "semantic"
+            sizes = {"panoptic": 4 * math.prod(shape("centers" if "centers" in given else "semantic"))}
+        elif method == "MaskTargets":
+            model, rois = "masks", math.prod(shape("matches"))
+            targets = 4 * rois * given["mask_height"] * given["mask_width"]
+            compact = {"targets": targets, "weights": 4 * rois}
+            sizes = compact if given.get("compact") else dict.fromkeys(compact, targets * given["num_classes"])
+        elif "features" in given:
+            count = math.prod(shape("rois")[:-1]) * shape("features")[3 if given.get("channels_last") else 1]
+            element = np.dtype(STORAGE[given["features"].dtype]).itemsize
+            if method == "RotatedPsRoiAlign":
+                sizes = {"pooled": count * element, "argmax": count * 4}
+            else:
+                sizes = {"pooled": count * element * given["pooled_height"] * given["pooled_width"]}
+        least = SMALL_BYTES if _device(given[model]) is None else 0
+        return model, {
+            name: size for name, size in sizes.items() if type(size) is int and least < size <= MOST_OUTPUT_BYTES
+        }
+    except (KeyError, IndexError, TypeError):  # A wrong or missing argument, which the server will name.
+        return model, {}

@@ -1,0 +1,117 @@
+"""Sending fewer bytes changes no result, index or error."""
+
+import numpy as np
+import pytest
+import torch
+
+import heads
+from aftermath import Client, _wire
+from aftermath._shrink import shrink
+from aftermath_bench.workloads.panoptic import Scenes
+from aftermath_bench.workloads.real import REAL
+from outcomes import outcome
+
+ODD_VALUES = [np.nan, np.inf, -np.inf, -0.0, -3, 0.25, 7]
+
+
+@pytest.fixture
+def assert_unchanged(client):
+    """Returns the outcome, and the share of the request's bytes that shrinking left."""
+    with Client(client.address, shrink=False) as plain:
+
+        def check(op, arguments):
+            result = outcome(client, op, arguments)
+            assert result == outcome(plain, op, arguments)
+            method = op.title().replace("_", "")
+            whole = _wire.prepare(method, arguments)
+            sizes = [len(_wire.encode_request(method, form)) for form in (whole | shrink(method, whole), whole)]
+            return result, sizes[0] / sizes[1]
+
+        yield check
+
+
+def random_request(rng):
+    layout, classes = rng.choice(["yolov8", "yolov5", "yolox"]), rng.choice([1, 3, 20])
+    extras = 0 if layout == "yolox" else rng.choice([0, 2])
+    first = 4 + (layout != "yolov8")
+    head = rng.uniform(0, 3 if layout == "yolox" else 99, (rng.integers(1, 4), 2100, first + classes + extras))
+    head[..., 4:first] = rng.random(head[..., 4:first].shape)
+    scores = head[..., first : first + classes]
+    scores[:] = np.round(rng.random(scores.shape) ** rng.choice([1, 100, 3000]), 2)  # Rounded, for ties.
+    for _ in range(rng.choice([0, 0, 1, 4])):
+        head.flat[rng.integers(head.size)] = rng.choice(ODD_VALUES)
+    head = torch.from_numpy(head).to([torch.float32, torch.float16, torch.bfloat16][rng.integers(3)])
+    head = head.mT if rng.random() < 0.5 else head
+    arguments = {"head": head[0] if len(head) == 1 else head, "layout": layout, "num_classes": classes}
+    arguments |= {"extra_channels": extras, "input_height": rng.choice([320, 320, 313, 352]), "input_width": 320}
+    options = {
+        "score_threshold": rng.choice([-1, 0, 0.1, 0.25, 0.3, 1]),
+        "class_thresholds": rng.uniform(0.05, 0.9, classes),
+        "multi_label": True,
+        "class_agnostic": True,
+        "global_indices": True,
+        "keep_classes": [0],
+        "top_k": 5,
+        "num_classes": classes + 1,
+    }
+    return arguments | {name: value for name, value in options.items() if rng.random() < 0.15}
+
+
+def test_random_heads(assert_unchanged, rng):
+    outcomes = [assert_unchanged("detect", random_request(rng)) for _ in range(400)]
+    assert sum(share < 0.5 and isinstance(result, list) for result, share in outcomes) > 60
+    assert sum(share < 0.5 and isinstance(result, str) for result, share in outcomes) > 5
+
+
+@pytest.mark.parametrize("name", heads.YOLO)
+def test_every_kind_of_head(assert_unchanged, rng, name):
+    result, share = assert_unchanged("detect", heads.YOLO[name](rng))
+    assert isinstance(result, list)
+    assert share <= 1
+
+
+@pytest.mark.parametrize("layout", ["yolov8", "yolov5"])
+def test_as_many_passing_anchors_as_channels(assert_unchanged, rng, layout):
+    channels = 9
+    head = np.zeros((1, 3000, channels), np.float32)
+    head[0, 100 : 100 + channels] = rng.uniform(0.6, 1, (channels, channels))
+    result, share = assert_unchanged(
+        "detect", {"head": head, "layout": layout, "num_classes": 4 + (layout == "yolov8")}
+    )
+    assert isinstance(result, list)
+    assert share < 0.01
+
+
+def test_zero_objectness_times_infinity_is_still_an_error(assert_unchanged):
+    for objectness, score in [(0, np.inf), (0, -np.inf), (np.inf, 0)]:
+        head = np.zeros((1, 3000, 7), np.float32)
+        head[0, 2000, 4:6] = objectness, score
+        result, _ = assert_unchanged("detect", {"head": head, "layout": "yolov5", "num_classes": 2})
+        assert "head[0,2000,5]" in result
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int32, np.int64])
+def test_label_maps(assert_unchanged, dtype):
+    scenes = Scenes(batch=2, height=201, width=333, classes=19, first_thing=11, objects=12)
+    for workload, most in [(scenes.merge(), 0.3), (scenes.noise(), 1), (scenes.deeplab(), 1)]:
+        case = workload.cast(dtype, "semantic").case(seed=1)
+        result, share = assert_unchanged(case.op, case.inputs | case.params | {"void_label": -1})
+        assert isinstance(result, list)
+        assert share <= most
+
+
+@pytest.mark.parametrize("label", [-1, 2**40])
+def test_a_wrong_label_is_named_at_its_place(assert_unchanged, label):
+    semantic = np.zeros((300, 300), np.int64)
+    semantic[200, 7:9] = label
+    result, _ = assert_unchanged("panoptic_merge", {"semantic": semantic, "instance": semantic, "thing_ids": [1]})
+    assert "semantic[200,7]" in result
+
+
+@pytest.mark.usefixtures("real")
+@pytest.mark.parametrize("name", [name for name in REAL if not name.startswith("nms")])
+def test_real_inputs_shrink_to_a_small_share(assert_unchanged, name):
+    case = REAL[name].case(seed=0)
+    result, share = assert_unchanged(case.op, case.inputs | case.params)
+    assert isinstance(result, list)
+    assert share < 0.1
