@@ -26,6 +26,7 @@ struct MaskAxis {
   int end;
   float origin;  // Pixel p is sampled at origin + p * step...
   float step;
+  float inverse_step;
   int first_cell;  // ...kept within these, which hold the image and not its padding.
   int last_cell;
 
@@ -38,6 +39,7 @@ struct MaskAxis {
         end(static_cast<int>(ceilf(high))),
         origin(static_cast<float>((pad + content / size / 2) * cells / input - 0.5)),
         step(static_cast<float>(content / size * cells / input)),
+        inverse_step(static_cast<float>(size * input / (content * cells))),
         first_cell(Min(static_cast<int>(pad * cells / input), cells - 1)),
         last_cell(Min(static_cast<int>(ceil((pad + content) * cells / input)), cells) - 1) {}
 
@@ -157,7 +159,7 @@ class Strip {
   [[nodiscard]] AFTERMATH_HD int RowPast(int cell, float above, float below) const {
     const MaskAxis& y = shape_.y;
     const float share = above / (above - below);
-    const float crossing = (static_cast<float>(cell) + (IsNan(share) ? 0.5F : share) - y.origin) / y.step;
+    const float crossing = (static_cast<float>(cell) + (IsNan(share) ? 0.5F : share) - y.origin) * y.inverse_step;
     const float row = below > 0 ? floorf(crossing) + 1 : ceilf(crossing);
     return static_cast<int>(Min(Max(row, 0.0F), static_cast<float>(y.end)));
   }

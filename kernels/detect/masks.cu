@@ -14,6 +14,10 @@ using Word = unsigned long long;
 constexpr uint32_t kCuttingThreads = 256;
 constexpr uint32_t kThreads = 256;
 constexpr int kBlocksPerMultiprocessor = 4;
+// A column with more flips than this is traced a second time to write them.
+constexpr uint32_t kKeptFlips = 24;
+// Prototypes up to this size are fetched into the cache while suppression runs, when memory is idle.
+constexpr int64_t kMostPrefetchedBytes = 16 << 20;
 
 // A strip's summary: this bit, its number of runs above bit 32, and its last flip or 0.
 constexpr Word kPublished = Word{1} << 63;
@@ -136,6 +140,7 @@ struct Past {
 
 __device__ __forceinline__ void WriteRuns(const Masks& masks, const Place& place, const Strip& strip,
                                           const float* patch, Past& past) {
+  __shared__ uint32_t kept_flips[kKeptFlips][kStripColumns + 1];
   __shared__ uint32_t last_flips[kStripColumns + 1];
   // A thread for each column, and one more that closes the mask's last run.
   const auto column = static_cast<int>(threadIdx.x);
@@ -146,6 +151,7 @@ __device__ __forceinline__ void WriteRuns(const Masks& masks, const Place& place
   uint32_t flips = 0;
   uint32_t last_flip = 0;
   trace([&](uint32_t position) {
+    if (flips < kKeptFlips) kept_flips[flips][column] = position;
     ++flips;
     last_flip = position;
   });
@@ -163,10 +169,15 @@ __device__ __forceinline__ void WriteRuns(const Masks& masks, const Place& place
   if (flips > 0 && end <= masks.run_capacity) {
     int32_t* run = masks.runs + past.runs + through - flips;
     uint32_t previous = listed == 1 ? past.last_flip : last_flips[listed - 2];
-    trace([&](uint32_t position) {
+    const auto write = [&](uint32_t position) {
       *run++ = static_cast<int32_t>(position - previous);
       previous = position;
-    });
+    };
+    if (flips > kKeptFlips) {
+      trace(write);
+    } else {
+      for (uint32_t i = 0; i < flips; ++i) write(kept_flips[i][column]);
+    }
   }
   if (place.strip == masks.progress->strips - 1 && column == 0) {
     masks.report->SetRows(kMaskRowCounter, end);
@@ -174,10 +185,23 @@ __device__ __forceinline__ void WriteRuns(const Masks& masks, const Place& place
   }
 }
 
+__device__ __forceinline__ void PrefetchPrototypes([[maybe_unused]] const Masks& masks) {
+#ifdef __CUDA_ARCH__
+  constexpr int kLineBytes = 64;
+  const int64_t bytes =
+      int64_t{masks.images} * masks.channels * masks.height * masks.width * SizeOf(masks.prototypes.dtype);
+  if (bytes > kMostPrefetchedBytes) return;
+  for (uint32_t line = blockIdx.x * kThreads + threadIdx.x; line < bytes / kLineBytes; line += gridDim.x * kThreads) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(masks.prototypes.As<char>() + line * kLineBytes));
+  }
+#endif
+}
+
 template <class T>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor) TraceStrips(const __grid_constant__ Masks masks) {
   __shared__ float patch[kPatchCapacity];
   __shared__ uint32_t taken;
+  PrefetchPrototypes(masks);
   AwaitPreviousKernel();
   const uint32_t detections = masks.progress->detections;
   const uint32_t strips = masks.progress->strips;

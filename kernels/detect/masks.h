@@ -69,8 +69,8 @@ struct Masks {
         Min(static_cast<double>(fit.input_height) / rows, static_cast<double>(fit.input_width) / columns);
     const auto axis = [&](int pixels, float low, float high, double input, int cells) {
       const double content = fit.resize == suppression::Resize::kStretch ? input : Max(rint(pixels * gain), 1.0);
-      const auto limit = static_cast<float>(pixels);
-      return MaskAxis(pixels, Min(low, limit), Min(high, limit), fit.Pad(input, content), content, input, cells);
+      const auto clip = [&](float edge) { return Min(Max(0.0F, edge), static_cast<float>(pixels)); };
+      return MaskAxis(pixels, clip(low), clip(high), fit.Pad(input, content), content, input, cells);
     };
     const suppression::AxisBox box = boxes[detection];
     return {image, axis(columns, box.x1, box.x2, fit.input_width, width),
