@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "server/cpu_count.h"
+#include "server/regions/file_region.h"
 #include "server/rpc/held_bytes.h"
 
 namespace aftermath::server {
@@ -33,6 +34,9 @@ std::vector<Setting> Settings(Config& config) {
       {"max-held-bytes", config.max_held_bytes, kMostMemory,
        "All received requests and unsent replies (default: twice --max-message-bytes, at least 512MiB)"},
       {"max-queue", executor.max_queue, INT32_MAX, "Waiting requests, small and large each"},
+      {"max-regions", config.max_regions, kMostFileRegions, "Registered shared regions"},
+      {"max-region-bytes", config.max_region_bytes, kMostMemory,
+       "All registered host memory, which is pinned for a GPU"},
       {"max-connections", config.max_connections, INT32_MAX, "Open connections on each listener"},
       {"max-streams", config.max_streams, INT32_MAX, "Calls at once on each connection"},
       {"transfer-timeout-ms", config.transfer_timeout_ms, INT32_MAX, "Time to receive or send one message"},

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,11 +22,14 @@ struct Config {
   std::optional<Device> device;  // Empty for a GPU if there is a usable one.
   int gpu = 0;
   LogLevel log_level = LogLevel::kInfo;
+  std::string shared_memory_folder = "/dev/shm";
 
   Limits limits;
   int64_t max_message_bytes = int64_t{256} << 20;
   int64_t max_list_length = int64_t{1} << 20;
   int64_t max_held_bytes = kAutomatic;
+  int64_t max_regions = 256;
+  int64_t max_region_bytes = int64_t{2} << 30;
   int64_t max_connections = 1024;
   int64_t max_streams = 128;
   int64_t transfer_timeout_ms = 30'000;

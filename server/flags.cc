@@ -105,6 +105,9 @@ std::optional<Config> ParseFlags(int argc, char** argv) {
   AddFlag(app, "log-level", "debug, info, warning or error", [&](const std::string& text) {
     SetLogLevel(config, text);
   })->default_str("info");
+  AddFlag(app, "shared-memory-folder", "Where the files of shared regions lie", [&](const std::string& text) {
+    config.shared_memory_folder = text;
+  })->default_str(config.shared_memory_folder);
   for (const Setting& setting : Settings(config)) AddSetting(app, setting);
 
   try {

@@ -23,10 +23,13 @@ constexpr int kKeepaliveMs = 60'000;
 constexpr int kShortestClientPingMs = 5'000;
 constexpr mode_t kSocketMode = 0660;
 
-Routes MakeRoutes(const Config& config, const Backend& backend, HeldBytes& held) {
+bool UsesGpu(const Backend& backend) { return backend.executor->target().device == Device::kCuda; }
+
+Routes MakeRoutes(const Resources& resources, const Backend& backend) {
   Routes routes;
-  AddOperators(routes, config, *backend.executor, held);
-  AddInfo(routes, config, backend);
+  AddOperators(routes, resources);
+  AddRegions(routes, resources.regions);
+  AddInfo(routes, resources, backend);
   AddHealth(routes);
   AddReflection(routes);
   return routes;
@@ -57,10 +60,15 @@ int DispatcherThreads(const Config& config) {
 
 }  // namespace
 
-Server::Server(const Config& config, const Backend& backend) : config_(config), held_(config.max_held_bytes) {
+Server::Server(const Config& config, const Backend& backend)
+    : config_(config),
+      held_(config.max_held_bytes),
+      regions_(config, UsesGpu(backend) ? std::optional(config.gpu) : std::nullopt),
+      router_(backend.executor->target().device, UsesGpu(backend) && !config.device),
+      resources_{config, *backend.executor, router_, held_, regions_} {
   grpc::ServerBuilder builder;
   ConfigureTransport(builder, config);
-  dispatcher_ = std::make_unique<Dispatcher>(builder, MakeRoutes(config, backend, held_),
+  dispatcher_ = std::make_unique<Dispatcher>(builder, MakeRoutes(resources_, backend),
                                              milliseconds(config.transfer_timeout_ms), 2 * config.max_held_bytes);
 
   // Through the umask, a socket has its mode from the moment it exists.

@@ -4,7 +4,7 @@
 
 #include "server/backend.h"
 #include "server/config.h"
-#include "server/rpc/held_bytes.h"
+#include "server/services/exchange.h"
 
 namespace grpc {
 class Server;
@@ -27,6 +27,9 @@ class Server {
  private:
   const Config& config_;
   HeldBytes held_;
+  RegionRegistry regions_;
+  Router router_;
+  const Resources resources_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -32,6 +32,6 @@ if(AFTERMATH_SERVICE)
                    -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
                    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
                    "-DCMAKE_EXE_LINKER_FLAGS=${CMAKE_EXE_LINKER_FLAGS}")
-  aftermath_tests(server aftermath_server)
+  aftermath_tests(server aftermath_server $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
   add_dependencies(aftermath-server-tests aftermath-server)
 endif()

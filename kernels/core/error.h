@@ -12,6 +12,7 @@ enum class ErrorCode : uint8_t {
   kUnavailable,        // A retry may succeed.
   kDeadlineExceeded,
   kCancelled,
+  kPermissionDenied,
   kDeviceFailure,  // A CUDA call failed.
 };
 

@@ -15,9 +15,28 @@ constexpr size_t kEagerDownloadBytes = 256 << 10;
 // Data that stays put needs a few attempts at most.
 constexpr int kMaxAttempts = 16;
 
+void CheckRoom(const Destination& destination, size_t bytes) {
+  if (bytes <= destination.bytes.size()) return;
+  throw Invalid("{}: the output needs {} bytes; got a place of {}", destination.output, bytes,
+                destination.bytes.size());
+}
+
 }  // namespace
 
-Job::Job(std::unique_ptr<Plan> plan) : plan_(std::move(plan)) { LayOut(); }
+Job::Job(std::unique_ptr<Plan> plan, std::vector<Destination> destinations)
+    : plan_(std::move(plan)), destinations_(std::move(destinations)) {
+  LayOut();
+  for (const Destination& destination : destinations_) {
+    const auto output = std::ranges::find(outputs_, destination.output, &Output::name);
+    if (output == outputs_.end()) throw Invalid("{:?}: this request has no such output", destination.output);
+    if (output->row_counter == Output::kFixedSize) CheckRoom(destination, output->bytes());
+  }
+}
+
+const Destination* Job::DestinationOf(std::string_view output) const {
+  const auto found = std::ranges::find(destinations_, output, &Destination::output);
+  return found == destinations_.end() ? nullptr : &*found;
+}
 
 bool Job::UsedInPlace(const Input& input) const {
   return input.data != nullptr && input.location == plan_->target().device &&
@@ -71,16 +90,15 @@ std::span<std::byte> Job::Staging(const Input& input) const {
 
 bool Job::Run(const Engine& engine, const Checkpoint& checkpoint) {
   const bool on_gpu = plan_->target().device == Device::kCuda;
-  if (on_gpu) {
-    try {
-      RunOnGpu(*engine.stream, checkpoint);
-    } catch (...) {
+  try {
+    on_gpu ? RunOnGpu(*engine.stream, checkpoint) : RunOnCpu(engine, checkpoint);
+    if (!report_.stopped()) Deliver(engine.stream);
+  } catch (...) {
+    if (on_gpu) {
       engine.stream->Reset();
       engine.stream->Wait();
-      throw;
     }
-  } else {
-    RunOnCpu(engine.workers, checkpoint);
+    throw;
   }
 
   if (report_.demanding()) {
@@ -97,13 +115,19 @@ bool Job::Run(const Engine& engine, const Checkpoint& checkpoint) {
   return true;
 }
 
-void Job::RunOnCpu(Workers* workers, const Checkpoint& checkpoint) {
+void Job::RunOnCpu(const Engine& engine, const Checkpoint& checkpoint) {
   for (const Input& input : plan_->inputs()) {
-    if (input.location != Device::kCpu) throw Invalid("{}: is in GPU memory; expected host memory", input.name);
-    if (input.data != nullptr && !UsedInPlace(input)) std::memcpy(Staging(input).data(), input.data, input.bytes());
+    if (input.data == nullptr || UsedInPlace(input)) continue;
+    if (input.location == Device::kCpu) {
+      std::memcpy(Staging(input).data(), input.data, input.bytes());
+      continue;
+    }
+    if (engine.stream == nullptr) throw Invalid("{}: is in GPU memory; expected host memory", input.name);
+    engine.stream->Copy(Staging(input).data(), input.data, input.bytes());
+    engine.stream->Wait();
   }
   report_ = {};
-  plan_->RunOnCpu(buffers_, CpuContext(workers, plan_->target().threads, checkpoint));
+  plan_->RunOnCpu(buffers_, CpuContext(engine.workers, plan_->target().threads, checkpoint));
 }
 
 void Job::Upload(const CudaStream& stream) const {
@@ -122,29 +146,45 @@ void Job::Upload(const CudaStream& stream) const {
   copy_staged(layout_.outputs_start);
 }
 
+bool Job::DownloadsEagerly() const {
+  return arena_.host_is_pinned && layout_.workspace - layout_.outputs_start <= kEagerDownloadBytes;
+}
+
 void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
   buffers_.report = stream.device_report();
   Upload(stream);
-
-  const auto download = [&](size_t offset, size_t bytes) {
-    stream.Copy(arena_.host + offset, arena_.device + offset, bytes);
-  };
-  const size_t output_bytes = layout_.workspace - layout_.outputs_start;
-  const bool eager = arena_.host_is_pinned && output_bytes <= kEagerDownloadBytes;
+  const size_t outputs = layout_.outputs_start;
   int round = 0;
   for (;; ++round) {
     if (checkpoint) checkpoint();
     plan_->Enqueue(buffers_, stream.context(), round);
-    if (eager) download(layout_.outputs_start, output_bytes);
+    if (DownloadsEagerly()) stream.Copy(arena_.host + outputs, arena_.device + outputs, layout_.workspace - outputs);
     report_ = stream.WaitForReport();
     if (report_.stopped() || !report_.continues_after(round)) break;
   }
   if (report_.stopped() || round > 0) stream.Reset();
-  if (report_.stopped() || eager) return;
+}
 
+// Kernels never write to a destination themselves: they may read their outputs back, and its owner could change them.
+void Job::Deliver(const CudaStream* stream) const {
+  const bool on_host = plan_->target().device == Device::kCpu || DownloadsEagerly();
+  if (on_host && destinations_.empty()) return;
   const std::vector<Result> filled = results();
-  for (size_t i = 0; i < filled.size(); ++i) download(layout_.outputs[i], filled[i].bytes());
-  stream.Wait();
+  for (const Result& result : filled) {
+    if (const Destination* destination = DestinationOf(result.name)) CheckRoom(*destination, result.bytes());
+  }
+  bool enqueued = false;
+  for (size_t i = 0; i < filled.size(); ++i) {
+    const Destination* destination = DestinationOf(filled[i].name);
+    std::byte* host = arena_.host + layout_.outputs[i];
+    if (!on_host || (destination != nullptr && destination->location == Device::kCuda)) {
+      stream->Copy(destination != nullptr ? destination->bytes.data() : host, buffers_.outputs[i], filled[i].bytes());
+      enqueued = true;
+    } else if (destination != nullptr) {
+      std::copy_n(host, filled[i].bytes(), destination->bytes.data());
+    }
+  }
+  if (enqueued) stream->Wait();
 }
 
 std::vector<Result> Job::results() const {
@@ -153,6 +193,7 @@ std::vector<Result> Job::results() const {
     const Output& output = outputs_[i];
     Result result{{output.dtype, output.capacity, arena_.host + layout_.outputs[i]}, output.name, output.label_map};
     if (output.row_counter != Output::kFixedSize) result.shape[0] = report_.rows(output.row_counter);
+    if (DestinationOf(output.name) != nullptr) result.data = nullptr;
     results.push_back(result);
   }
   return results;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/core/cuda.h"
@@ -24,13 +25,20 @@ struct Arena {
   bool host_is_pinned = false;  // Which makes copies quicker, and lets them be enqueued without waiting.
 };
 
-// What runs a job: a stream for the GPU, and optionally workers for the CPU.
+// What runs a job: a stream for the GPU or for tensors that lie there, and optionally workers for the CPU.
 struct Engine {
   const CudaStream* stream = nullptr;
   Workers* workers = nullptr;
 };
 
-// An output in host memory.
+// Memory of the caller's that an output is copied to, once the run has succeeded.
+struct Destination {
+  std::string output;
+  std::span<std::byte> bytes;
+  Device location = Device::kCpu;
+};
+
+// An output in host memory. It has no data if it went to a destination.
 struct Result : TensorView {
   std::string_view name;
   bool label_map = false;
@@ -44,8 +52,8 @@ struct Result : TensorView {
 //   read job.results(), which lie in the arena.
 class Job {
  public:
-  // Throws if the request needs more memory than its limit.
-  explicit Job(std::unique_ptr<Plan> plan);
+  // Throws if the request needs more memory than its limit, or a destination names no output or is too small.
+  explicit Job(std::unique_ptr<Plan> plan, std::vector<Destination> destinations = {});
 
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   [[nodiscard]] Footprint footprint() const { return footprint_; }
@@ -73,12 +81,16 @@ class Job {
 
   void LayOut();
   [[nodiscard]] bool UsedInPlace(const Input& input) const;
-  void RunOnCpu(Workers* workers, const Checkpoint& checkpoint);
+  void RunOnCpu(const Engine& engine, const Checkpoint& checkpoint);
   void RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint);
   void Upload(const CudaStream& stream) const;
+  [[nodiscard]] bool DownloadsEagerly() const;
+  [[nodiscard]] const Destination* DestinationOf(std::string_view output) const;
+  void Deliver(const CudaStream* stream) const;
   [[nodiscard]] std::string Quote(const Input& input, int64_t position, const CudaStream* stream) const;
 
   std::unique_ptr<Plan> plan_;
+  std::vector<Destination> destinations_;
   std::vector<Output> outputs_;
   Layout layout_;
   Footprint footprint_;

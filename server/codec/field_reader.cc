@@ -1,5 +1,9 @@
 #include "server/codec/field_reader.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 
 #include "kernels/core/fail.h"
@@ -39,6 +43,42 @@ void Bytes::TakeInto(std::span<std::byte> destination) {
     std::ranges::copy(chunk, destination.begin());
     destination = destination.subspan(chunk.size());
   }
+}
+
+void Bytes::StreamInto(std::span<std::byte> destination) {
+#ifdef __SSE2__
+  // Whole cache lines that lie in one chunk are streamed, and the odd ones between are copied.
+  constexpr size_t kLine = 64;
+  constexpr size_t kPrefetchDistance = 2048;
+  while (destination.size() >= kLine) {
+    const size_t misaligned = reinterpret_cast<uintptr_t>(destination.data()) % kLine;
+    const size_t lines = misaligned != 0 ? 0 : std::min({current_.size(), size_, destination.size()}) / kLine;
+    const std::span<std::byte> part = destination.first(lines == 0 ? kLine - misaligned : lines * kLine);
+    destination = destination.subspan(part.size());
+    if (lines == 0) {
+      TakeInto(part);
+      continue;
+    }
+    const std::byte* source = TakeChunk(part.size()).data();
+    for (size_t line = 0; line < part.size(); line += kLine) {
+      __builtin_prefetch(source + std::min(line + kPrefetchDistance, part.size()));
+      for (size_t at = line; at < line + kLine; at += sizeof(__m128i)) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(&part[at]),
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + at)));
+      }
+    }
+  }
+  _mm_sfence();
+#endif
+  TakeInto(destination);
+}
+
+std::string Bytes::ToName() const {
+  constexpr size_t kLongestName = 255;
+  if (size_ > kLongestName) throw Invalid("got a name of {} bytes; expected at most {}", size_, kLongestName);
+  std::string name(size_, '\0');
+  Bytes(*this).TakeInto(std::as_writable_bytes(std::span(name)));
+  return name;
 }
 
 uint64_t Bytes::TakeLongVarint() {

@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <optional>
 #include <span>
+#include <string>
 
 namespace aftermath::server {
 
@@ -26,6 +27,8 @@ class Bytes {
   // The contiguous bytes at the front: from 1 to `at_most` of them.
   Chunk TakeChunk(size_t at_most = SIZE_MAX);
   void TakeInto(std::span<std::byte> destination);
+  // Likewise, but past the caches: for much data that the CPU will not read again.
+  void StreamInto(std::span<std::byte> destination);
 
   uint64_t TakeVarint() {
     if (size_ == 0 || current_.empty() || current_[0] >= kMoreBit) return TakeLongVarint();
@@ -42,6 +45,8 @@ class Bytes {
     return value;
   }
 
+  // A copy. Throws if there are more than any name has.
+  [[nodiscard]] std::string ToName() const;
   // How many varints these bytes are.
   [[nodiscard]] int64_t CountVarints() const;
 

@@ -17,6 +17,8 @@ namespace {
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 
+bool IsSharedOutputs(const FieldDescriptor& field) { return field.name() == "shared_outputs"; }
+
 WireType WireTypeOf(const FieldDescriptor& field) {
   switch (field.type()) {
     case FieldDescriptor::TYPE_BOOL:
@@ -29,7 +31,7 @@ WireType WireTypeOf(const FieldDescriptor& field) {
     case FieldDescriptor::TYPE_DOUBLE:
       return WireType::kFixed64;
     default:
-      if (wire::IsTensor(field)) return WireType::kSized;
+      if (wire::IsTensor(field) || IsSharedOutputs(field)) return WireType::kSized;
       throw std::logic_error(fmt::format("{} has a type that no parameter can have", field.full_name()));
   }
 }
@@ -88,14 +90,29 @@ void Extend(std::optional<Parameter>& parameter, const FieldDescriptor& field, B
   while (!bytes.empty()) integers ? append(TakeInteger(bytes)) : append(TakeReal(field, bytes));
 }
 
+// `entry` is one of a map: the key is its field 1, and the value its field 2.
+void AddSharedOutput(Bytes entry, RegionUse& regions) {
+  std::string name;
+  SharedPlace place;
+  while (const std::optional<Field> field = TakeField(entry)) {
+    if (field->type != WireType::kSized || field->number > 2) throw Invalid("shared_outputs: got a malformed entry");
+    if (field->number == 1) name = field->body.ToName();
+    if (field->number == 2) MergeShared("shared_outputs", field->body, place);
+  }
+  regions.AddOutput(name, place);
+}
+
 }  // namespace
 
-RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64_t max_list_length) {
+RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64_t max_list_length,
+                             RegionUse& regions) {
   std::vector<std::optional<Parameter>> parameters(type.field_count());
   Bytes rest = request;
   while (const std::optional<Field> field = TakeField(rest)) {
     const FieldDescriptor& known = Identify(type, *field);
-    if (known.type() == FieldDescriptor::TYPE_MESSAGE) {
+    if (IsSharedOutputs(known)) {
+      AddSharedOutput(field->body, regions);
+    } else if (known.type() == FieldDescriptor::TYPE_MESSAGE) {
       const auto earlier = std::ranges::find(tensors_, known.name(), &TensorReader::name);
       (earlier != tensors_.end() ? *earlier : tensors_.emplace_back(known.name(), request, field->number))
           .Merge(field->body);
@@ -107,7 +124,7 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
   }
 
   for (const TensorReader& tensor : tensors_) {
-    tensor.AddTo(arguments_);
+    tensor.AddTo(arguments_, regions);
     if (tensor.name() == type.field(0)->name()) output_encoding_ = tensor.encoding();
   }
   for (int i = 0; i < type.field_count(); ++i) {
@@ -121,8 +138,9 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
   }
 }
 
-void RequestReader::Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) const {
-  std::ranges::find(tensors_, input.name, &TensorReader::name)->Stage(input.dtype, staging, checkpoint);
+void RequestReader::Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint,
+                          Device device) const {
+  std::ranges::find(tensors_, input.name, &TensorReader::name)->Stage(input.dtype, staging, checkpoint, device);
 }
 
 }  // namespace aftermath::server

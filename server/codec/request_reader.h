@@ -15,14 +15,15 @@ namespace aftermath::server {
 class RequestReader {
  public:
   // Throws if the request is malformed, has a field or an enum value that `type` lacks, or has too long a list.
-  RequestReader(const google::protobuf::Descriptor& type, const Bytes& request, int64_t max_list_length);
+  RequestReader(const google::protobuf::Descriptor& type, const Bytes& request, int64_t max_list_length,
+                RegionUse& regions);
 
-  // The inputs have no data yet.
+  // Only the inputs in regions have their data yet.
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   // Never unspecified.
   [[nodiscard]] v1::Tensor::Encoding output_encoding() const { return output_encoding_; }
 
-  void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
+  void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const;
 
  private:
   Arguments arguments_;

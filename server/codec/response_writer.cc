@@ -37,17 +37,19 @@ void CheckReplySize(size_t bytes, int64_t max_bytes) {
 
 }  // namespace
 
-void ResponseWriter::CheckPlan(const Plan& plan, Tensor::Encoding encoding, int64_t max_bytes) {
+void ResponseWriter::CheckPlan(const Plan& plan, Tensor::Encoding encoding, int64_t max_bytes,
+                               const RegionUse& regions) {
   size_t least = 0;
   for (const Output& output : plan.outputs()) {
     if (output.row_counter != Output::kFixedSize || (encoding == Tensor::RUNS && output.label_map)) continue;
+    if (regions.FindOutput(output.name) != nullptr) continue;
     least += encoding == Tensor::NUMBERS && !IsFloat(output.dtype) ? output.capacity.elements() : output.bytes();
   }
   CheckReplySize(least, max_bytes);
 }
 
 ResponseWriter::ResponseWriter(const google::protobuf::Descriptor& type, std::span<const Result> results,
-                               Tensor::Encoding encoding, int64_t max_bytes)
+                               Tensor::Encoding encoding, int64_t max_bytes, const RegionUse& regions)
     : max_bytes_(max_bytes) {
   constexpr size_t kUsualPiecesPerResult = 6;
   pieces_.reserve(kUsualPiecesPerResult * results.size());
@@ -59,7 +61,11 @@ ResponseWriter::ResponseWriter(const google::protobuf::Descriptor& type, std::sp
     std::string sizes;
     for (const int64_t size : result.shape.sizes()) AppendVarint(sizes, size);
     AddField(Tensor::kShapeFieldNumber, {std::move(sizes), {}});
-    if (result.shape.elements() > 0) AddPayload(result, encoding);
+    if (const SharedPlace* place = regions.FindOutput(result.name)) {
+      AddShared(*place);
+    } else if (result.shape.elements() > 0) {
+      AddPayload(result, encoding);
+    }
     Enclose(field->number(), first);
   }
 }
@@ -68,6 +74,13 @@ void ResponseWriter::AddPayload(const Result& result, Tensor::Encoding encoding)
   if (encoding == Tensor::NUMBERS) return AddNumbers(result);
   if (encoding == Tensor::RUNS && result.label_map) return AddRuns(result);
   AddField(Tensor::kDataFieldNumber, {{}, BytesOf(result)});
+}
+
+void ResponseWriter::AddShared(const SharedPlace& place) {
+  Tensor::Shared shared;
+  shared.set_region(place.region);
+  shared.set_offset(place.extent.offset);
+  AddField(Tensor::kSharedFieldNumber, {shared.SerializeAsString(), {}});
 }
 
 void ResponseWriter::AddNumbers(const Result& result) {

@@ -10,6 +10,7 @@
 
 #include "aftermath/v1/tensor.pb.h"
 #include "kernels/core/job.h"
+#include "server/regions/region_use.h"
 
 namespace aftermath::server {
 
@@ -18,10 +19,13 @@ class ResponseWriter {
  public:
   // Throws if the reply would be longer than `max_bytes`. The results must outlive the writer.
   ResponseWriter(const google::protobuf::Descriptor& type, std::span<const Result> results,
-                 v1::Tensor::Encoding encoding, int64_t max_bytes);
+                 v1::Tensor::Encoding encoding, int64_t max_bytes, const RegionUse& regions);
 
   // Throws the same error before any work is done, if the outputs of fixed size already rule the reply out.
-  static void CheckPlan(const Plan& plan, v1::Tensor::Encoding encoding, int64_t max_bytes);
+  static void CheckPlan(const Plan& plan, v1::Tensor::Encoding encoding, int64_t max_bytes, const RegionUse& regions);
+
+  // Makes the response a field of another message.
+  void EncloseAll(int number) { Enclose(number, 0); }
 
   [[nodiscard]] size_t size() const { return size_; }
   void WriteTo(std::byte* destination) const;
@@ -34,6 +38,7 @@ class ResponseWriter {
   };
 
   void AddPayload(const Result& result, v1::Tensor::Encoding encoding);
+  void AddShared(const SharedPlace& place);
   void AddNumbers(const Result& result);
   void AddRuns(const Result& result);
   void AddField(int number, Piece body);

@@ -48,6 +48,20 @@ int64_t TakeInteger(ListReader& list) { return static_cast<int64_t>(list.Rest().
 
 }  // namespace
 
+void MergeShared(std::string_view name, Bytes shared, SharedPlace& place) {
+  while (std::optional<Field> field = TakeField(shared)) {
+    if (field->number == Tensor::Shared::kRegionFieldNumber && field->type == WireType::kSized) {
+      place.region = field->body.ToName();
+    } else if (field->number == Tensor::Shared::kOffsetFieldNumber && field->type == WireType::kVarint) {
+      place.extent.offset = field->body.TakeVarint();
+    } else if (field->number == Tensor::Shared::kSizeFieldNumber && field->type == WireType::kVarint) {
+      place.extent.size = field->body.TakeVarint();
+    } else {
+      throw Invalid("{}: got an unknown field, number {}, in its shared place", name, field->number);
+    }
+  }
+}
+
 void TensorReader::Merge(Bytes tensor) {
   while (const std::optional<Field> field = TakeField(tensor)) MergeField(*field);
 }
@@ -75,8 +89,8 @@ void TensorReader::MergeField(Field field) {
     ints_ += field.body.CountVarints();
   } else if (field.number == Tensor::kRunsFieldNumber && sized) {
     MergeRuns(field.body);
-  } else if (field.number == Tensor::kSharedFieldNumber) {
-    throw Invalid("{}.shared: this server has no shared regions; expected data, floats, ints or runs", name_);
+  } else if (field.number == Tensor::kSharedFieldNumber && sized) {
+    MergeShared(name_, field.body, shared_ ? *shared_ : shared_.emplace());
   } else {
     RefuseField("", field);
   }
@@ -103,14 +117,16 @@ void TensorReader::CheckPayload(const Shape& shape) const {
   if (floats_ > 0) payloads.emplace_back("floats");
   if (ints_ > 0) payloads.emplace_back("ints");
   if (has_runs_) payloads.emplace_back("runs");
+  if (shared_) payloads.emplace_back("shared");
   if (payloads.size() > 1) throw Invalid("{}: got {}; expected only one of them", name_, fmt::join(payloads, " and "));
 
   if (payloads.empty()) {
     if (shape.elements() == 0) return;
-    throw Invalid("{}: got shape {} and no elements; expected data, floats, ints or runs", name_, shape);
+    throw Invalid("{}: got shape {} and no elements; expected data, floats, ints, runs or shared", name_, shape);
   }
-  if (!data_.empty()) {
-    if (!dtype_) throw Invalid("{}.dtype: got none; expected one, to go with data", name_);
+  if (!data_.empty() || shared_) {
+    if (!dtype_) throw Invalid("{}.dtype: got none; expected one, to go with {}", name_, payloads.front());
+    if (shared_) return;
     const size_t expected = TensorView{*dtype_, shape}.bytes();
     if (data_.size() == expected) return;
     throw Invalid("{}.data: got {} bytes; expected {} for shape {} of {}", name_, data_.size(), expected, shape,
@@ -127,7 +143,7 @@ void TensorReader::CheckPayload(const Shape& shape) const {
                 shape.elements(), shape);
 }
 
-void TensorReader::AddTo(Arguments& arguments) const {
+void TensorReader::AddTo(Arguments& arguments, RegionUse& regions) const {
   const Shape shape(sizes_);
   if (std::ranges::any_of(sizes_, [](int64_t size) { return size < 0; })) {
     throw Invalid("{}.shape: got {}; expected no negative size", name_, shape);
@@ -135,7 +151,9 @@ void TensorReader::AddTo(Arguments& arguments) const {
   CheckPayload(shape);
   const DType dtype = dtype_.value_or(floats_ > 0 ? DType::kFp32 : DType::kInt32);
   const bool plain_ints = ints_ > 0 && dtype == DType::kInt32;
-  if (plain_ints || (!dtype_ && floats_ == 0 && shape.elements() == 0)) {
+  if (shared_) {
+    arguments.SetInput(name_, regions.AddInput(name_, dtype, shape, *shared_));
+  } else if (plain_ints || (!dtype_ && floats_ == 0 && shape.elements() == 0)) {
     arguments.SetUntypedInput(name_, shape);
   } else {
     arguments.SetInput(name_, {dtype, shape});
@@ -147,14 +165,14 @@ Tensor::Encoding TensorReader::encoding() const {
   return has_runs_ ? Tensor::RUNS : Tensor::DATA;
 }
 
-void TensorReader::Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const {
+void TensorReader::Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const {
   if (encoding() == Tensor::NUMBERS) return StageNumbers(dtype, staging, checkpoint);
   if (encoding() == Tensor::RUNS) return StageRuns(dtype, staging, checkpoint);
-  StageData(dtype, staging);
+  StageData(dtype, staging, device);
 }
 
-void TensorReader::StageData(DType dtype, std::span<std::byte> staging) const {
-  Bytes(data_).TakeInto(staging);
+void TensorReader::StageData(DType dtype, std::span<std::byte> staging, Device device) const {
+  device == Device::kCuda ? Bytes(data_).StreamInto(staging) : Bytes(data_).TakeInto(staging);
   if (dtype != DType::kBool) return;
   const auto wrong = std::ranges::find_if(staging, [](std::byte byte) { return byte > std::byte{1}; });
   if (wrong == staging.end()) return;

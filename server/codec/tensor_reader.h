@@ -10,8 +10,12 @@
 #include "kernels/core/arguments.h"
 #include "kernels/core/workers.h"
 #include "server/codec/field_reader.h"
+#include "server/regions/region_use.h"
 
 namespace aftermath::server {
+
+// Takes in a Tensor.Shared that belongs to the field `name`.
+void MergeShared(std::string_view name, Bytes shared, SharedPlace& place);
 
 // One Tensor of a request. Its elements stay in the request's bytes until Stage decodes them to where they are used.
 class TensorReader {
@@ -25,19 +29,19 @@ class TensorReader {
   // Takes in one occurrence of the field. There may be several, which protobuf merges.
   void Merge(Bytes tensor);
   // Throws unless the type, the shape and the payload agree.
-  void AddTo(Arguments& arguments) const;
+  void AddTo(Arguments& arguments, RegionUse& regions) const;
   // The encoding that answers this tensor's.
   [[nodiscard]] v1::Tensor::Encoding encoding() const;
 
-  // `dtype` is the one that the plan settled on.
-  void Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
+  // `dtype` is the one that the plan settled on, and `device` the one that will read the staging.
+  void Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const;
 
  private:
   void MergeField(Field field);
   void MergeRuns(Bytes runs);
   [[noreturn]] void RefuseField(std::string_view within, const Field& field) const;
   void CheckPayload(const Shape& shape) const;
-  void StageData(DType dtype, std::span<std::byte> staging) const;
+  void StageData(DType dtype, std::span<std::byte> staging, Device device) const;
   void StageNumbers(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
   void StageRuns(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
 
@@ -53,6 +57,7 @@ class TensorReader {
   bool has_runs_ = false;
   int64_t run_values_ = 0;
   int64_t run_lengths_ = 0;
+  std::optional<SharedPlace> shared_;
 };
 
 }  // namespace aftermath::server

@@ -126,6 +126,7 @@ Executor::Outcome Executor::RunInSlot(Request& request, const Slot& slot) {
   bool evicted = false;
   const Checkpoint checkpoint = [&] {
     CheckWanted(*request.task);
+    request.task->CheckInTime();
     // One slot always stays for quick requests.
     if (Clock::now() > slow_from && !slow.exchange(true) && ++slow_in_slots_ >= options_.slots) {
       evicted = true;
@@ -153,7 +154,10 @@ void Executor::RunLargeRequests(const CudaStream* stream) {
     Request request = PopFront(large_queue_);
     if (!large_queue_.empty()) large_may_run_.notify_one();
     lock.unlock();
-    const Outcome outcome = Attempt(request, stream, share->arena, [&] { CheckWanted(*request.task); });
+    const Outcome outcome = Attempt(request, stream, share->arena, [&] {
+      CheckWanted(*request.task);
+      request.task->CheckInTime();
+    });
     lock.lock();
     // A request that has grown gives its share back before it waits for a larger one, so two cannot block each other.
     budget_.Release(*share);
@@ -172,6 +176,7 @@ Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, 
                                     const Checkpoint& checkpoint) {
   Job& job = request.job;
   try {
+    request.task->OnStart();
     checkpoint();
     const Memory pageable = arena.host == nullptr ? Memory::Host(job.footprint().host_bytes) : Memory();
     if (arena.host == nullptr) arena.host = pageable.data();

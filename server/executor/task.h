@@ -20,6 +20,10 @@ class Task {
   Task& operator=(const Task&) = delete;
   virtual ~Task() = default;
 
+  // The request has its memory, and starts or starts over.
+  virtual void OnStart() {}
+  // Part of every checkpoint: may throw to stop the work.
+  virtual void CheckInTime() const {}
   // Writes an input that the plan has no data for. Called again if the request has to start over.
   virtual void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) = 0;
   // Takes the results out of the request's memory, which goes to another request next.

@@ -22,6 +22,8 @@ class Call : public std::enable_shared_from_this<Call> {
   [[nodiscard]] virtual const std::string& method() const = 0;
   // The latest time there is, if the caller set none.
   [[nodiscard]] virtual std::chrono::steady_clock::time_point deadline() const = 0;
+  // Whether the caller is on a Unix socket.
+  [[nodiscard]] virtual bool is_local() const = 0;
   // Whether the server is stopping.
   [[nodiscard]] virtual bool draining() const = 0;
 
@@ -29,7 +31,7 @@ class Call : public std::enable_shared_from_this<Call> {
   virtual void Read() = 0;
   // Leads to OnWritten, unless the call is cancelled.
   virtual void Write(const grpc::ByteBuffer& message) = 0;
-  // Each ends the call: with a last message and OK, or with a status alone.
+  // Each ends the call: with a last message and OK, or with a status alone. Only the first counts.
   virtual void Reply(const grpc::ByteBuffer& message) = 0;
   virtual void Finish(const grpc::Status& status) = 0;
 };
@@ -64,6 +66,10 @@ struct Route {
   // A server that is stopping finishes the work that it has accepted, and refuses more. Other calls it answers until
   // the end, and does not wait for.
   bool is_work = false;
+  // OnMessage may take long, so another thread polls meanwhile.
+  bool may_block = false;
+  // The caller may take any time to send a message.
+  bool may_idle = false;
 };
 
 // By method.

@@ -1,6 +1,7 @@
 #include "server/rpc/dispatcher.h"
 
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <latch>
@@ -30,7 +31,7 @@ class Dispatcher::QueuedCall final : public Call {
     void (QueuedCall::*on_complete)(bool ok);
     std::shared_ptr<Call> call = nullptr;
     std::atomic<Clock::time_point> due = kNever;
-    bool leads_to_work = false;
+    bool may_block = false;
 
     void Complete(bool ok) {
       due = kNever;
@@ -56,6 +57,7 @@ class Dispatcher::QueuedCall final : public Call {
   }
 
   [[nodiscard]] const std::string& method() const override { return context_.method(); }
+  [[nodiscard]] bool is_local() const override { return context_.peer().starts_with("unix:"); }
   [[nodiscard]] bool draining() const override { return dispatcher_.draining_; }
 
   [[nodiscard]] Clock::time_point deadline() const override {
@@ -64,25 +66,27 @@ class Dispatcher::QueuedCall final : public Call {
   }
 
   void Read() override {
-    reading_ = true;
-    stream_.Read(&message_, BeginTransfer(read_));
+    reading_since_ = Clock::now();
+    stream_.Read(&message_, may_idle_ ? Begin(read_) : BeginTransfer(read_));
   }
 
   void Write(const grpc::ByteBuffer& message) override { stream_.Write(message, BeginTransfer(write_)); }
-  void Finish(const grpc::Status& status) override { stream_.Finish(status, BeginTransfer(finish_)); }
+  void Finish(const grpc::Status& status) override {
+    if (!finished_.exchange(true)) stream_.Finish(status, BeginTransfer(finish_));
+  }
   void Reply(const grpc::ByteBuffer& message) override {
-    stream_.WriteAndFinish(message, {}, grpc::Status::OK, BeginTransfer(finish_));
+    if (!finished_.exchange(true)) stream_.WriteAndFinish(message, {}, grpc::Status::OK, BeginTransfer(finish_));
   }
 
   [[nodiscard]] Clock::time_point transfer_due() const {
     return std::min({read_.due.load(), write_.due.load(), finish_.due.load()});
   }
-  [[nodiscard]] Clock::time_point read_due() const { return reading_ ? read_.due.load() : kNever; }
+  [[nodiscard]] Clock::time_point reading_since() const { return reading_since_; }
   void Cancel() { context_.TryCancel(); }
 
   // Ends the call if its message is still arriving.
   void Shed() {
-    if (!reading_.exchange(false)) return;
+    if (reading_since_.exchange(kNever) == kNever) return;
     const Error full(ErrorCode::kUnavailable,
                      "other calls leave no room to receive this one; --max-held-bytes raises it");
     Finish(ReportFailure(method(), std::make_exception_ptr(full)));
@@ -115,10 +119,12 @@ class Dispatcher::QueuedCall final : public Call {
       return Finish({grpc::UNIMPLEMENTED, "this server has no such method; it may be older than the client"});
     }
     if (route->second.is_work && !AcceptWork()) return Finish({grpc::UNAVAILABLE, "the server is stopping"});
-    read_.leads_to_work = is_work_;
+    read_.may_block = route->second.may_block;
+    may_idle_ = route->second.may_idle;
     handler_ = route->second.make_handler(*this);
     published_handler_ = handler_.get();
     if (cancelled_) handler_->OnCancelled();
+    if (draining()) handler_->OnDraining();
     Read();
   }
 
@@ -133,7 +139,7 @@ class Dispatcher::QueuedCall final : public Call {
   }
 
   void OnRead(bool ok) {
-    if (!reading_.exchange(false)) return;
+    if (reading_since_.exchange(kNever) == kNever) return;
     if (!ok) return handler_->OnNoMoreMessages();
     grpc::ByteBuffer message;
     message.Swap(&message_);
@@ -164,7 +170,9 @@ class Dispatcher::QueuedCall final : public Call {
   std::unique_ptr<Handler> handler_;
   std::atomic<Handler*> published_handler_ = nullptr;
   std::atomic<bool> cancelled_ = false;
-  std::atomic<bool> reading_ = false;
+  std::atomic<Clock::time_point> reading_since_ = kNever;
+  std::atomic<bool> finished_ = false;
+  bool may_idle_ = false;
   bool is_work_ = false;
 
   Step arrival_{&QueuedCall::OnArrival};
@@ -214,7 +222,7 @@ void Dispatcher::Poll() {
   gate_.Enter();
   while (queue_->Next(&tag, &ok)) {
     auto* step = static_cast<QueuedCall::Step*>(tag);
-    const bool takes_long = step->leads_to_work;
+    const bool takes_long = step->may_block;
     if (takes_long) gate_.Leave();
     step->Complete(ok);
     if (takes_long) gate_.Enter();
@@ -262,10 +270,14 @@ Dispatcher::Clock::time_point Dispatcher::CancelStalledCalls() {
 // gRPC tells no message's size until all of it is here, so the heap has to tell. Its own ResourceQuota is no way out:
 // once a flood has filled that, the server goes on refusing connections after the flood has passed.
 void Dispatcher::ShedArrivingRequests() {
-  const Clock::time_point recent = Clock::now() - kWatchInterval + transfer_timeout_;
+  // Measuring the heap is slow, and the process cannot have grown without a page fault.
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  if (usage.ru_minflt == std::exchange(page_faults_, usage.ru_minflt)) return;
+  const Clock::time_point recent = Clock::now() - kWatchInterval;
   std::multimap<Clock::time_point, std::shared_ptr<QueuedCall>> arriving;
   for (auto& call : LiveCalls()) {
-    if (const Clock::time_point due = call->read_due(); due < recent) arriving.emplace(due, std::move(call));
+    if (const Clock::time_point since = call->reading_since(); since < recent) arriving.emplace(since, std::move(call));
   }
   if (arriving.size() < 2 || HeapBytes() <= max_heap_bytes_) return;
   // The older half is nearer to being whole.

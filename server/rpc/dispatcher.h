@@ -56,6 +56,7 @@ class Dispatcher {
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   PollerGate gate_;
+  int64_t page_faults_ = 0;
   std::atomic<bool> draining_ = false;
 
   std::mutex mutex_;

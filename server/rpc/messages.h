@@ -18,6 +18,8 @@ class HeldRequest {
   HeldRequest(grpc::ByteBuffer& buffer, int64_t max_bytes, HeldBytes& held);
 
   [[nodiscard]] Bytes bytes() const { return Bytes(chunks_); }
+  // Makes room for the reply, just before the request goes.
+  void ReleaseHold() { hold_.reset(); }
 
  private:
   HeldBytes::Hold hold_;

@@ -32,7 +32,7 @@ class PollerGate {
   }
 
  private:
-  static constexpr int kMostPollers = 2;
+  static constexpr int kMostPollers = 4;
 
   struct Sleeper {
     std::condition_variable signal;

@@ -20,6 +20,8 @@ grpc::StatusCode ToStatusCode(ErrorCode code) {
       return grpc::DEADLINE_EXCEEDED;
     case ErrorCode::kCancelled:
       return grpc::CANCELLED;
+    case ErrorCode::kPermissionDenied:
+      return grpc::PERMISSION_DENIED;
     case ErrorCode::kDeviceFailure:
       break;
   }

@@ -1,7 +1,5 @@
 #include "aftermath/v1/service.pb.h"
-#include "kernels/core/registry.h"
 #include "proto/wire/schema.h"
-#include "server/rpc/messages.h"
 #include "server/services/services.h"
 
 namespace aftermath::server {
@@ -9,30 +7,34 @@ namespace {
 
 class InfoCall final : public Handler {
  public:
-  InfoCall(Call& call, const grpc::ByteBuffer& reply) : Handler(call), reply_(reply) {}
+  InfoCall(Call& call, const Resources& resources, const Backend& backend)
+      : Handler(call), resources_(resources), backend_(backend) {}
 
   void OnMessage(grpc::ByteBuffer& message) override {
     if (message.Length() > 0) throw Invalid("InfoRequest: got an unknown field; expected an empty request");
-    call().Reply(reply_);
+    v1::InfoResponse info;
+    info.set_version(AFTERMATH_VERSION);
+    info.set_device(backend_.device);
+    info.set_device_name(backend_.description);
+    for (const Operator& op : Operators()) info.add_operators(std::string(op.name));
+    Config config = resources_.config;
+    for (const Setting& setting : Settings(config)) (*info.mutable_limits())[std::string(setting.flag)] = setting.value;
+    (*info.mutable_requests())["cpu"] = resources_.router.answers(Device::kCpu);
+    (*info.mutable_requests())["cuda"] = resources_.router.answers(Device::kCuda);
+    info.set_regions(resources_.regions.mapped());
+    call().Reply(Serialize(info));
   }
 
  private:
-  const grpc::ByteBuffer& reply_;
+  const Resources& resources_;
+  const Backend& backend_;
 };
 
 }  // namespace
 
-void AddInfo(Routes& routes, const Config& config, const Backend& backend) {
-  v1::InfoResponse info;
-  info.set_version(AFTERMATH_VERSION);
-  info.set_device(backend.device);
-  info.set_device_name(backend.description);
-  for (const Operator& op : Operators()) info.add_operators(std::string(op.name));
-  Config settings = config;
-  for (const Setting& setting : Settings(settings)) (*info.mutable_limits())[std::string(setting.flag)] = setting.value;
-
+void AddInfo(Routes& routes, const Resources& resources, const Backend& backend) {
   routes[wire::MethodPath(*wire::Service().FindMethodByName("Info"))] = {
-      [reply = Serialize(info)](Call& call) { return std::make_unique<InfoCall>(call, reply); }};
+      [&](Call& call) { return std::make_unique<InfoCall>(call, resources, backend); }};
 }
 
 }  // namespace aftermath::server

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "server/backend.h"
-#include "server/config.h"
 #include "server/rpc/call.h"
-#include "server/rpc/held_bytes.h"
+#include "server/services/exchange.h"
 
 namespace aftermath::server {
 
-// aftermath.v1.PostProcess: each method that has an operator of its name, and Info.
-void AddOperators(Routes& routes, const Config& config, Executor& executor, HeldBytes& held);
-void AddInfo(Routes& routes, const Config& config, const Backend& backend);
+// aftermath.v1.PostProcess: each method that has an operator of its name, Stream, RegisterRegion and Info.
+void AddOperators(Routes& routes, const Resources& resources);
+void AddRegions(Routes& routes, RegionRegistry& registry);
+void AddInfo(Routes& routes, const Resources& resources, const Backend& backend);
 
 // These two describe the services that are in the routes already, and themselves.
 void AddHealth(Routes& routes);

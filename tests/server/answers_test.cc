@@ -139,6 +139,16 @@ TEST_P(Answers, ConcurrentCallersEachGetTheirOwn) {
   for (auto& count : right) EXPECT_EQ(count.get(), kCalls);
 }
 
+TEST_P(Answers, ARequestThatIsTooSlowForTheCpuStartsOverOnTheGpu) {
+  const ServerProcess automatic(GetParam(), {GetParam() == Device::kCuda ? "--device=auto" : "--device=cpu"});
+  const Request request = RandomMaps(1000, 1000, 5000, 3);
+  const Tensors expected = RunOn(Device::kCpu, request);
+  for (int call = 0; call < 3; ++call)
+    EXPECT_TRUE(Caller(automatic.address()).Call(FromRequest(request)).tensors() == expected);
+  EXPECT_THAT(Caller(automatic.address()).Ask("Info", ""),
+              HasSubstr(GetParam() == Device::kCuda ? R"(key: "cuda" value: 3)" : R"(key: "cpu" value: 3)"));
+}
+
 TEST_P(Answers, OtherImplementationsVectorsPass) {
   if (!TestData()) GTEST_SKIP() << "AFTERMATH_TESTDATA is not set";
   int cases = 0;

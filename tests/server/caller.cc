@@ -139,9 +139,10 @@ OpenCall::OpenCall(const std::shared_ptr<grpc::Channel>& channel, std::string me
 OpenCall::OpenCall(OpenCall&& other) noexcept = default;
 OpenCall::~OpenCall() = default;
 
-void OpenCall::Send(const std::string& bytes) {
+void OpenCall::Send(const std::string& bytes, bool last) {
   const grpc::Slice slice(bytes);
-  state_->stream->WriteLast(grpc::ByteBuffer(&slice, 1), {}, this);
+  const grpc::ByteBuffer buffer(&slice, 1);
+  last ? state_->stream->WriteLast(buffer, {}, this) : state_->stream->Write(buffer, this);
   state_->Await();
 }
 

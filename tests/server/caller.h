@@ -42,7 +42,7 @@ class OpenCall {
   OpenCall(OpenCall&& other) noexcept;
   ~OpenCall();
 
-  void Send(const std::string& bytes);
+  void Send(const std::string& bytes, bool last = true);
   void Cancel();
   // The next message of a stream.
   Reply Read();

@@ -36,17 +36,24 @@ Values RandomLabels(std::mt19937& random, DType dtype) {
   return labels;
 }
 
+RegionUse NoRegions() {
+  static const Config config;
+  static const RegionRegistry registry(config, std::nullopt);
+  return {registry, false};
+}
+
 // Reads one input of a request that arrives in pieces of random sizes.
 test::Tensor Read(const std::string& request, const char* name, Accepts accepts, std::mt19937& random) {
   std::vector<Chunk> chunks;
   for (Chunk rest = std::as_bytes(std::span(request)); !rest.empty(); rest = rest.subspan(chunks.back().size())) {
-    chunks.push_back(rest.first(std::min<size_t>(rest.size(), random() % 20)));
+    chunks.push_back(rest.first(std::min<size_t>(rest.size(), random() % (random() % 2 == 0 ? 20 : 400))));
   }
-  const RequestReader reader(*v1::PanopticMergeRequest::descriptor(), Bytes(chunks), 100);
+  RegionUse regions = NoRegions();
+  const RequestReader reader(*v1::PanopticMergeRequest::descriptor(), Bytes(chunks), 100, regions);
   const Target target{.limits = {.request_bytes = 1 << 20}};
   const Input input = ArgumentReader(reader.arguments(), target).Required(name, accepts);
   test::Tensor tensor{input.dtype, input.shape, std::vector<std::byte>(input.bytes())};
-  reader.Stage(input, tensor.bytes, [] {});
+  reader.Stage(input, tensor.bytes, [] {}, random() % 2 == 0 ? Device::kCpu : Device::kCuda);
   return tensor;
 }
 
@@ -99,7 +106,8 @@ TEST(RequestReader, AcceptsOnlyDamagedMessagesThatProtobufAcceptsToo) {
       }
       ++accepted;
     } catch (const Error& error) {
-      ASSERT_LE(error.code(), ErrorCode::kResourceExhausted);
+      ASSERT_THAT(error.code(), testing::AnyOf(ErrorCode::kInvalidArgument, ErrorCode::kResourceExhausted,
+                                               ErrorCode::kPermissionDenied));
     }
   }
   EXPECT_GT(accepted, 0);
@@ -122,7 +130,7 @@ TEST(RequestReader, ABoolIsZeroOrOne) {
 
 v1::Tensor Write(const test::Tensor& tensor, v1::Tensor::Encoding encoding, int64_t max_bytes = 1 << 20) {
   const std::array results = {Result{tensor.view(), "panoptic", true}};
-  const ResponseWriter writer(*v1::PanopticMergeResponse::descriptor(), results, encoding, max_bytes);
+  const ResponseWriter writer(*v1::PanopticMergeResponse::descriptor(), results, encoding, max_bytes, NoRegions());
   std::string bytes(writer.size(), '\0');
   writer.WriteTo(reinterpret_cast<std::byte*>(bytes.data()));
   v1::PanopticMergeResponse response;

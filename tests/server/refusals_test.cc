@@ -43,7 +43,7 @@ TEST_P(Refusals, AMalformedTensorIsNamed) {
       {"shape: [1,2] runs { values: [1,2] lengths: [1,9223372036854775807] }", "semantic.runs.lengths[1]: got 92"},
       {"shape: [1,2] dtype: UINT8 runs { values: 300 lengths: 2 }", "semantic.runs.values[0]: got 300"},
       {"shape: [1,2] dtype: FP32 runs { values: 1 lengths: 2 }", "semantic.runs: got dtype FP32"},
-      {"shape: [1,2] shared { region: 'maps' }", "semantic.shared: this server has no shared regions"},
+      {"shape: [1,2] shared { region: 'maps' }", "semantic.dtype: got none; expected one, to go with shared"},
   };
   for (const auto& [tensor, message] : cases) {
     const std::string request =

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "server/regions/region.h"
+
+namespace aftermath::server {
+
+inline constexpr int kMostFileRegions = 4096;
+
+// Maps part of a regular file that lies directly inside `folder`, and with `pin` prepares it for copies to the GPU.
+// Throws if it is anything else, or the part is larger than `max_bytes`.
+std::unique_ptr<Region> MapFile(const std::string& folder, std::string name, Extent extent, int64_t max_bytes,
+                                bool pin);
+
+}  // namespace aftermath::server
