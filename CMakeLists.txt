@@ -14,6 +14,7 @@ if(AFTERMATH_SERVICE)
   add_subdirectory(proto)
   add_subdirectory(server)
   add_subdirectory(client)
+  add_subdirectory(bench/calls)
 endif()
 
 include(cmake/Install.cmake)

@@ -25,7 +25,7 @@ route_flags += -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCH
 endif
 
 build: build/options $(call need,bench) ## Build the server, the command line and the benchmark into build/bin
-	$(compile) server/all client/all bench/all
+	$(compile) server/all client/all bench/all bench/calls/all
 
 demo: build/options ## Send a detection and a panoptic request to a server of its own, and draw the results
 	$(compile) server/all client/all
@@ -36,7 +36,7 @@ serve: build/options ## Run the server; pass flags as ARGS="--device cpu"
 	build/bin/aftermath-server $(ARGS)
 
 bench: build/options $(call need,python) ## Time the operators beside their peers; pass flags as ARGS="nms/"
-	$(compile) bench/all
+	$(compile) server/all bench/all bench/calls/all
 	build/bin/aftermath-bench $(ARGS)
 
 test: test-cpp test-python ## Run every test

@@ -23,11 +23,19 @@
 
 namespace aftermath::client {
 
+class Connection;
+class OpenCall;
+
 struct Options {
   // For a whole call, retries included.
   std::chrono::milliseconds timeout = std::chrono::seconds(30);
   // Waits until the timeout for a server that is still starting, instead of failing at once.
   bool wait_for_server = false;
+  // Allocate hands out memory that the server reads and writes in place, and GPU memory can be shared. Needs a Unix
+  // socket, and the same /dev/shm as the server.
+  bool shared_memory = false;
+  // Sends only the anchors that can pass, and label maps as runs, where that is smaller. Answers are the same.
+  bool shrink = true;
 };
 
 struct ServerInfo {
@@ -35,7 +43,9 @@ struct ServerInfo {
   std::string device;       // "cpu" or "cuda:N".
   std::string device_name;  // The GPU's model, or the number of CPU threads.
   std::vector<std::string> operators;
-  std::map<std::string, int64_t> limits;  // By the server flag that sets each.
+  std::map<std::string, int64_t> limits;    // By the server flag that sets each.
+  std::map<std::string, int64_t> requests;  // How many "cpu" and "cuda" have each answered.
+  int regions = 0;                          // Of shared memory.
 };
 
 // Connects on first use, and again whenever the connection is lost. Copies share the connection, and any number of
@@ -48,15 +58,39 @@ class Client {
   // `timeout` overrides the client's.
   [[nodiscard]] Outputs Call(const Request& request, std::optional<std::chrono::milliseconds> timeout = {}) const;
 
+  // Zeroed memory to write an input into, or to receive an output. Sharing it takes a call, so keep it for many.
+  [[nodiscard]] Buffer Allocate(DType dtype, const Shape& shape) const;
+  // Likewise for memory from cudaMalloc on the server's GPU, which must be the calling thread's. `owner` is held for as
+  // long as the memory is shared. Synchronise the stream that writes an input before each call.
+  [[nodiscard]] Buffer ShareGpuMemory(DType dtype, const Shape& shape, void* address,
+                                      std::shared_ptr<const void> owner = nullptr) const;
+
   [[nodiscard]] ServerInfo Info() const;
   // False while the server is starting or stopping.
   [[nodiscard]] bool Serving() const;
 
  private:
-  class Connection;
+  friend class Stream;
 
   Options options_;
   std::shared_ptr<const Connection> connection_;
+  // Each region holds a call open, and so must not use up the calls that a server allows the other connection.
+  std::shared_ptr<const Connection> region_connection_;
+};
+
+// Calls operators over one long-lived gRPC stream, which is quicker than a call for each. For one thread at a time. It
+// opens the stream again after a timeout or a restart of the server.
+class Stream {
+ public:
+  explicit Stream(Client client);
+  Stream(Stream&& other) noexcept;
+  ~Stream();
+
+  [[nodiscard]] Outputs Call(const Request& request, std::optional<std::chrono::milliseconds> timeout = {});
+
+ private:
+  Client client_;
+  std::unique_ptr<OpenCall> call_;
 };
 
 }  // namespace aftermath::client

@@ -1,19 +1,21 @@
 #include "client/codec.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <strings.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
-#include <cmath>
-#include <limits>
 #include <string>
 
 #include "aftermath/v1/tensor.pb.h"
+#include "aftermath/v1/transport.pb.h"
 #include "client/error.h"
+#include "client/parameters.h"
+#include "client/region.h"
 #include "client/schema.h"
+#include "client/shrink.h"
+#include "proto/wire/runs.h"
 #include "proto/wire/schema.h"
 
 namespace aftermath::client {
@@ -22,90 +24,10 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-// What protobuf can parse, less room for the parameters.
-constexpr size_t kMostInputBytes = INT_MAX - (1 << 24);
-
-[[noreturn]] void Refuse(std::string_view field, std::string_view got, std::string_view expected) {
-  throw Error(Status::kInvalidArgument, fmt::format("{}: got {}; expected {}", field, got, expected));
-}
-
-std::string Describe(const Value& value) {
-  return std::visit(
-      []<class T>(const T& held) -> std::string {
-        if constexpr (std::is_same_v<T, Tensor>) return "a tensor";
-        if constexpr (std::is_same_v<T, std::string>) return '"' + held + '"';
-        if constexpr (std::is_arithmetic_v<T>) return fmt::to_string(held);
-        return "a list";
-      },
-      value);
-}
-
-template <class T>
-const T& Get(const FieldDescriptor& field, const Value& value, std::string_view expected) {
-  if (!std::holds_alternative<T>(value)) Refuse(field.name(), Describe(value), expected);
-  return std::get<T>(value);
-}
-
-double ToNumber(const FieldDescriptor& field, const Value& value) {
-  if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<double>(*whole);
-  return Get<double>(field, value, "a number");
-}
-
-int32_t ToInt(const FieldDescriptor& field, const Value& value) {
-  const double number = ToNumber(field, value);
-  if (number != std::trunc(number) || number < INT32_MIN || number > INT32_MAX) {
-    Refuse(field.name(), Describe(value), "a whole number that fits 32 bits");
-  }
-  return static_cast<int32_t>(number);
-}
-
-float ToFloat(const FieldDescriptor& field, const Value& value) {
-  const double number = ToNumber(field, value);
-  if (std::isfinite(number) && std::abs(number) > std::numeric_limits<float>::max()) {
-    Refuse(field.name(), Describe(value), "a number that fits FP32");
-  }
-  return static_cast<float>(number);
-}
-
-int ToEnum(const FieldDescriptor& field, const Value& value) {
-  const std::vector<std::string> choices = Choices(field);
-  const auto* name = std::get_if<std::string>(&value);
-  for (const std::string& choice : choices) {
-    if (name != nullptr && strcasecmp(name->c_str(), choice.c_str()) == 0) {
-      return field.enum_type()->FindValueByName(choice)->number();
-    }
-  }
-  Refuse(field.name(), Describe(value), fmt::format("one of {}", fmt::join(choices, ", ")));
-}
-
-// Sets a parameter, or appends to a list.
-void Put(Message& message, const FieldDescriptor& field, const Value& value) {
-  using google::protobuf::Reflection;
-  const auto put = [&](auto set, auto add, auto element) {
-    (message.GetReflection()->*(field.is_repeated() ? add : set))(&message, &field, element);
-  };
-  switch (field.cpp_type()) {
-    case FieldDescriptor::CPPTYPE_BOOL:
-      return put(&Reflection::SetBool, &Reflection::AddBool, Get<bool>(field, value, "true or false"));
-    case FieldDescriptor::CPPTYPE_INT32:
-      return put(&Reflection::SetInt32, &Reflection::AddInt32, ToInt(field, value));
-    case FieldDescriptor::CPPTYPE_FLOAT:
-      return put(&Reflection::SetFloat, &Reflection::AddFloat, ToFloat(field, value));
-    case FieldDescriptor::CPPTYPE_ENUM:
-      return put(&Reflection::SetEnumValue, &Reflection::AddEnumValue, ToEnum(field, value));
-    default:
-      throw Error(Status::kUnimplemented, fmt::format("{}: this client cannot send its type", field.name()));
-  }
-}
-
-void SetParameter(Message& message, const FieldDescriptor& field, const Value& value) {
-  if (!field.is_repeated()) return Put(message, field, value);
-  if (const auto* wholes = std::get_if<std::vector<int64_t>>(&value)) {
-    for (const int64_t element : *wholes) Put(message, field, element);
-  } else {
-    for (const double element : Get<std::vector<double>>(field, value, "a list")) Put(message, field, element);
-  }
-}
+// What protobuf can parse, less room for a stream's wrapping.
+constexpr size_t kLargestMessage = INT_MAX - 1024;
+// A run takes about 5 bytes on the wire, but also time at both ends.
+constexpr size_t kBytesWorthARun = 16;
 
 // What stands before a length-delimited field's contents.
 std::string FieldPrefix(int number, size_t length) {
@@ -117,18 +39,80 @@ std::string FieldPrefix(int number, size_t length) {
   return {bytes.data(), end};
 }
 
-// All of an input's field but its elements, which come last.
-std::string InputPrefix(const FieldDescriptor& field, const Tensor& tensor) {
+Piece CopyOf(const std::string& bytes) {
+  return {DType::kUint8, {static_cast<int64_t>(bytes.size())}, std::as_bytes(std::span(bytes))};
+}
+
+size_t TotalBytes(const std::vector<Piece>& pieces) {
+  size_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.bytes().size();
+  return bytes;
+}
+
+// Returns false for a label map that turned out too noisy for runs.
+bool AppendInput(const FieldDescriptor& field, const Tensor& tensor, bool use_runs, std::vector<Piece>& pieces) {
   v1::Tensor header;
   header.set_dtype(static_cast<v1::Tensor::DataType>(tensor.dtype()));
   header.mutable_shape()->Add(tensor.shape().begin(), tensor.shape().end());
-  const size_t bytes = tensor.bytes().size();
-  const std::string inner = header.SerializeAsString() + FieldPrefix(v1::Tensor::kDataFieldNumber, bytes);
-  return FieldPrefix(field.number(), inner.size() + bytes) + inner;
+  const bool try_runs =
+      use_runs && !tensor.region() && !IsFloat(tensor.dtype()) && tensor.bytes().size() > kTooSmallToShrink;
+  if (tensor.region()) header.mutable_shared()->set_region(tensor.region()->name());
+  if (try_runs) {
+    auto runs = wire::EncodeRuns(header.dtype(), tensor.bytes(), tensor.bytes().size() / kBytesWorthARun);
+    if (runs) *header.mutable_runs() = std::move(*runs);
+  }
+  // Inline elements come last in their message, as a piece of their own.
+  const size_t bytes = header.has_shared() || header.has_runs() ? 0 : tensor.bytes().size();
+  const std::string start =
+      header.SerializeAsString() + (bytes > 0 ? FieldPrefix(v1::Tensor::kDataFieldNumber, bytes) : "");
+  pieces.push_back(CopyOf(FieldPrefix(field.number(), start.size() + bytes) + start));
+  if (bytes > 0) pieces.push_back(tensor);
+  return !try_runs || header.has_runs();
 }
 
-Piece CopyOf(const std::string& bytes) {
-  return {DType::kUint8, {static_cast<int64_t>(bytes.size())}, std::as_bytes(std::span(bytes))};
+void ShareOutputs(const google::protobuf::MethodDescriptor& method, const Request& request, Message& message) {
+  const FieldDescriptor* map = method.input_type()->FindFieldByName("shared_outputs");
+  for (const auto& [name, buffer] : request.outputs()) {
+    if (method.output_type()->FindFieldByName(name) == nullptr) {
+      throw Error(Status::kInvalidArgument, fmt::format("{}: {} has no such output", name, request.name()));
+    }
+    if (!buffer.region()) continue;
+    Message& entry = *message.GetReflection()->AddMessage(&message, map);
+    entry.GetReflection()->SetString(&entry, map->message_type()->map_key(), name);
+    Message& place = *entry.GetReflection()->MutableMessage(&entry, map->message_type()->map_value());
+    dynamic_cast<v1::Tensor::Shared&>(place).set_region(buffer.region()->name());
+  }
+}
+
+// `buffer` is null unless the caller gave the output one.
+Tensor DecodeOutput(const v1::Tensor& tensor, const std::shared_ptr<const Message>& response, const Buffer* buffer) {
+  if (tensor.dtype() == v1::Tensor::DATA_TYPE_UNSPECIFIED || !v1::Tensor::DataType_IsValid(tensor.dtype())) {
+    throw Error(Status::kInternal, "the server sent a type unknown to this client");
+  }
+  const auto dtype = static_cast<DType>(tensor.dtype());
+  const Shape shape(tensor.shape().begin(), tensor.shape().end());
+  if (buffer != nullptr && buffer->region()) return {dtype, shape, buffer->region()};
+  if (buffer == nullptr && !tensor.has_runs()) return {dtype, shape, std::as_bytes(std::span(tensor.data())), response};
+
+  const size_t bytes = BytesOf(dtype, shape);
+  std::shared_ptr<void> owner;
+  std::span<std::byte> memory;
+  if (buffer == nullptr) {
+    owner = std::make_unique_for_overwrite<std::byte[]>(bytes);
+    memory = {static_cast<std::byte*>(owner.get()), bytes};
+  } else if (bytes <= buffer->bytes().size()) {
+    owner = std::make_shared<Buffer>(*buffer);
+    memory = buffer->mutable_bytes().first(bytes);
+  } else {
+    throw Error(Status::kInvalidArgument,
+                fmt::format("got a buffer of {} bytes; the output needs {}", buffer->bytes().size(), bytes));
+  }
+  if (tensor.has_runs()) {
+    wire::DecodeRuns(tensor.runs(), tensor.dtype(), memory);
+  } else {
+    std::ranges::copy(Tensor(dtype, shape, std::as_bytes(std::span(tensor.data())), response).bytes(), memory.begin());
+  }
+  return {dtype, shape, memory, owner};
 }
 
 }  // namespace
@@ -145,51 +129,65 @@ const google::protobuf::MethodDescriptor& FindMethod(std::string_view operator_n
   if (const auto found = methods.find(operator_name); found != methods.end()) return *found->second;
   std::string names;
   for (const auto& [name, method] : methods) names += (names.empty() ? "one of " : ", ") + name;
-  Refuse("operator", Describe(std::string(operator_name)), names);
+  throw Error(Status::kInvalidArgument, fmt::format("operator: got \"{}\"; expected {}", operator_name, names));
 }
 
 std::unique_ptr<Message> NewMessage(const google::protobuf::Descriptor& type) {
   return std::unique_ptr<Message>(google::protobuf::MessageFactory::generated_factory()->GetPrototype(&type)->New());
 }
 
-std::vector<Piece> Encode(const google::protobuf::MethodDescriptor& method, const Request& request) {
+Piece Serialise(const Message& message) { return CopyOf(message.SerializeAsString()); }
+
+std::vector<Piece> Encode(const google::protobuf::MethodDescriptor& method, const Request& request, bool use_runs) {
   const std::unique_ptr<Message> parameters = NewMessage(*method.input_type());
   std::vector<Piece> pieces;
-  size_t input_bytes = 0;
+  bool smooth = use_runs;
   for (const auto& [name, value] : request.values()) {
     const FieldDescriptor* field = method.input_type()->FindFieldByName(name);
     if (field == nullptr || !IsCallersField(*field)) {
       throw Error(Status::kInvalidArgument, fmt::format("{}: {} has no such input or parameter", name, request.name()));
     }
     if (wire::IsTensor(*field)) {
-      const auto& tensor = Get<Tensor>(*field, value, "a tensor");
-      pieces.push_back(CopyOf(InputPrefix(*field, tensor)));
-      pieces.push_back(tensor);
-      input_bytes += tensor.bytes().size();
+      smooth &= AppendInput(*field, ToInput(*field, value), use_runs, pieces);
     } else {
       SetParameter(*parameters, *field, value);
     }
   }
-  if (input_bytes > kMostInputBytes) {
+  ShareOutputs(method, request, *parameters);
+  SetParameter(*parameters, *method.input_type()->FindFieldByName("output_encoding"), smooth ? "RUNS" : "DATA");
+  pieces.push_back(Serialise(*parameters));
+
+  if (const size_t bytes = TotalBytes(pieces); bytes > kLargestMessage) {
     throw Error(Status::kResourceExhausted,
-                fmt::format("the inputs take {} bytes, and no message can hold 2 GiB; split the batch", input_bytes));
+                fmt::format("the request takes {} bytes, and no message can hold 2 GiB; split the batch", bytes));
   }
-  pieces.push_back(CopyOf(parameters->SerializeAsString()));
   return pieces;
 }
 
-Outputs Decode(const std::shared_ptr<const Message>& response) {
+std::vector<Piece> ForStream(const std::string& operator_name, const std::vector<Piece>& request) {
+  v1::StreamRequest header;
+  header.set_op(operator_name);
+  std::vector<Piece> pieces = {
+      CopyOf(header.SerializeAsString() + FieldPrefix(v1::StreamRequest::kRequestFieldNumber, TotalBytes(request)))};
+  pieces.insert(pieces.end(), request.begin(), request.end());
+  return pieces;
+}
+
+Outputs Decode(const std::shared_ptr<const Message>& response, const Request& request) {
   std::vector<const FieldDescriptor*> fields;
   response->GetReflection()->ListFields(*response, &fields);
   std::vector<Outputs::Entry> entries;
   for (const FieldDescriptor* field : fields) {
+    const std::string name(field->name());
     const auto& tensor = dynamic_cast<const v1::Tensor&>(response->GetReflection()->GetMessage(*response, field));
-    if (tensor.dtype() == v1::Tensor::DATA_TYPE_UNSPECIFIED || !v1::Tensor::DataType_IsValid(tensor.dtype())) {
-      throw Error(Status::kInternal, fmt::format("{}: the server sent a type unknown to this client", field->name()));
+    const Buffer* buffer = request.outputs().contains(name) ? &request.outputs().at(name) : nullptr;
+    try {
+      entries.emplace_back(name, DecodeOutput(tensor, response, buffer));
+    } catch (const Error& error) {
+      throw Error(error.status(), fmt::format("{}: {}", name, error.what()));
+    } catch (const std::invalid_argument& error) {
+      throw Error(Status::kInternal, fmt::format("{}: {}", name, error.what()));
     }
-    entries.emplace_back(field->name(),
-                         Tensor(static_cast<DType>(tensor.dtype()), {tensor.shape().begin(), tensor.shape().end()},
-                                std::as_bytes(std::span(tensor.data())), response));
   }
   return Outputs(std::move(entries));
 }

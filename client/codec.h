@@ -19,10 +19,15 @@ const google::protobuf::MethodDescriptor& FindMethod(std::string_view operator_n
 
 std::unique_ptr<google::protobuf::Message> NewMessage(const google::protobuf::Descriptor& type);
 
-// Copies no input's elements.
-std::vector<Piece> Encode(const google::protobuf::MethodDescriptor& method, const Request& request);
+Piece Serialise(const google::protobuf::Message& message);
 
-// The outputs share the response's memory.
-Outputs Decode(const std::shared_ptr<const google::protobuf::Message>& response);
+// Copies no input's elements. With `use_runs`, label maps travel both ways as runs where that is smaller.
+std::vector<Piece> Encode(const google::protobuf::MethodDescriptor& method, const Request& request, bool use_runs);
+
+// An encoded request as a StreamRequest.
+std::vector<Piece> ForStream(const std::string& operator_name, const std::vector<Piece>& request);
+
+// The outputs share the response's memory, or lie in the request's buffers.
+Outputs Decode(const std::shared_ptr<const google::protobuf::Message>& response, const Request& request);
 
 }  // namespace aftermath::client

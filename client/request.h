@@ -38,12 +38,20 @@ class Request {
     return Set(field, std::vector<T>(list));
   }
 
+  // The output is written at the start of `buffer`, whatever its type and shape, and the result is a view of it.
+  Request& SetOutput(const std::string& output, Buffer buffer) {
+    outputs_.insert_or_assign(output, std::move(buffer));
+    return *this;
+  }
+
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const std::map<std::string, Value>& values() const { return values_; }
+  [[nodiscard]] const std::map<std::string, Buffer>& outputs() const { return outputs_; }
 
  private:
   std::string name_;
   std::map<std::string, Value> values_;
+  std::map<std::string, Buffer> outputs_;
 };
 
 // An operator's outputs, in the order of their fields.

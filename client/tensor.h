@@ -36,6 +36,11 @@ using Shape = std::vector<int64_t>;
 // "[1,80,8400]".
 std::string ToString(const Shape& shape);
 
+// Throws if a size is negative or the product is enormous.
+size_t BytesOf(DType dtype, const Shape& shape);
+
+class Region;
+
 // Elements in C order. Copies share them, and so does gRPC while it sends them, which can be for a moment after a call
 // that timed out; that is why a tensor always has an owner for its memory.
 class Tensor {
@@ -49,12 +54,18 @@ class Tensor {
   // `bytes` alive; without one they are copied. Throws unless their number fits the type and shape.
   Tensor(DType dtype, Shape shape, std::span<const std::byte> bytes, std::shared_ptr<const void> owner = nullptr);
 
+  // The start of memory that is shared with a server. Throws if that is too small.
+  Tensor(DType dtype, const Shape& shape, std::shared_ptr<Region> region);
+
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] int64_t size() const { return static_cast<int64_t>(bytes_.size()) / SizeOf(dtype_); }
+  // For shared GPU memory, these are the GPU's addresses.
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+  // Null unless the memory is shared.
+  [[nodiscard]] const std::shared_ptr<Region>& region() const { return region_; }
 
-  // Valid while this tensor or a copy lives. Throws if the elements are of another type.
+  // Valid while this tensor or a copy lives. Throws if the elements are of another type, or on the GPU.
   template <class T>
   [[nodiscard]] std::span<const T> As() const {
     Expect(DTypeOf<T>());
@@ -72,6 +83,25 @@ class Tensor {
   Shape shape_;
   std::span<const std::byte> bytes_;
   std::shared_ptr<const void> owner_;
+  std::shared_ptr<Region> region_;
+};
+
+// A tensor that can be written to, from Client::Allocate or Client::ShareGpuMemory.
+class Buffer : public Tensor {
+ public:
+  [[nodiscard]] std::span<std::byte> mutable_bytes() const {
+    return {const_cast<std::byte*>(bytes().data()), bytes().size()};
+  }
+
+  template <class T>
+  [[nodiscard]] std::span<T> Mutable() const {
+    return {const_cast<T*>(As<T>().data()), static_cast<size_t>(size())};
+  }
+
+ private:
+  friend class Client;
+
+  explicit Buffer(Tensor tensor) : Tensor(std::move(tensor)) {}
 };
 
 }  // namespace aftermath::client

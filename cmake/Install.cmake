@@ -20,8 +20,8 @@ install(DIRECTORY kernels/core DESTINATION ${include_dir}/kernels FILES_MATCHING
 
 if(AFTERMATH_SERVICE)
   install_component(client client proto)
-  install(DIRECTORY client DESTINATION ${include_dir} FILES_MATCHING PATTERN *.h
-          REGEX "/(cli|demo|python|codec\\.h)$" EXCLUDE)
+  install(FILES client/client.h client/error.h client/request.h client/schema.h client/tensor.h
+          DESTINATION ${include_dir}/client)
   install(FILES proto/wire/address.h proto/wire/tuning.h DESTINATION ${include_dir}/proto/wire)
   install(DIRECTORY proto/aftermath DESTINATION ${CMAKE_INSTALL_DATADIR}/aftermath/proto)
   install(TARGETS aftermath aftermath-server)

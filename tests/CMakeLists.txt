@@ -23,6 +23,7 @@ aftermath_tests(kernels)
 
 if(AFTERMATH_SERVICE)
   aftermath_tests(client aftermath::client aftermath::proto)
+  add_dependencies(aftermath-client-tests aftermath-server)
 
   # Never built here: it tells clang-tidy and editors how to read the outside project.
   add_library(aftermath_package_example OBJECT EXCLUDE_FROM_ALL package/main.cc)

@@ -7,13 +7,16 @@ find_library(turbojpeg_library turbojpeg REQUIRED)
 find_path(zip_headers zip.h REQUIRED)
 find_path(turbojpeg_headers turbojpeg.h REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_executable(aftermath ${sources})
-target_compile_definitions(aftermath PRIVATE AFTERMATH_VERSION="${PROJECT_VERSION}")
-target_include_directories(aftermath SYSTEM PRIVATE ${zip_headers} ${turbojpeg_headers})
-target_link_libraries(aftermath PRIVATE aftermath::client aftermath::proto CLI11::CLI11 fmt::fmt
-                                        nlohmann_json::nlohmann_json PNG::PNG ${zip_library} ${turbojpeg_library})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+list(REMOVE_ITEM sources main.cc)
+add_library(aftermath_cli STATIC ${sources})
+target_compile_options(aftermath_cli PRIVATE -O1)
+target_include_directories(aftermath_cli SYSTEM PRIVATE ${zip_headers} ${turbojpeg_headers})
+target_link_libraries(aftermath_cli PUBLIC aftermath::client fmt::fmt
+                                    PRIVATE nlohmann_json::nlohmann_json PNG::PNG ${zip_library} ${turbojpeg_library})
 
+add_executable(aftermath main.cc)
+target_compile_definitions(aftermath PRIVATE AFTERMATH_VERSION="${PROJECT_VERSION}")
 # Optimising the parser of options would take longer than all its runs together.
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
-target_compile_options(aftermath PRIVATE -O1)
+target_compile_options(aftermath PRIVATE -O0)
+target_link_libraries(aftermath PRIVATE aftermath_cli aftermath::proto CLI11::CLI11)

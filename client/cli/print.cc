@@ -156,18 +156,20 @@ std::string FormatJson(const client::Outputs& outputs) {
 }
 
 std::string FormatTable(const client::ServerInfo& info) {
-  std::string text = fmt::format("version:   {}\ndevice:    {} ({})\noperators: {}\nlimits:\n", info.version,
-                                 info.device, info.device_name, fmt::join(info.operators, ", "));
+  std::string text =
+      fmt::format("version:   {}\ndevice:    {} ({})\noperators: {}\nregions:   {}\nrequests: ", info.version,
+                  info.device, info.device_name, fmt::join(info.operators, ", "), info.regions);
+  for (const auto& [device, count] : info.requests) text += fmt::format(" {} {}", device, count);
+  text += "\nlimits:\n";
   for (const auto& [flag, limit] : info.limits) text += fmt::format("  --{:<26} {}\n", flag, limit);
   return text;
 }
 
 std::string FormatJson(const client::ServerInfo& info) {
-  const nlohmann::json json = {{"version", info.version},
-                               {"device", info.device},
-                               {"device_name", info.device_name},
-                               {"operators", info.operators},
-                               {"limits", info.limits}};
+  const nlohmann::json json = {{"version", info.version},         {"device", info.device},
+                               {"device_name", info.device_name}, {"operators", info.operators},
+                               {"limits", info.limits},           {"requests", info.requests},
+                               {"regions", info.regions}};
   return json.dump(2) + "\n";
 }
 

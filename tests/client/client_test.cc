@@ -1,4 +1,4 @@
-// The library against a scripted server. tests/package and the command's tests take it to a real one.
+// The library against a scripted server. transports_test.cc takes it to a real one.
 #include "client/client.h"
 
 #include <gmock/gmock.h>
@@ -13,6 +13,7 @@
 #include "aftermath/v1/nms.pb.h"
 #include "client/schema.h"
 #include "grpc/health/v1/health.pb.h"
+#include "tests/client/expect_error.h"
 #include "tests/client/scripted_server.h"
 #include "tests/support/process.h"
 
@@ -24,17 +25,6 @@ using test::ScriptedServer;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-template <class Action>
-void ExpectError(const Action& action, Status status, const testing::Matcher<std::string>& message) {
-  try {
-    action();
-    ADD_FAILURE() << "nothing was thrown";
-  } catch (const Error& error) {
-    EXPECT_EQ(error.status(), status) << error.what();
-    EXPECT_THAT(error.what(), message);
-  }
-}
 
 // Answers an nms request with its own scores.
 grpc::Status EchoScores(const std::string& bytes, std::string& answer) {
@@ -139,6 +129,8 @@ TEST_F(ClientTest, GivesUpAtItsTimeout) {
     return grpc::Status::OK;
   });
   ExpectError([&] { return client_.Call(Scores(1), milliseconds(50)); }, Status::kDeadlineExceeded,
+              HasSubstr("timeout of 0.05 s"));
+  ExpectError([&] { return Stream(client_).Call(Scores(1), milliseconds(50)); }, Status::kDeadlineExceeded,
               HasSubstr("timeout of 0.05 s"));
   gave_up.count_down();
   server_.reset();

@@ -1,0 +1,162 @@
+#include "client/connection.h"
+
+#include <fmt/format.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "client/error.h"
+#include "proto/wire/schema.h"
+
+namespace aftermath::client {
+namespace {
+
+using google::protobuf::Message;
+using std::chrono::milliseconds;
+using std::chrono::system_clock;
+using Stub = grpc::TemplatedGenericStub<grpc::ByteBuffer, Message>;
+
+// Operators have no side effects, so any call may be repeated. Five attempts are the most that gRPC allows.
+constexpr const char* kServiceConfig = R"({
+  "loadBalancingConfig": [{"round_robin": {}}],
+  "methodConfig": [{
+    "name": [{}],
+    "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.01s", "maxBackoff": "1s", "backoffMultiplier": 3,
+                    "retryableStatusCodes": ["UNAVAILABLE"]}
+  }]
+})";
+
+// A longer timeout is as good as none, and could overflow the clock.
+constexpr milliseconds kLongestTimeout = std::chrono::years(1);
+
+std::shared_ptr<grpc::Channel> OpenChannel(const wire::Address& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetServiceConfigJSON(kServiceConfig);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  // The server limits the size of messages. By default gRPC takes 4 MiB, and retries only calls below 256 KiB.
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_PER_RPC_RETRY_BUFFER_SIZE, INT_MAX);
+  // By default a server that comes back can go unnoticed for two minutes.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A proxy in the environment is meant for the internet, not for the caller's tensors.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  return grpc::CreateCustomChannel(address.ToTarget(), grpc::InsecureChannelCredentials(), arguments);
+}
+
+// Shares the pieces' memory with gRPC.
+grpc::ByteBuffer ToBuffer(const std::vector<Piece>& pieces) {
+  std::vector<grpc::Slice> slices(1);  // A buffer without a slice is no message, not an empty one.
+  for (const Piece& piece : pieces) {
+    const auto release = [](void* held) { delete static_cast<Piece*>(held); };
+    slices.emplace_back(const_cast<std::byte*>(piece.bytes().data()), piece.bytes().size(), release, new Piece(piece));
+  }
+  return {slices.data(), slices.size()};
+}
+
+wire::Address ParseAddress(std::string_view address) try {
+  return wire::Address::Parse(address);
+} catch (const std::invalid_argument& error) {
+  throw Error(Status::kInvalidArgument, error.what());
+}
+
+}  // namespace
+
+Deadline::Deadline(milliseconds allowed)
+    : timeout(allowed), end(system_clock::now() + std::min(allowed, kLongestTimeout)) {}
+
+std::string PathOf(const std::string& method) { return wire::MethodPath(*wire::Service().FindMethodByName(method)); }
+
+Connection::Connection(std::string_view address, bool wait_for_server)
+    : address_(ParseAddress(address)), wait_for_server_(wait_for_server), channel_(OpenChannel(address_)) {}
+
+void Connection::Call(const std::string& path, const std::vector<Piece>& request, const Deadline& deadline,
+                      Message& response) const {
+  grpc::ClientContext context;
+  context.set_deadline(deadline.end);
+  context.set_wait_for_ready(wait_for_server_);
+
+  grpc::CompletionQueue queue;
+  grpc::Status status;
+  const auto call = Stub(channel_).PrepareUnaryCall(&context, path, ToBuffer(request), &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
+  Check(status, path, deadline);
+}
+
+void Connection::Check(const grpc::Status& status, const std::string& path, const Deadline& deadline) const {
+  if (status.ok()) return;
+  const std::string address = address_.ToString();
+  const bool timed_out = status.error_code() == grpc::DEADLINE_EXCEEDED;
+  const grpc_connectivity_state state = channel_->GetState(/*try_to_connect=*/false);
+  std::string message = status.error_message();
+  if ((timed_out || status.error_code() == grpc::UNAVAILABLE) && state == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    message =
+        fmt::format("no server answers at {0}. Start one with: aftermath-server --listen {0}\n({1})", address, message);
+  } else if (timed_out) {
+    message = fmt::format("no answer from {} within the timeout of {} s", address, deadline.timeout.count() / 1e3);
+  } else if (status.error_code() == grpc::UNIMPLEMENTED && message.empty()) {
+    message = fmt::format("the server at {} has no method {}", address, path);
+  }
+  throw Error(static_cast<Status>(status.error_code()), message);
+}
+
+OpenCall::OpenCall(const Connection& connection, const std::string& path) {
+  context_.set_wait_for_ready(connection.wait_for_server_);
+  context_.set_initial_metadata_corked(true);  // The call starts with its first message, and StartCall has no event.
+  call_ = Stub(connection.channel_).PrepareCall(&context_, path, &queue_);
+  call_->StartCall(nullptr);
+}
+
+OpenCall::~OpenCall() {
+  context_.TryCancel();
+  AskForStatus();
+  Await(system_clock::time_point::max());
+}
+
+grpc::Status OpenCall::Exchange(const std::vector<Piece>& request, bool is_last, const Deadline& deadline,
+                                Message& response) {
+  call_->Write(ToBuffer(request), is_last ? grpc::WriteOptions().set_last_message() : grpc::WriteOptions(), this);
+  call_->Read(&response, &response);
+  pending_ += 2;
+  const bool in_time = Await(deadline.end);
+  if (in_time && !broken_) return grpc::Status::OK;
+
+  if (in_time) AskForStatus();
+  if (in_time && Await(deadline.end)) {
+    return status_->ok() ? grpc::Status(grpc::UNAVAILABLE, "the server ended the call") : *status_;
+  }
+  context_.TryCancel();
+  Await(system_clock::time_point::max());  // gRPC may still write to `response`.
+  return {grpc::DEADLINE_EXCEEDED, "the deadline passed"};
+}
+
+bool OpenCall::HasEnded() {
+  constexpr milliseconds kTimeToNotice(2);
+  AskForStatus();
+  return Await(system_clock::now() + kTimeToNotice);
+}
+
+bool OpenCall::Await(system_clock::time_point deadline) {
+  for (; pending_ > 0; --pending_) {
+    void* tag = nullptr;
+    bool ok = false;
+    if (queue_.AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return false;
+    broken_ |= !ok;
+  }
+  return true;
+}
+
+void OpenCall::AskForStatus() {
+  if (status_) return;
+  call_->Finish(&status_.emplace(), &status_);
+  ++pending_;
+}
+
+}  // namespace aftermath::client

@@ -1,0 +1,206 @@
+#include "client/shrink.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+namespace aftermath::client {
+namespace {
+
+constexpr double kDefaultScoreThreshold = 0.25;
+constexpr int kBoxChannels = 4;
+
+template <class T>
+const T* Find(const Request& request, const std::string& field) {
+  const auto found = request.values().find(field);
+  return found == request.values().end() ? nullptr : std::get_if<T>(&found->second);
+}
+
+double Number(const Request& request, const std::string& field, double fallback) {
+  if (const auto* whole = Find<int64_t>(request, field)) return static_cast<double>(*whole);
+  if (const auto* flag = Find<bool>(request, field)) return *flag ? 1 : 0;
+  const auto* number = Find<double>(request, field);
+  return number != nullptr ? *number : fallback;
+}
+
+bool HasLayout(const Request& request, const char* name) {
+  const auto* layout = Find<std::string>(request, "layout");
+  return layout != nullptr && strcasecmp(layout->c_str(), name) == 0;
+}
+
+float LowestThreshold(const Request& request) {
+  const auto* numbers = Find<std::vector<double>>(request, "class_thresholds");
+  const auto* wholes = Find<std::vector<int64_t>>(request, "class_thresholds");
+  if (numbers != nullptr && !numbers->empty()) return static_cast<float>(std::ranges::min(*numbers));
+  if (wholes != nullptr && !wholes->empty()) return static_cast<float>(std::ranges::min(*wholes));
+  return static_cast<float>(Number(request, "score_threshold", kDefaultScoreThreshold));
+}
+
+double YoloxAnchors(const Request& request) {
+  double anchors = 0;
+  for (const int stride : {8, 16, 32}) {
+    anchors +=
+        std::ceil(Number(request, "input_height", 0) / stride) * std::ceil(Number(request, "input_width", 0) / stride);
+  }
+  return anchors;
+}
+
+// A head, read as the server will read it.
+struct Head {
+  const Tensor& tensor;
+  int64_t images;
+  int64_t anchors;
+  int64_t channels;
+  int64_t classes;
+  bool has_objectness;  // Such layouts have their channels last, unless only the other axis fits.
+  bool channels_last;
+
+  [[nodiscard]] int64_t Position(int64_t image, int64_t anchor, int64_t channel) const {
+    return image * anchors * channels + (channels_last ? anchor * channels + channel : channel * anchors + anchor);
+  }
+};
+
+std::optional<Head> ReadHead(const Request& request) {
+  const auto* tensor = Find<Tensor>(request, "head");
+  const bool has_objectness = HasLayout(request, "YOLOV5") || HasLayout(request, "YOLOX");
+  if (tensor == nullptr || !(has_objectness || HasLayout(request, "YOLOV8"))) return std::nullopt;
+  const Shape& shape = tensor->shape();
+  if (tensor->region() || !IsFloat(tensor->dtype()) || tensor->bytes().size() <= kTooSmallToShrink) return std::nullopt;
+  if (shape.size() != 2 && shape.size() != 3) return std::nullopt;
+
+  const auto* prototypes = Find<Tensor>(request, "prototypes");
+  const int64_t coefficients =
+      prototypes != nullptr && prototypes->shape().size() >= 3 ? prototypes->shape().rbegin()[2] : 0;
+  const double needed =
+      Number(request, "num_keypoints", 0) * Number(request, "keypoint_dims", 3) + Number(request, "oriented", 0);
+  const double extras = Number(request, "extra_channels", std::max(needed, static_cast<double>(coefficients)));
+  const double classes = Number(request, "num_classes", 0);
+  const double channels = kBoxChannels + (has_objectness ? 1 : 0) + classes + extras;
+  const bool last_fits = static_cast<double>(shape.back()) == channels;
+  const bool other_fits = static_cast<double>(shape.rbegin()[1]) == channels;
+  if (!(classes >= 1 && extras >= 0) || (!last_fits && !other_fits)) return std::nullopt;
+
+  const bool channels_last = has_objectness ? last_fits : !other_fits;
+  const int64_t anchors = shape.rbegin()[channels_last ? 1 : 0];
+  // The server checks this only when it gets every anchor.
+  if (HasLayout(request, "YOLOX") && static_cast<double>(anchors) != YoloxAnchors(request)) return std::nullopt;
+  return Head{*tensor,
+              shape.size() == 3 ? shape[0] : 1,
+              anchors,
+              static_cast<int64_t>(channels),
+              static_cast<int64_t>(classes),
+              has_objectness,
+              channels_last};
+}
+
+// Without branches, so that the loops below become vector code.
+template <DType kType>
+float Load(const std::byte* elements, int64_t position) {
+  std::conditional_t<kType == DType::kFp32, uint32_t, uint16_t> stored = 0;
+  std::memcpy(&stored, elements + position * sizeof(stored), sizeof(stored));
+  const uint32_t bits = stored;
+  if constexpr (kType != DType::kFp16) return std::bit_cast<float>(kType == DType::kFp32 ? bits : bits << 16);
+  const auto magnitude = static_cast<int32_t>(bits & 0x7fffU);
+  const auto subnormal = std::bit_cast<int32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  const int32_t normal = (magnitude << 13) + ((magnitude >= 0x7c00 ? 255 - 31 : 127 - 15) << 23);
+  const int32_t is_subnormal = -static_cast<int32_t>(magnitude < 0x400);
+  return std::bit_cast<float>((bits & 0x8000U) << 16 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+}
+
+// Nonzero for each anchor of the image that has a score above the threshold, or NaN.
+template <DType kType>
+std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
+  const std::byte* const elements = head.tensor.bytes().data();
+  const int64_t first_class = kBoxChannels + (head.has_objectness ? 1 : 0);
+  const int64_t anchors = head.anchors;
+  std::vector<float> objectness(anchors, 1);
+  for (int64_t anchor = 0; head.has_objectness && anchor < anchors; ++anchor) {
+    objectness[anchor] = Load<kType>(elements, head.Position(image, anchor, kBoxChannels));
+  }
+  const auto may_pass = [&](int64_t position, int64_t anchor) {
+    return static_cast<int32_t>(!(Load<kType>(elements, position) * objectness[anchor] <= threshold));
+  };
+  std::vector<int32_t> possible(anchors);
+  if (head.channels_last) {
+    for (int64_t anchor = 0; anchor < anchors; ++anchor) {
+      const int64_t first = head.Position(image, anchor, first_class);
+      int32_t any = 0;
+      for (int64_t label = 0; label < head.classes; ++label) any |= may_pass(first + label, anchor);
+      possible[anchor] = any;
+    }
+    return possible;
+  }
+  for (int64_t label = 0; label < head.classes; ++label) {
+    const int64_t first = head.Position(image, 0, first_class + label);
+    for (int64_t anchor = 0; anchor < anchors; ++anchor) possible[anchor] |= may_pass(first + anchor, anchor);
+  }
+  return possible;
+}
+
+std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
+  if (head.tensor.dtype() == DType::kFp32) return FindPossible<DType::kFp32>(head, image, threshold);
+  if (head.tensor.dtype() == DType::kFp16) return FindPossible<DType::kFp16>(head, image, threshold);
+  return FindPossible<DType::kBf16>(head, image, threshold);
+}
+
+// In ascending order, which keeps the order of ties. An image with too few is filled up with anchors that cannot pass.
+void AppendAnchors(const std::vector<int32_t>& possible, int64_t count, std::vector<int32_t>& anchors) {
+  int64_t fillers = count - std::ranges::count(possible, 1);
+  for (int32_t anchor = 0; anchor < std::ssize(possible); ++anchor) {
+    if (possible[anchor] != 0 || fillers-- > 0) anchors.push_back(anchor);
+  }
+}
+
+// In the layout's own order of axes, which wins if there happen to be as many anchors as channels.
+template <size_t kElementBytes>
+Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
+  const int64_t count = std::ssize(anchors) / head.images;
+  const Head few{head.tensor,         head.images,        count, head.channels, head.classes,
+                 head.has_objectness, head.has_objectness};
+  const auto bytes = std::make_shared<std::vector<std::byte>>(anchors.size() * head.channels * kElementBytes);
+  for (int64_t image = 0; image < head.images; ++image) {
+    for (int64_t slot = 0; slot < count; ++slot) {
+      for (int64_t channel = 0; channel < head.channels; ++channel) {
+        std::memcpy(&(*bytes)[few.Position(image, slot, channel) * kElementBytes],
+                    &head.tensor.bytes()[head.Position(image, anchors[image * count + slot], channel) * kElementBytes],
+                    kElementBytes);
+      }
+    }
+  }
+  const Shape shape =
+      few.channels_last ? Shape{head.images, count, head.channels} : Shape{head.images, head.channels, count};
+  return {head.tensor.dtype(), shape, *bytes, bytes};
+}
+
+}  // namespace
+
+std::optional<Request> WithFewerAnchors(const Request& request) {
+  // A preset may hold any of the parameters that are read here.
+  if (request.name() != "detect" || request.values().contains("anchor_indices") ||
+      request.values().contains("preset") || Number(request, "global_indices", 0) != 0) {
+    return std::nullopt;
+  }
+  const std::optional<Head> head = ReadHead(request);
+  if (!head) return std::nullopt;
+
+  std::vector<std::vector<int32_t>> possible;
+  int64_t most = 1;
+  for (int64_t image = 0; image < head->images; ++image) {
+    possible.push_back(FindPossible(*head, image, LowestThreshold(request)));
+    most = std::max(most, std::ranges::count(possible.back(), 1));
+    const int64_t anchor_bytes = head->channels * SizeOf(head->tensor.dtype());
+    if (most * (anchor_bytes + SizeOf(DType::kInt32)) >= head->anchors * anchor_bytes) return std::nullopt;
+  }
+  std::vector<int32_t> anchors;
+  for (const std::vector<int32_t>& image : possible) AppendAnchors(image, most, anchors);
+  Request thinned = request;
+  thinned.Set("head", head->tensor.dtype() == DType::kFp32 ? Gather<4>(*head, anchors) : Gather<2>(*head, anchors));
+  thinned.Set("anchor_indices", Tensor({head->images, most}, std::move(anchors)));
+  return thinned;
+}
+
+}  // namespace aftermath::client
