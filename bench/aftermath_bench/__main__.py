@@ -28,6 +28,8 @@ def parse() -> argparse.Namespace:
     add("--upstream", type=Path, metavar="LIB", help="a library of the kernels that Aftermath replaces, as more peers")
     add("--library", type=Path, action="append", help="a build of libaftermath_bench.so; repeat it to compare builds")
     add("--once", action="store_true", help="run each workload once, untimed and unchecked, for a profiler")
+    add("--calls", action="store_true", help="time whole calls to a server instead; needs the Python client")
+    add("--seconds", type=float, default=1.0, help="with --calls, how long each figure is sampled (default: 1)")
     add("--json", type=Path, metavar="FILE", help="also write the results there")
     options = parser.parse_args()
     if options.threads < 1 or options.seed < 0:
@@ -39,6 +41,10 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     options = parse()
     try:
+        if options.calls:
+            from aftermath_bench.calls import table  # noqa: PLC0415
+
+            sys.exit(table.run(options))
         # Loaded before NumPy, which would otherwise bring in the system's C++ runtime, perhaps older than the build's.
         handles = [ctypes.CDLL(str(path.resolve())) for path in options.library]
         from aftermath_bench import scoreboard  # noqa: PLC0415

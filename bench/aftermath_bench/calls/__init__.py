@@ -1,0 +1,1 @@
+"""Whole calls: what a caller waits for, beside an empty handler and beside doing the work itself."""

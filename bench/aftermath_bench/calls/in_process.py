@@ -1,0 +1,59 @@
+"""What the caller would do without the service, and what it does to the GPU meanwhile."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+
+import torch
+
+from aftermath_bench.calls.latency import Latency, measure
+from aftermath_bench.case import Case
+from aftermath_bench.peers import torch_detection, torch_panoptic
+from aftermath_bench.peers.peer import Peer, to_torch
+
+# A product of two such matrices fills any GPU for a millisecond or more, as a model's larger layers do.
+BUSY_SIDE = 8192
+BUSY_QUEUE = 8
+
+
+@torch.inference_mode()
+def pytorch(case: Case, on_gpu: bool, seconds: float) -> Latency:
+    tensors = {name: to_torch(array).to("cuda" if on_gpu else "cpu") for name, array in case.inputs.items()}
+
+    def run(peer: Peer) -> None:
+        peer.run()
+        if on_gpu:
+            torch.cuda.current_stream().synchronize()
+
+    peers = [*torch_detection.peers(case, tensors), *torch_panoptic.peers(case, tensors)]
+    times = [measure(functools.partial(run, peer), seconds / len(peers)) for peer in peers]
+    return min(times, key=lambda latency: latency.p50_us)
+
+
+@contextlib.contextmanager
+def saturated_gpu() -> Iterator[None]:
+    """Keeps work queued on a stream of its own."""
+    started, stop = threading.Event(), threading.Event()
+
+    def work() -> None:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            matrix = torch.zeros(BUSY_SIDE, BUSY_SIDE, dtype=torch.float16, device="cuda")
+            product, earlier = matrix.clone(), torch.cuda.Event(blocking=True)
+            while not stop.is_set():
+                for _ in range(BUSY_QUEUE):
+                    torch.mm(matrix, matrix, out=product)
+                started.set()
+                earlier.synchronize()
+                earlier.record()
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    try:
+        while not started.wait(0.1) and thread.is_alive():
+            pass
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        torch.cuda.synchronize()

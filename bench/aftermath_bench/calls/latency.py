@@ -1,0 +1,29 @@
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+WARM_UP_CALLS = 5
+FEWEST_CALLS = 20
+
+
+@dataclass(frozen=True)
+class Latency:
+    p50_us: float
+    p99_us: float
+    calls_per_s: float
+
+    def __str__(self) -> str:
+        return f"{self.p50_us:.0f} / {self.p99_us:.0f}"
+
+
+def measure(call: Callable[[], object], seconds: float) -> Latency:
+    for _ in range(WARM_UP_CALLS):
+        call()
+    moments = [time.perf_counter()]
+    while len(moments) <= FEWEST_CALLS or moments[-1] - moments[0] < seconds:
+        call()
+        moments.append(time.perf_counter())
+    p50, p99 = np.percentile(np.diff(moments) * 1e6, [50, 99]).tolist()
+    return Latency(p50, p99, (len(moments) - 1) / (moments[-1] - moments[0]))

@@ -1,0 +1,62 @@
+"""The servers and the C++ caller, which lie in the build's bin folder."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aftermath import Client, UnavailableError
+from aftermath_bench.calls.latency import Latency
+from aftermath_bench.case import Case
+
+BIN = Path(__file__).parents[3] / "bin"
+START_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Listener:
+    unix: str
+    tcp: str
+
+
+@contextlib.contextmanager
+def serving(program: str, address_flag: str, *flags: str) -> Iterator[Listener]:
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            listener = Listener(f"unix:{folder}/socket", f"127.0.0.1:{probe.getsockname()[1]}")
+        command: list[Any] = [BIN / program, address_flag, listener.unix, address_flag, listener.tcp, *flags]
+        with subprocess.Popen(command, stdout=log, stderr=log) as process:
+            try:
+                deadline = time.monotonic() + START_SECONDS
+                while not _answers(listener.unix):
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        raise RuntimeError(f"{program} did not start: {Path(log.name).read_text().strip()}")
+                yield listener
+            finally:
+                process.terminate()
+
+
+def _answers(address: str) -> bool:
+    with Client(address) as client, contextlib.suppress(UnavailableError):
+        return bool(client.info())
+    return False
+
+
+def call_from_cpp(case: Case, address: str, transport: str, seconds: float, clients: int = 1) -> Latency:
+    with tempfile.NamedTemporaryFile(suffix=".npz") as request:
+        np.savez(request.name, **(case.params | case.inputs))
+        flags = {"server": address, "transport": transport, "clients": clients, "seconds": seconds}
+        command = [f"{BIN}/aftermath-calls", case.op, request.name, *(f"--{k}={v}" for k, v in flags.items())]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr.strip())
+    report = json.loads(result.stdout)
+    return Latency(report["p50_us"], report["p99_us"], report["calls_per_s"])

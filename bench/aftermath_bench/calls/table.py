@@ -1,0 +1,179 @@
+"""Every row, with its floor, its alternative and its target."""
+
+import contextlib
+import functools
+import json
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import grpc
+import numpy as np
+import torch
+
+from aftermath import AftermathError, Client, _wire
+from aftermath_bench.calls import in_process
+from aftermath_bench.calls.latency import Latency, measure
+from aftermath_bench.calls.processes import call_from_cpp, serving
+from aftermath_bench.case import Case
+from aftermath_bench.workloads.detection import uniform_nms
+from aftermath_bench.workloads.real import NoDataError
+from aftermath_bench.workloads.targets import TARGETS
+
+SMALL = uniform_nms(10, 1, 0.6, iou_threshold=0.5)
+
+
+@dataclass(frozen=True)
+class Row:
+    ours: Latency
+    floor: Latency
+    """An empty handler, called by the same client."""
+    alternative: str
+    target: str
+    met: bool
+
+
+def within(target_us: float, ours: Latency, floor: Latency, alternative: str) -> Row:
+    return Row(ours, floor, alternative, f"p50 {target_us:.0f}", ours.p50_us <= target_us)
+
+
+class Rows:
+    def __init__(self, options: Namespace, stack: contextlib.ExitStack) -> None:
+        self.seconds: float = options.seconds
+        self.case: Callable[[str], Case] = functools.cache(lambda name: TARGETS[name].case(options.seed))
+        self.small = SMALL.case(options.seed)
+        self.server = stack.enter_context(serving("aftermath-server", "--listen", "--device", options.device))
+        self.empty = stack.enter_context(serving("aftermath-calls", "--serve-empty", "--tuned"))
+        self.untuned = stack.enter_context(serving("aftermath-calls", "--serve-empty"))
+        self.plain = stack.enter_context(Client(self.server.unix, shrink=False))
+        self.info = self.plain.info()
+        self.on_gpu = self.info.device != "cpu" and torch.cuda.is_available()
+        self.pytorch = functools.cache(lambda name: in_process.pytorch(self.case(name), self.on_gpu, self.seconds))
+
+    def all(self) -> Iterator[tuple[str, Callable[[], Row]]]:
+        yield "detect/b1 shared, Python", self.shared_from_python
+        yield "detect/b1 shared, C++", self.shared_from_cpp
+        yield "detect/b1 shared stream, C++", self.stream_from_cpp
+        if self.on_gpu:
+            yield "detect/b32 CUDA IPC, Python", lambda: self.cuda_ipc("detect/b32")
+            yield "panoptic_merge/cityscapes CUDA IPC, Python", lambda: self.cuda_ipc("panoptic_merge/cityscapes")
+            yield "detect/b1 CUDA IPC, busy GPU, Python", self.busy_gpu
+        yield "detect/b1 inline, stock Python", self.stock_client
+        for name, target_us in [("detect/b1", 700), ("panoptic_merge/real-street", 4000)]:
+            yield f"{name} TCP, Python", functools.partial(self.tcp_from_python, name, target_us)
+            yield f"{name} TCP, C++", functools.partial(self.tcp_from_cpp, name, target_us)
+        yield "small calls, 8 clients, C++", self.small_calls
+
+    def shared_from_python(self) -> Row:
+        ours, floor = self._in_buffers("detect/b1", "cpu"), self._empty_call(self.empty.unix)
+        return within(floor.p50_us + 130, ours, floor, f"PyTorch {self.pytorch('detect/b1')}")
+
+    def shared_from_cpp(self) -> Row:
+        ours = call_from_cpp(self.case("detect/b1"), self.server.unix, "shared", self.seconds)
+        floor = call_from_cpp(self.small, self.empty.unix, "inline", self.seconds)
+        return within(floor.p50_us + 130, ours, floor, f"PyTorch {self.pytorch('detect/b1')}")
+
+    def stream_from_cpp(self) -> Row:
+        ours = call_from_cpp(self.case("detect/b1"), self.server.unix, "shared-stream", self.seconds)
+        floor, peer = call_from_cpp(self.small, self.empty.unix, "stream", self.seconds), self.pytorch("detect/b1")
+        return within(peer.p50_us / 2, ours, floor, f"PyTorch {peer}")
+
+    def cuda_ipc(self, name: str) -> Row:
+        return within(
+            600, self._in_buffers(name, "cuda"), self._empty_call(self.empty.unix), f"PyTorch {self.pytorch(name)}"
+        )
+
+    def busy_gpu(self) -> Row:
+        ours = self._in_buffers("detect/b1", "cuda", in_process.saturated_gpu)
+        with in_process.saturated_gpu():
+            floor, peer = (
+                self._empty_call(self.empty.unix),
+                in_process.pytorch(self.case("detect/b1"), True, self.seconds),
+            )
+        return Row(ours, floor, f"PyTorch {peer}", "p99 1000", ours.p99_us < 1000)
+
+    def stock_client(self) -> Row:
+        """A protobuf message on a channel with gRPC's defaults, as generated stubs send it."""
+        case = self.case("detect/b1")
+        kind = _wire.message_class(_wire.SERVICE.methods_by_name["Detect"].input_type)
+        request = kind.FromString(_wire.encode_request("Detect", _wire.prepare("Detect", case.inputs | case.params)))
+
+        def time(address: str) -> Latency:
+            with grpc.insecure_channel(address) as channel:
+                method: Any = channel.unary_unary(_wire.path("Detect"), kind.SerializeToString)
+                return measure(lambda: method(request), self.seconds)
+
+        ours, floor, untuned = (time(listener.unix) for listener in (self.server, self.empty, self.untuned))
+        return within(floor.p50_us * 1.15, ours, floor, f"untuned empty handler {untuned}")
+
+    def tcp_from_python(self, name: str, target_us: float) -> Row:
+        case = self.case(name)
+        with Client(self.server.tcp) as client, Client(self.server.tcp, shrink=False) as unshrunk:
+            ours, whole = (self._checked(each, case, case.inputs) for each in (client, unshrunk))
+        return within(target_us, ours, self._empty_call(self.empty.tcp), f"every byte sent {whole}")
+
+    def tcp_from_cpp(self, name: str, target_us: float) -> Row:
+        ours, whole = (
+            call_from_cpp(self.case(name), self.server.tcp, way, self.seconds) for way in ("shrunk", "inline")
+        )
+        floor = call_from_cpp(self.small, self.empty.tcp, "inline", self.seconds)
+        return within(target_us, ours, floor, f"every byte sent {whole}")
+
+    def small_calls(self) -> Row:
+        ours, floor = (
+            call_from_cpp(self.small, to.unix, "inline", self.seconds, 8) for to in (self.server, self.empty)
+        )
+        rates = f"ours {ours.calls_per_s:.0f}/s, floor {floor.calls_per_s:.0f}/s"
+        return Row(ours, floor, rates, "30000/s, p99 1000", ours.calls_per_s >= 30_000 and ours.p99_us < 1000)
+
+    def _empty_call(self, address: str) -> Latency:
+        with Client(address) as client:
+            return measure(client.info, self.seconds)
+
+    def _in_buffers(self, name: str, device: str, conditions: Callable[[], Any] = contextlib.nullcontext) -> Latency:
+        """The inputs lie in the client's buffers, as when the model has written them there."""
+        case = self.case(name)
+        with Client(self.server.unix, shared_memory=True) as client:
+            tensors = {key: torch.from_numpy(array) for key, array in case.inputs.items()}
+            inputs = {
+                key: client.empty(value.shape, value.dtype, device).copy_(value) for key, value in tensors.items()
+            }
+            with conditions():
+                return self._checked(client, case, inputs)
+
+    def _checked(self, client: Client, case: Case, inputs: dict[str, Any]) -> Latency:
+        params = case.params | ({"with_segments": False} if case.op == "panoptic_merge" else {})
+        call = functools.partial(getattr(client, case.op), **inputs, **params)
+        latency = measure(call, self.seconds)
+        field = "map" if case.op == "panoptic_merge" else "boxes"
+        for got, expected in zip(call(), getattr(self.plain, case.op)(**case.inputs, **params), strict=True):
+            if not np.array_equal(getattr(got, field), getattr(expected, field)):
+                raise RuntimeError("the answer is not that of a plain inline call")
+        return latency
+
+
+def run(options: Namespace) -> int:
+    report: dict[str, Any] = {}
+    with contextlib.ExitStack() as stack:
+        rows = Rows(options, stack)
+        print(f"{rows.info.device} ({rows.info.device_name}); p50 / p99 in microseconds")
+        print(f"{'call':44}{'ours':>15}{'empty handler':>15}  {'target':25}alternative")
+        for name, make in rows.all():
+            if not name.startswith(tuple(options.prefixes or [""])):
+                continue
+            try:
+                row = make()
+            except NoDataError as error:
+                print(f"{name:44}skipped: {error}")
+            except (RuntimeError, AftermathError) as error:
+                print(f"{name:44}FAILED {error}", flush=True)
+                report[name] = {"fault": str(error)}
+            else:
+                verdict = f"{row.target} {'met' if row.met else 'missed'}"
+                print(f"{name:44}{row.ours!s:>15}{row.floor!s:>15}  {verdict:25}{row.alternative}", flush=True)
+                report[name] = asdict(row)
+        print("Requests by back end:", rows.plain.info().requests)
+    if options.json:
+        options.json.write_text(json.dumps({"device": rows.info.device_name, "rows": report}, indent=1) + "\n")
+    return int(any("fault" in row for row in report.values()))
