@@ -173,7 +173,7 @@ def test_a_killed_client_leaves_no_region_and_no_file(tmp_path):
         client = aftermath.Client(sys.argv[1], shared_memory=sys.argv[2])
         buffer = client.empty([9])
         input("ready\\n")"""
-    with running_server("cpu", "--shared-folder", tmp_path) as address, Client(address) as client:
+    with running_server("cpu", "--shared-memory-folder", tmp_path) as address, Client(address) as client:
         command = [sys.executable, "-u", "-c", program, address, tmp_path]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
             child.stdout.readline()
