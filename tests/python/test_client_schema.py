@@ -91,6 +91,17 @@ def test_arrays_arrive_in_c_order_as_the_nearest_type(value, dtype, expected):
     )
 
 
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_responses_are_read_around_fields_of_a_newer_server(size):
+    values = np.arange(size, dtype="<i4")
+    kind = _wire.message_class(_wire.SERVICE.methods_by_name["RoiPool"].output_type)
+    known = kind(pooled={"dtype": "INT32", "shape": [size], "data": values.tobytes()}).SerializeToString()
+    unknown = bytes.fromhex("78ff01" + "820102abcd" + "7d01020304" + "790102030405060708")
+    (pooled,) = _wire.decode_tensors("RoiPool", unknown + known + unknown, None).values()
+    np.testing.assert_array_equal(pooled, values, strict=True)
+    assert pooled.flags.writeable
+
+
 def test_parameters_take_numpy_and_torch_values_and_zero_is_sent():
     request = sent(
         "Nms",

@@ -153,7 +153,7 @@ def test_space_that_the_server_may_still_write_is_not_reused(client, sharing):
 
 def test_a_buffer_lasts_as_long_as_its_last_view(client, sharing):
     view = torch.from_numpy(sharing.empty([4, 100])[1:])
-    assert regions_settle_at(client, 1)
+    assert regions_settle_at(sharing, 1)
     del view
     assert regions_settle_at(client, 0)
 

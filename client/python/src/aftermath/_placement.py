@@ -91,7 +91,7 @@ class Placement:
             arguments[name] = Shared(dtype, array.shape, region.name, offset)
         for device in {*self._sizes, *(region.device for region, _ in self._in_place.values())} - {None}:
             sys.modules["torch"].cuda.current_stream(device).synchronize()
-        return arguments | {"shared_outputs": outputs}
+        return arguments | {"shared_outputs": outputs} if outputs else arguments
 
     def fetch(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
         """A copy, since the scratch space serves the next call."""

@@ -17,6 +17,8 @@ from aftermath._tensors import STORAGE, Array, Runs, Shared, WireTensor, to_wire
 from aftermath.errors import InvalidArgumentError
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+# Below this, protobuf's copies of a response cost less than walking it in Python.
+QUICKER_TO_COPY_BYTES = 128 << 10
 # Fields that belong to the transport, not to the caller.
 CLIENTS_OWN = {"output_encoding", "shared_outputs"}
 
@@ -136,18 +138,26 @@ def decode_message(method: str, response: bytes) -> Any:
 
 def decode_tensors(method: str, response: bytes, fetch: Fetch | None) -> dict[str, Array]:
     """An operator's outputs, as arrays of their own. Those that only a newer server knows are left out."""
-    known = SERVICE.methods_by_name[method].output_type.fields_by_number
-    outputs = ((known[number].name, body) for number, _, body in _fields(memoryview(response)) if number in known)
-    return {name: _decode_tensor(name, body, fetch) for name, body in outputs}
+    if len(response) < QUICKER_TO_COPY_BYTES:
+        outputs = [(field.name, tensor, tensor.data) for field, tensor in decode_message(method, response).ListFields()]
+    else:
+        known = SERVICE.methods_by_name[method].output_type.fields_by_number
+        fields = _fields(memoryview(response))
+        outputs = [(known[number].name, *_split_tensor(body)) for number, _, body in fields if number in known]
+    return {name: _decode_tensor(name, header, data, fetch) for name, header, data in outputs}
 
 
-def _decode_tensor(name: str, message: memoryview, fetch: Fetch | None) -> Any:
+def _split_tensor(message: memoryview) -> tuple[Any, memoryview]:
     header, data = message_class(TENSOR)(), message[:0]
     for number, whole, body in _fields(message):
         if number == DATA:
             data = body
         else:
             header.MergeFromString(bytes(whole))
+    return header, data
+
+
+def _decode_tensor(name: str, header: Any, data: bytes | memoryview, fetch: Fetch | None) -> Any:
     if fetch and header.HasField("shared"):
         return fetch(name, DTYPE_NAMES[header.dtype], tuple(header.shape))
     dtype = STORAGE[DTYPE_NAMES[header.dtype]]
@@ -156,9 +166,9 @@ def _decode_tensor(name: str, message: memoryview, fetch: Fetch | None) -> Any:
             np.array(header.runs.values)
             .astype(dtype)
             .repeat(np.array(header.runs.lengths, np.intp))
-            .reshape(header.shape)
+            .reshape(header.shape[:])
         )
-    return np.frombuffer(data, dtype).reshape(header.shape).copy()
+    return np.frombuffer(data, dtype).reshape(header.shape[:]).copy()
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
