@@ -54,7 +54,7 @@ __device__ void AppendBest(const Task& task, const Head& head, Anchor anchor, un
 
 // Channels first: a lane takes kWidth neighbouring anchors, and the warps share their classes.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads, 3)
     BestOfColumns(const __grid_constant__ Task task, const __grid_constant__ Head head) {
   constexpr int kAnchors = kWarpSize * kWidth;
   static_assert(kAnchors <= kThreads && kThreads == kSharers * kWarpSize);

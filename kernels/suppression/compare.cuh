@@ -136,7 +136,9 @@ template <class Box>
 __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, const Exchange<Box>& exchange, int size,
                                    Sharer warp) {
   for (int pair = warp.index; pair < Triangle(CeilDiv(size, kTile)); pair += warp.count) {
-    const auto own_tile = static_cast<int>(sqrtf(static_cast<float>(2 * pair + 1)) - 0.5F);  // Undoes Triangle().
+    // Undoes Triangle(), with room to spare for an approximate root.
+    const auto square = static_cast<float>(2 * pair + 1);
+    const auto own_tile = static_cast<int>(square * rsqrtf(square) - 0.5F);
     const int tile = pair - Triangle(own_tile);
     const unsigned rivals = own_tile * kTile + Lane() < size ? Before(own_tile, tile) : 0;
     exchange.conflicts(own_tile)[tile * kTile] = Conflicts(rules, chunk, own_tile, tile, rivals);

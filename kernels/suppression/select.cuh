@@ -157,8 +157,8 @@ __device__ __forceinline__ int Collect(const Key* keys, int count, int stride, K
 // Sorts the largest of the `remaining` keys below `ceiling` into `selected`: about `wanted`, and at least one.
 __device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceiling, int remaining, int wanted,
                                            SelectedKeys& selected, Bins& bins) {
-  // The pivot is the sample's key of about this rank, so what it selects is right to about a sixth.
-  constexpr int kPivotRank = 40;
+  // The pivot is the sample's key of about this rank, so what it selects is right to about a fifth.
+  constexpr int kPivotRank = 24;
   // An odd stride does not fall into step with how the keys were gathered.
   int stride = 1;
   if (remaining > kSelected) stride = max(wanted / kPivotRank, CeilDiv(remaining, kSelected)) | 1;

@@ -133,10 +133,12 @@ class Walk {
   }
 
   __device__ bool Survives(bool alive, Span blockers, int kept_in_class, int size) {
+    // With this few, the leader has a warp for each pair of tiles, and calling on helpers would only add their delay.
+    constexpr int kFewTiles = 5;
     const int tiles = CeilDiv(size, kTile);
     const bool plain = !all_entered_block() && !rules_.order_dependent();
-    const int members = tiles == 1 && blocker_count() == 0 ? 1 : team_.Muster();
-    const bool lone = plain && members == 1;
+    const int members = tiles <= kFewTiles && blocker_count() == 0 ? 1 : team_.Muster();
+    const bool lone = plain && members == 1 && tiles > kFewTiles;
     if (!lone || blocker_count() > 0) CompareWithTeam(blockers, size, members, !lone);
     __syncthreads();
 
