@@ -1,0 +1,28 @@
+"""Pastes the manual's grpcurl calls into a shell, and checks what the text beside each says of its answer."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from servers import ROOT
+
+STATED = {
+    "README.md": {"indices": [0, 2]},
+    "docs/operators/nms.md": {"indices": [0, 2]},
+    "docs/operators/detect.md": {"boxes": [540, 280, 740, 440, 160, 80, 240, 160], "classes": [0, 1]},
+    "docs/operators/detect_masks.md": {"maskRuns": [2, 2, 1, 1, 3]},
+    "docs/operators/panoptic_merge.md": {"panoptic": [0, 0, 2001, 2001, 0, 1001, 2001, 2002]},
+}
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+@pytest.mark.parametrize("page", STATED)
+def test_the_call_answers_as_the_page_says(client, page):
+    call = re.search(r"^grpcurl .*?PostProcess/\w+$", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)[0]
+    call = call.replace("127.0.0.1:50051", client.address.replace("unix:", "unix://"))
+    answer = json.loads(subprocess.run(["bash", "-c", call], check=True, stdout=subprocess.PIPE).stdout)
+    for name, values in STATED[page].items():
+        assert [float(value) for value in answer[name].get("ints") or answer[name]["floats"]] == values
