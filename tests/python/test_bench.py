@@ -73,3 +73,15 @@ def test_a_peer_with_other_detections_disagrees():
     case = Case("nms", {}, {})
     assert not agreement.with_peer(case, ours, ours, exact=False)
     assert agreement.with_peer(case, ours, ours | {"indices": np.array([0, 1, 7])}, exact=False)
+
+
+def test_whole_calls_are_timed_from_both_languages(tmp_path):
+    result = bench(
+        "--calls", "--device", "cpu", "--seconds", "0.02", "--json", tmp_path / "rows.json", "detect", "small"
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert len(rows) == 7
+    for row in rows.values():
+        assert 0 < row["ours"]["p50_us"] <= row["ours"]["p99_us"]
+        assert row["floor"]["calls_per_s"] > 0
