@@ -10,6 +10,7 @@
 #include "kernels/roi/pool_bins.cuh"
 
 #define MB 8
+#define MR 4
 namespace aftermath::mask_targets {
 namespace {
 
@@ -18,6 +19,8 @@ constexpr int kUsualRatio = 2;
 // The rows, and the columns, that a target's pixel reads at that ratio.
 constexpr int kUsualTaps = 2 * kUsualRatio;
 constexpr int kMaxUsualWidth = 64;
+// Of a target, in a block.
+constexpr int kUsualRows = MR;
 // Bounds a thread's writes. Each further block samples the target again.
 constexpr int kClassesPerBlock = 128;
 constexpr int kMaxGridSide = 65535;
@@ -68,23 +71,23 @@ __device__ Sample PlaceSample(const Problem& problem, const Assignment& assignme
   const float (&box)[4] = assignment.box.at;
   const roi::MeanAxis axis(down ? box[1] : box[0], down ? box[3] : box[2], down ? binning.height : binning.width, size,
                            {1, kUsualRatio, binning.sampling.aligned});
-  const int bin = number / kUsualRatio + (down ? static_cast<int>(blockIdx.y) * kUsualTaps - binning.width : 0);
+  const int bin = number / kUsualRatio + (down ? static_cast<int>(blockIdx.y) * kUsualRows - binning.width : 0);
   const float position = axis.Position(axis.Origin(bin), number % kUsualRatio);
   return {roi::Neighbours::Of(position, size), axis.OnMap(position)};
 }
 
-// Blocks: RoIs, by runs of kUsualTaps rows, by runs of classes. A thread first takes one column of the mask through
+// Blocks: RoIs, by runs of kUsualRows rows, by runs of classes. A thread first takes one column of the mask through
 // those rows, so that a warp's reads share cache lines; and then one pixel, the sum of kUsualTaps such columns.
 // The plan has already held a fixed ratio to the limit on samples.
 template <class T>
 __global__ void __launch_bounds__(kUsualTaps* kMaxUsualWidth, MB) MakeUsualTargets(const Problem problem) {
-  __shared__ Sample samples[kUsualRatio * (kMaxUsualWidth + kUsualTaps)];
-  __shared__ float4 columns[kUsualTaps * kMaxUsualWidth];
+  __shared__ Sample samples[kUsualRatio * (kMaxUsualWidth + kUsualRows)];
+  __shared__ float4 columns[kUsualRows * kMaxUsualWidth];
   __shared__ const T* mask;
   __shared__ int label;
   const int width = problem.binning.width;
   const int thread = static_cast<int>(threadIdx.x);
-  if (thread < kUsualRatio * (width + kUsualTaps)) {
+  if (thread < kUsualRatio * (width + kUsualRows)) {
     Assignment assignment{};
     if (!problem.Read(blockIdx.x, assignment)) assignment = {{}, -1, -1};
     samples[thread] = PlaceSample(problem, assignment, thread);
@@ -99,25 +102,26 @@ __global__ void __launch_bounds__(kUsualTaps* kMaxUsualWidth, MB) MakeUsualTarge
     const Sample across = samples[thread / 2];
     const T* column = mask + (thread % 2 == 0 ? across.around.low : across.around.high);
     const float weight = thread % 2 == 0 ? 1 - across.around.fraction : across.around.fraction;
-    float sums[kUsualTaps] = {};
+    float sums[kUsualRows] = {};
 #pragma unroll
-    for (int i = 0; i < kUsualRatio * kUsualTaps; ++i) {
+    for (int i = 0; i < kUsualRatio * kUsualRows; ++i) {
       const Sample down = samples[kUsualRatio * width + i];
       const float value = down.around.Mix(MaskValue(column[down.around.low * problem.masks.width]),
                                           MaskValue(column[down.around.high * problem.masks.width]));
       sums[i / kUsualRatio] += down.counts ? value : 0;
     }
 #pragma unroll
-    for (int row = 0; row < kUsualTaps; ++row) {
+    for (int row = 0; row < kUsualRows; ++row) {
       reinterpret_cast<float*>(columns + row * width)[thread] = across.counts ? sums[row] * weight : 0;
     }
   }
   __syncthreads();
 
-  const int bin = static_cast<int>(blockIdx.y) * kUsualTaps * width + thread;
-  if (thread >= kUsualTaps * width || bin >= problem.binning.bins()) return;
-  const float4 taps = mask != nullptr ? columns[thread] : float4{};
-  WriteBin(problem, label, bin, ((taps.x + taps.y) + (taps.z + taps.w)) / (kUsualRatio * kUsualRatio));
+  const int first = static_cast<int>(blockIdx.y) * kUsualRows * width;
+  for (int i = thread; i < Min(kUsualRows * width, problem.binning.bins() - first); i += static_cast<int>(blockDim.x)) {
+    const float4 taps = mask != nullptr ? columns[i] : float4{};
+    WriteBin(problem, label, first + i, ((taps.x + taps.y) + (taps.z + taps.w)) / (kUsualRatio * kUsualRatio));
+  }
 }
 
 // Blocks: RoIs, by runs of `bins_per_block` pixels, by runs of classes.
@@ -141,7 +145,7 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
   const roi::Binning& binning = problem.binning;
   const int class_runs = Min(CeilDiv(problem.copies(), kClassesPerBlock), kMaxGridSide);
   if (binning.sampling.ratio == kUsualRatio && binning.width <= kMaxUsualWidth && binning.height <= kMaxGridSide) {
-    const dim3 blocks(problem.roi_count, CeilDiv(binning.height, kUsualTaps), class_runs);
+    const dim3 blocks(problem.roi_count, CeilDiv(binning.height, kUsualRows), class_runs);
     return Launch(MakeUsualTargets<T>, {blocks, dim3(RoundUp(kUsualTaps * binning.width, kWarpSize))}, context,
                   problem);
   }

@@ -17,7 +17,7 @@ enum class Flaw : uint8_t { kRoi, kMatch, kClass, kOrder, kBinSamples, kSamples 
 // Counts are doubles: they are exact up to any limit that could be met, and cannot overflow.
 struct Budget {
   // Some milliseconds of a GPU's time.
-  static constexpr double kRoundSamples = 0x1p32;
+  static constexpr double kRoundSamples = 0x1p33;
 
   double limit = 0;
   double share = 0;
@@ -34,9 +34,14 @@ struct Budget {
     return {limit, share, number, static_cast<int32_t*>(workspace)};
   }
 
+  // Whether a RoI is known to belong to another round.
+  [[nodiscard]] AFTERMATH_HD bool Skips(int64_t roi, const Report& report) const {
+    return round > 0 && (report.failed() || rounds[roi] != round);
+  }
+
   // Whether this round does a RoI.
   [[nodiscard]] AFTERMATH_HD bool Admits(int64_t roi, double samples, Report& report) const {
-    if (round > 0) return !report.failed() && rounds[roi] == round;
+    if (round > 0) return !Skips(roi, report);
     if (samples > share) report.Continue(0);
     return samples <= share;
   }

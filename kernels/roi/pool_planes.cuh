@@ -1,16 +1,15 @@
-// Pooling for many RoIs on a small map. A block copies four whole planes of one image to shared memory, and takes them
+// Pooling for many RoIs on a small map. A block copies eight whole planes of one image to shared memory, and takes them
 // through the RoIs with a thread for each bin. The features are read once, and shared memory's banks set the time.
 #pragma once
 
 #include "kernels/core/launch.cuh"
 #include "kernels/roi/divisor.cuh"
+#include "kernels/roi/group.cuh"
 #include "kernels/roi/pooling.h"
-#include "kernels/roi/quartet.cuh"
 
 namespace aftermath::roi::planes {
 
 inline constexpr int kThreads = 1024;
-inline constexpr int kChannels = 4;
 
 // The shape of a block's work and of its shared memory. Every bin's record has one size.
 struct Layout {
@@ -28,6 +27,7 @@ struct Listed {
   float box[4];
 };
 
+// `planes` gets the first four channels of every pixel, and then the others.
 template <class T>
 __device__ void Stage(const Features& map, const T* first, int channels, float4* planes) {
 #pragma unroll 2
@@ -35,7 +35,10 @@ __device__ void Stage(const Features& map, const T* first, int channels, float4*
     const auto at = [&](int i) {
       return Widen(first[pixel * map.pixel_stride() + Min(i, channels - 1) * map.channel_stride()]);
     };
-    planes[pixel] = {at(0), at(1), at(2), at(3)};
+    const float4 low = {at(0), at(1), at(2), at(3)};
+    const float4 high = {at(4), at(5), at(6), at(7)};
+    planes[pixel] = low;
+    planes[map.pixels() + pixel] = high;
   }
 }
 
@@ -69,17 +72,17 @@ __device__ void Tabulate(const Pooling& pooling, const Layout& layout, const Lis
 }
 
 template <class Axis>
-__device__ Quartet<Axis> PoolBin(const float4* planes, int width, const typename Axis::Taps& rows,
-                                 const typename Axis::Taps& columns) {
-  Quartet<Axis> bin;
+__device__ Group<Axis> PoolBin(const Features& map, const float4* planes, const typename Axis::Taps& rows,
+                               const typename Axis::Taps& columns) {
+  Group<Axis> bin;
 #pragma unroll 1
   for (int i = 0; i < rows.count; ++i) {
     const Tap row = rows[i];
-    const float4* line = planes + row.pixel * width;
+    const float4* line = planes + row.pixel * map.width;
 #pragma unroll 1
     for (int j = 0; j < columns.count; ++j) {
       const Tap column = columns[j];
-      bin.Add(line[column.pixel], row.weight * column.weight);
+      bin.Add(line + column.pixel, map.pixels(), row.weight * column.weight);
     }
   }
   return bin;
@@ -92,8 +95,8 @@ __global__ void __launch_bounds__(kThreads, 1) Pool(const Pooling pooling, const
   const Features& map = pooling.features;
   const Binning& binning = pooling.binning;
   auto* planes = DynamicShared<float4>();
-  auto* tables = reinterpret_cast<Tap*>(planes + map.pixels());
-  const int channel = static_cast<int>(blockIdx.x) * kChannels;
+  auto* tables = reinterpret_cast<Tap*>(planes + 2 * map.pixels());
+  const int channel = static_cast<int>(blockIdx.x) * kGroup;
   const int image = static_cast<int>(blockIdx.y);
   Stage(map, map.values.As<T>() + map.Start(image, channel), map.channels - channel, planes);
 
@@ -113,7 +116,7 @@ __global__ void __launch_bounds__(kThreads, 1) Pool(const Pooling pooling, const
         const typename Axis::Taps rows(records + y * layout.record);
         const typename Axis::Taps columns(records + (binning.height + x) * layout.record);
         T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(listed[done + roi].index, channel);
-        PoolBin<Axis>(planes, map.width, rows, columns)
+        PoolBin<Axis>(map, planes, rows, columns)
             .Write(rows.count == 0 || columns.count == 0, pooled + y * binning.width + x, binning.bins(),
                    map.channels - channel);
       }

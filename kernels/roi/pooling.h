@@ -66,7 +66,7 @@ struct Pooling {
 };
 
 size_t CpuWorkspaceBytes(const Pooling& pooling, int threads);
-void PoolOnCpu(const Pooling& pooling, std::byte* workspace, int threads, const CpuContext& context);
+void PoolOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context);
 void PoolOnGpu(const Pooling& pooling, const CudaContext& context);
 
 }  // namespace aftermath::roi

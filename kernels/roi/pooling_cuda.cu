@@ -32,9 +32,10 @@ __global__ void __launch_bounds__(kBinThreads)
   Roi roi{};
   if (!pooling.Read(blockIdx.x, roi)) return;
   const auto grid = pooling.GridOf<Axis>(roi);
-  const bool admitted = late ? !(after.HoldsRows(grid.rows) && after.HoldsColumns(grid.columns)) &&
-                                   pooling.budget.AdmitsLate(blockIdx.x, *pooling.report)
-                             : pooling.budget.Admits(blockIdx.x, grid.samples() * map.channels, *pooling.report);
+  const bool admitted =
+      late ? !(after.HoldsRows(grid.rows) && after.HoldsColumns(grid.columns, pooling.binning.width)) &&
+                 pooling.budget.AdmitsLate(blockIdx.x, *pooling.report)
+           : pooling.budget.Admits(blockIdx.x, grid.samples() * map.channels, *pooling.report);
   const int64_t image = map.Start(roi.image, 0);
   const int64_t start = pooling.PooledStart(blockIdx.x, 0);
   const auto pixel = [&](int plane, int y, int x) {
@@ -58,7 +59,7 @@ void LaunchAnything(const Pooling& pooling, const std::optional<windows::Layout>
   // Enough blocks for a few RoIs to fill the GPU, and not so many that those with nothing to do take long.
   constexpr int kBlocks = 1 << 15;
   const int values = Max(pooling.features.channels * pooling.binning.bins(), 1);
-  const int run = RoundUp(CeilDiv(values, Max(kBlocks / pooling.roi_count, 16)), kBinThreads);
+  const int run = RoundUp(CeilDiv(values, Max(kBlocks / pooling.roi_count, 2)), kBinThreads);
   Launch(PoolAnything<Axis>, {dim3(pooling.roi_count, CeilDiv(values, run)), kBinThreads}, context, pooling, run,
          after.has_value(), after.value_or(windows::Layout{}));
 }
@@ -69,36 +70,49 @@ int RoomyRecord(int bins, int size, const Sampling& sampling) {
   return Axis(0, 1.5F * static_cast<float>(size), bins, size, {1, sampling.ratio}).record_size();
 }
 
+struct WindowsLaunch {
+  Grid grid;
+  windows::Layout layout;
+};
+
 template <class Axis>
-std::optional<windows::Layout> PlanWindows(const Pooling& pooling, const CudaContext& context) {
+std::optional<WindowsLaunch> PlanWindows(const Pooling& pooling, const CudaContext& context) {
   const Features& map = pooling.features;
   const Binning& binning = pooling.binning;
-  const auto table = [&](int bins, int size) {
-    return Product({bins, RoomyRecord<Axis>(bins, size, binning.sampling)});
+  const auto blocks_each = [&](int groups) {
+    return int64_t{pooling.roi_count} * CeilDiv(map.channels, groups * kGroup) / context.multiprocessors;
   };
-  const int64_t rows = table(binning.height, map.height);
-  const int64_t columns = table(binning.width, map.width);
-  // Adaptive records grow with the RoI, so small RoIs may fit where large ones do not.
-  const bool adaptive = Axis::kWeighted && binning.sampling.ratio == 0;
-  constexpr int kSmallestAdaptiveRecord = 5;
-  if ((adaptive ? int64_t{Max(binning.height, binning.width)} * kSmallestAdaptiveRecord : Max(rows, columns)) >
-      kMaxTable)
-    return {};
-
   // More channels share the tables' cost; fewer make more blocks, and keep less in the cache at once.
-  constexpr int kBlocksPerMultiprocessor = 24;
-  const int64_t all_groups = CeilDiv(map.channels, windows::kGroup);
-  const int most_groups = Env("NG", map.channels_last || SizeOf(map.values.dtype) == 2 ? 4 : 2);
+  constexpr int kManyBlocks = 24;
+  const int most_groups = map.channels_last || SizeOf(map.values.dtype) == 2 ? 4 : 2;
   int groups = 1;
-  while (groups < most_groups &&
-         pooling.roi_count * all_groups / (2 * groups) >= context.multiprocessors * kBlocksPerMultiprocessor)
-    groups *= 2;
-  if (CeilDiv(all_groups, groups) > kMaxGridSide) return {};
-  constexpr int kCells = 384;
+  while (groups < most_groups && blocks_each(2 * groups) >= kManyBlocks) groups *= 2;
+  // With few blocks the largest RoI sets the time, so it gets more threads, and then a block for every few rows.
+  constexpr int kThreads = 128;
+  const int threads = blocks_each(groups) < Env("FEW", 12) ? Env("NT", 256) : kThreads;
+  const int64_t row_runs = CeilDiv(int64_t{context.multiprocessors} * Env("NB", 8),
+                                   int64_t{pooling.roi_count} * CeilDiv(map.channels, kGroup));
+  const int row_record = RoomyRecord<Axis>(binning.height, map.height, binning.sampling);
+  const int rows = Max(Min(CeilDiv(binning.height, Min<int64_t>(row_runs, binning.height)), kMaxTable / row_record), 1);
+  const int64_t column_table = Product({binning.width, RoomyRecord<Axis>(binning.width, map.width, binning.sampling)});
+  const dim3 blocks(pooling.roi_count, CeilDiv(map.channels, groups * kGroup), CeilDiv(binning.height, rows));
+
+  // Adaptive records grow with the RoI, so small RoIs may fit where large ones do not.
+  constexpr int kSmallestAdaptiveRecord = 5;
+  const bool fits = Axis::kWeighted && binning.sampling.ratio == 0
+                        ? binning.width <= kMaxTable / kSmallestAdaptiveRecord
+                        : Max<int64_t>(row_record, column_table) <= kMaxTable;
+  if (!fits || Max(blocks.y, blocks.z) > kMaxGridSide) return {};
+  constexpr int kCellsPerThread = 3;
   constexpr int kMaxCells = 1024;
-  const int cells = Min(Max(Env("CELLS", kCells), map.width + 2), kMaxCells);
-  return {{groups, cells, static_cast<int>(Min<int64_t>(rows, kMaxTable)),
-           static_cast<int>(Min<int64_t>(columns, kMaxTable)), Divisor(binning.height), Divisor(binning.width)}};
+  const windows::Layout layout{groups,
+                               rows,
+                               Min(Max(kCellsPerThread * threads, map.width + 2), kMaxCells),
+                               Min(rows * row_record, kMaxTable),
+                               static_cast<int>(Min<int64_t>(column_table, kMaxTable)),
+                               Divisor(rows),
+                               Divisor(binning.width)};
+  return {{{blocks, dim3(threads), layout.shared_bytes()}, layout}};
 }
 
 // False if the request does not suit the kernel.
@@ -115,19 +129,19 @@ bool LaunchPlanes(const Pooling& pooling, const CudaContext& context) {
   if ((Axis::kWeighted && binning.sampling.ratio == 0) || map.images > kMaxImages ||
       Max(binning.height, binning.width) > kMaxSide ||
       int64_t{pooling.roi_count} * binning.bins() <
-          map.images * Max(map.pixels(), planes::kThreads) * Env("DENSE", kMinBinsPerPixel)) {
+          map.images * Max(map.pixels(), planes::kThreads) * kMinBinsPerPixel) {
     return false;
   }
   const int record = RoomyRecord<Axis>(1, Max(map.height, map.width), binning.sampling);
   const auto per_roi = static_cast<int64_t>(sizeof(Tap)) * record * (binning.height + binning.width);
-  const auto plane_bytes = static_cast<int64_t>(sizeof(float4)) * map.pixels();
+  const auto plane_bytes = static_cast<int64_t>(sizeof(float)) * kGroup * map.pixels();
   const auto static_bytes = static_cast<int64_t>(sizeof(planes::Listed)) * (planes::kThreads + 1);
   const int64_t room = (context.shared_bytes_per_block - static_bytes - plane_bytes) / per_roi;
   if (room < kMinRoisAtOnce) return false;
 
-  const int channel_runs = CeilDiv(map.channels, planes::kChannels);
+  const int channel_runs = CeilDiv(map.channels, kGroup);
   const int64_t roi_runs = Max<int64_t>(context.multiprocessors / (channel_runs * map.images), 1);
-  const int rois = CeilDiv(pooling.roi_count, roi_runs);
+  const auto rois = CeilDiv(pooling.roi_count, roi_runs);
   const auto at_once = static_cast<int>(Min<int64_t>(room, Min(rois, kMaxRoisAtOnce)));
   const planes::Layout layout{
       rois, at_once, record, Divisor(binning.height), Divisor(binning.width), Divisor(binning.height + binning.width)};
@@ -143,13 +157,11 @@ void LaunchFor(const Pooling& pooling, const CudaContext& context) {
   const Features& map = pooling.features;
   if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchAnything<Axis>(pooling, {}, context);
   if (LaunchPlanes<Axis, T>(pooling, context)) return;
-  const std::optional<windows::Layout> layout = PlanWindows<Axis>(pooling, context);
-  if (layout) {
-    const dim3 blocks(pooling.roi_count, CeilDiv(map.channels, layout->groups * windows::kGroup));
-    Launch(map.channels_last ? windows::Pool<Axis, T, true> : windows::Pool<Axis, T, false>,
-           {blocks, windows::kThreads, layout->shared_bytes()}, context, pooling, *layout);
-  }
-  if (!layout || pooling.budget.round > 0) LaunchAnything<Axis>(pooling, layout, context);
+  const std::optional<WindowsLaunch> launch = PlanWindows<Axis>(pooling, context);
+  if (!launch) return LaunchAnything<Axis>(pooling, {}, context);
+  Launch(map.channels_last ? windows::Pool<Axis, T, true> : windows::Pool<Axis, T, false>, launch->grid, context,
+         pooling, launch->layout);
+  if (pooling.budget.round > 0) LaunchAnything<Axis>(pooling, launch->layout, context);
 }
 
 }  // namespace

@@ -115,7 +115,7 @@ struct Workspace {
 void ReadQuads(const Problem& problem, Quad* quads, const CpuContext& context) {
   bool surely_within_limits = true;
   for (int index = 0; index < problem.roi_count; ++index) {
-    if (!problem.Accept(index, problem.Fetch(index), quads[index])) continue;
+    if (!problem.Read(index, quads[index])) continue;
     const double bound = quads[index].SampleBound();
     surely_within_limits &=
         bound <= problem.max_bin_samples && bound * problem.features.channels <= problem.budget.share;

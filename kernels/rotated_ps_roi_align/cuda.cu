@@ -5,18 +5,16 @@
 //
 // While the copy runs, a thread works out each RoI's samples, and the block sorts the RoIs by their number. Then
 // neighbouring threads take neighbouring channels, so that they loop alike and write together.
-#include <cuda_pipeline_primitives.h>
-
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/divisor.cuh"
 #include "kernels/rotated_ps_roi_align/problem.h"
+#include "kernels/rotated_ps_roi_align/staging.cuh"
 
 namespace aftermath::rotated_ps_roi_align {
 namespace {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxChannels = 256;  // In a block.
-constexpr int kCopyBytes = 16;
 // Bins are sorted by their number of samples up to this, so that a warp's threads loop alike.
 constexpr int kBuckets = 8;
 
@@ -41,25 +39,6 @@ struct Planes {
   int channel_stride;
   int pixel_stride;
 };
-
-template <class T>
-__device__ void StartStaging(const T* planes, int channels, int pixels, T* staged, int staged_stride) {
-  constexpr int kVector = kCopyBytes / sizeof(T);
-  const int threads = static_cast<int>(blockDim.x);
-  if (pixels % kVector == 0) {
-    for (int i = static_cast<int>(threadIdx.x) * kVector; i < pixels; i += threads * kVector) {
-      for (int channel = 0; channel < channels; ++channel) {
-        __pipeline_memcpy_async(staged + (channel * staged_stride + i), planes + (channel * pixels + i), kCopyBytes);
-      }
-    }
-  } else {
-    for (int i = static_cast<int>(threadIdx.x); i < pixels; i += threads) {
-      for (int channel = 0; channel < channels; ++channel)
-        staged[channel * staged_stride + i] = planes[channel * pixels + i];
-    }
-  }
-  __pipeline_commit();
-}
 
 // Every thread calls this, with its RoI if `valid`. Lists the bins that this round does, the longest first, and returns
 // their number.
@@ -133,19 +112,19 @@ __global__ void __launch_bounds__(kMaxThreads) PoolQuads(const Problem problem, 
   const auto planes =
       kStaged ? Planes<T>{staged, split.staged_stride, 1} : Planes<T>{global, map.channel_stride(), map.pixel_stride()};
 
+  const Staging<T> staging(channels, map.pixels());
+  if constexpr (kStaged) staging.Start(global, staged, split.staged_stride);
+
   const int pairs = CeilDiv(channels, 2);
   const roi::Divisor by_pairs(Max(pairs, 1));
   const int start = image * problem.rois_per_image + first_roi;
   const int end = start + Min(split.rois, problem.rois_per_image - first_roi);
   for (int first = start; first < end; first += threads) {
-    // The RoIs are asked for first, or they would wait behind the whole copy.
     const int roi = first + thread;
-    const FetchedQuad fetched = problem.Fetch(Min(roi, end - 1));
-    if (kStaged && first == start) StartStaging(global, channels, map.pixels(), staged, split.staged_stride);
     Quad quad;
-    const bool valid = roi < end && problem.Accept(roi, fetched, quad);
+    const bool valid = roi < end && problem.Read(roi, quad);
     const int count = ListTasks(problem, valid, roi, quad, bin, tasks);
-    if constexpr (kStaged) __pipeline_wait_prior(0);
+    if constexpr (kStaged) staging.Await();
     __syncthreads();
     for (int item = thread; item < count * pairs; item += threads) {
       const auto [number, channel] = by_pairs.Divide(item);

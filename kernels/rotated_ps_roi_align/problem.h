@@ -19,11 +19,6 @@ namespace aftermath::rotated_ps_roi_align {
 
 enum class Mode : uint8_t { kMax, kMean };
 
-struct FetchedQuad {
-  roi::Coordinates<Quad::kValues> corners;
-  roi::FetchedNumber order;
-};
-
 struct Problem {
   roi::Features features;
   AnyArray rois;
@@ -42,18 +37,15 @@ struct Problem {
 
   [[nodiscard]] AFTERMATH_HD int bins() const { return down.bins * across.bins; }
 
-  [[nodiscard]] AFTERMATH_HD FetchedQuad Fetch(int64_t index) const {
-    return {roi::Coordinates<Quad::kValues>::Fetch(rois, index),
-            orders ? roi::FetchedNumber(orders, index) : roi::FetchedNumber()};
-  }
-
   // Reports what is wrong with the RoI, and then returns false.
-  AFTERMATH_HD bool Accept(int64_t index, const FetchedQuad& fetched, Quad& quad) const {
-    const bool finite = fetched.corners.Check(index, *report);
-    const int64_t order = orders ? fetched.order.Integer(orders.dtype) : -1;
+  AFTERMATH_HD bool Read(int64_t index, Quad& quad) const {
+    const auto fetched_order = orders ? roi::FetchedNumber(orders, index) : roi::FetchedNumber();
+    const auto corners = roi::Coordinates<Quad::kValues>::Fetch(rois, index);
+    const bool finite = corners.Check(index, *report);
+    const int64_t order = orders ? fetched_order.Integer(orders.dtype) : -1;
     const bool ordered = order >= -1 && order < Quad::kCorners;
     if (!ordered) report->Fail(roi::Flaw::kOrder, index);
-    if (finite && ordered) quad = Quad(fetched.corners.at, static_cast<int>(order), features.height, features.width);
+    if (finite && ordered) quad = Quad(corners.at, static_cast<int>(order), features.height, features.width);
     return finite && ordered;
   }
 
@@ -74,7 +66,7 @@ struct Problem {
 
   [[nodiscard]] AFTERMATH_HD double Samples(int64_t index) const {
     Quad quad{};
-    return Accept(index, Fetch(index), quad) ? Samples(index, quad) : 0;
+    return Read(index, quad) ? Samples(index, quad) : 0;
   }
 };
 
@@ -102,7 +94,7 @@ struct Pooled {
 };
 
 size_t CpuWorkspaceBytes(const Problem& problem, int threads);
-void RunOnCpu(const Problem& problem, std::byte* workspace, int threads, const CpuContext& context);
+void RunOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context);
 void RunOnGpu(const Problem& problem, const CudaContext& context);
 
 }  // namespace aftermath::rotated_ps_roi_align
