@@ -9,18 +9,23 @@
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/pool_bins.cuh"
 
-#define MB 8
-#define MR 4
 namespace aftermath::mask_targets {
 namespace {
 
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kMaxResidentThreads = 2048;
+#else
+constexpr int kMaxResidentThreads = 1024;
+#endif
 constexpr int kThreads = 128;
 constexpr int kUsualRatio = 2;
 // The rows, and the columns, that a target's pixel reads at that ratio.
 constexpr int kUsualTaps = 2 * kUsualRatio;
 constexpr int kMaxUsualWidth = 64;
 // Of a target, in a block.
-constexpr int kUsualRows = MR;
+constexpr int kUsualRows = 4;
+// Of the widest blocks: a full multiprocessor, so that the RoIs of a training step are all in flight at once.
+constexpr int kResidentBlocks = kMaxResidentThreads / (kUsualTaps * kMaxUsualWidth);
 // Bounds a thread's writes. Each further block samples the target again.
 constexpr int kClassesPerBlock = 128;
 constexpr int kMaxGridSide = 65535;
@@ -80,7 +85,7 @@ __device__ Sample PlaceSample(const Problem& problem, const Assignment& assignme
 // those rows, so that a warp's reads share cache lines; and then one pixel, the sum of kUsualTaps such columns.
 // The plan has already held a fixed ratio to the limit on samples.
 template <class T>
-__global__ void __launch_bounds__(kUsualTaps* kMaxUsualWidth, MB) MakeUsualTargets(const Problem problem) {
+__global__ void __launch_bounds__(kUsualTaps* kMaxUsualWidth, kResidentBlocks) MakeUsualTargets(const Problem problem) {
   __shared__ Sample samples[kUsualRatio * (kMaxUsualWidth + kUsualRows)];
   __shared__ float4 columns[kUsualRows * kMaxUsualWidth];
   __shared__ const T* mask;

@@ -1,23 +1,8 @@
 #pragma once
 
-#include "kernels/core/element.h"
-#include "kernels/core/launch.cuh"
+#include "kernels/roi/access.cuh"
 
 namespace aftermath::roi {
-
-// Marks the value as the first to leave the cache, which the features need.
-template <class T>
-__device__ __forceinline__ void StoreOnce(T* address, T value) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(T) == sizeof(float)) {
-    __stcs(address, value);
-  } else {
-    __stcs(&address->bits, value.bits);
-  }
-#else
-  *address = value;
-#endif
-}
 
 // A thread takes this many channels, which share their addresses and weights.
 inline constexpr int kGroup = 8;
@@ -51,8 +36,8 @@ class Group {
   template <class T>
   __device__ void Write(bool empty, T* pooled, int stride, int channels) const {
 #pragma unroll
-    for (int i = 0; i < kGroup; ++i) {
-      if (i < channels) StoreOnce(pooled + i * stride, Narrow<T>(Axis::Finish(reduced_[i], empty)));
+    for (int i = 0; i < kGroup; ++i, pooled = Advance(pooled, stride)) {
+      if (i < channels) StoreOnce(pooled, Narrow<T>(Axis::Finish(reduced_[i], empty)));
     }
   }
 

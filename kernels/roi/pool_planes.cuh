@@ -13,7 +13,6 @@ inline constexpr int kThreads = 1024;
 
 // The shape of a block's work and of its shared memory. Every bin's record has one size.
 struct Layout {
-  int rois;  // In a block, of whichever image.
   int rois_at_once;
   int record;
   Divisor by_height;
@@ -42,15 +41,14 @@ __device__ void Stage(const Features& map, const T* first, int channels, float4*
   }
 }
 
-// Lists those of the next kThreads RoIs that this block does, and returns their number.
+// Each thread offers a RoI. Lists those that this block does, and returns their number.
 template <class Axis>
-__device__ int List(const Pooling& pooling, int first, int end, int image, Listed* listed) {
+__device__ int List(const Pooling& pooling, int index, int image, Listed* listed) {
   __shared__ int count;
   if (threadIdx.x == 0) count = 0;
-  const int index = first + static_cast<int>(threadIdx.x);
   Roi roi{};
   const bool mine =
-      index < end && pooling.Read(index, roi) && roi.image == image &&
+      index < pooling.roi_count && pooling.Read(index, roi) && roi.image == image &&
       pooling.budget.Admits(index, pooling.GridOf<Axis>(roi).samples() * pooling.features.channels, *pooling.report);
   __syncthreads();
   if (mine) listed[atomicAdd(&count, 1)] = {index, {roi.box[0], roi.box[1], roi.box[2], roi.box[3]}};
@@ -88,7 +86,7 @@ __device__ Group<Axis> PoolBin(const Features& map, const float4* planes, const 
   return bin;
 }
 
-// Blocks: runs of channels, by images, by runs of RoIs.
+// Blocks: runs of channels, by images, by turns. RoIs are dealt out in turn, since they often come sorted by image.
 template <class Axis, class T>
 __global__ void __launch_bounds__(kThreads, 1) Pool(const Pooling pooling, const Layout layout) {
   __shared__ Listed listed[kThreads];
@@ -100,10 +98,9 @@ __global__ void __launch_bounds__(kThreads, 1) Pool(const Pooling pooling, const
   const int image = static_cast<int>(blockIdx.y);
   Stage(map, map.values.As<T>() + map.Start(image, channel), map.channels - channel, planes);
 
-  const int start = static_cast<int>(blockIdx.z) * layout.rois;
-  const int end = Min(start + layout.rois, pooling.roi_count);
-  for (int first = start; first < end; first += kThreads) {
-    const int count = List<Axis>(pooling, first, end, image, listed);
+  const int turns = static_cast<int>(gridDim.z);
+  for (int first = static_cast<int>(blockIdx.z); first < pooling.roi_count; first += kThreads * turns) {
+    const int count = List<Axis>(pooling, first + static_cast<int>(threadIdx.x) * turns, image, listed);
     for (int done = 0; done < count; done += layout.rois_at_once) {
       const int rois = Min(layout.rois_at_once, count - done);
       if (done > 0) __syncthreads();

@@ -6,45 +6,30 @@
 // that what one fetches is still there for the others.
 #pragma once
 
-#include <cuda_runtime.h>
-
-#include <type_traits>
-
 #include "kernels/roi/group.cuh"
 #include "kernels/roi/window_tables.cuh"
 
 namespace aftermath::roi::windows {
 
-inline constexpr int kMaxThreads = 512;
+inline constexpr int kThreads = 128;
 // With its group of channels, what a thread has in flight. Most bins have three rows.
 inline constexpr int kRowsAtOnce = 3;
-
-// Fetching the whole cache line spares the RoIs beside this one a wait for memory.
-template <class T>
-__device__ __forceinline__ float LoadPixel(const T* address) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (std::is_same_v<T, float>) {
-    float value;
-    asm("ld.global.nc.L2::128B.f32 %0, [%1];" : "=f"(value) : "l"(address));
-    return value;
-  }
-#endif
-  return Widen(*address);
-}
 
 // Loads a pixel's group of channels. Only a `kWhole` group is sure to have them all, and to be aligned.
 template <class T, bool kChannelsLast, bool kWhole>
 __device__ __forceinline__ void LoadGroup(const T* pixel, int stride, int channels, float (&values)[kGroup]) {
   if constexpr (kChannelsLast && kWhole) {
-    struct alignas(16) Group {
+    struct alignas(16) Packed {
       T at[kGroup];
     };
-    const Group group = *reinterpret_cast<const Group*>(pixel);
+    const Packed group = *reinterpret_cast<const Packed*>(pixel);
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) values[i] = Widen(group.at[i]);
   } else {
 #pragma unroll
-    for (int i = 0; i < kGroup; ++i) values[i] = kWhole || i < channels ? LoadPixel(pixel + i * stride) : 0;
+    for (int i = 0; i < kGroup; ++i, pixel = kChannelsLast ? pixel + 1 : Advance(pixel, stride)) {
+      values[i] = kWhole || i < channels ? LoadPixel(pixel) : 0;
+    }
   }
 }
 
@@ -63,8 +48,8 @@ __device__ __forceinline__ void ReduceRows(const Features& map, const T* pixels,
       if (i > 0 && first + i >= rows.count) continue;
       const Tap row = rows[first + i];
       weights[i] = row.weight;
-      LoadGroup<T, kChannelsLast, kWhole>(pixels + (offset + row.pixel * row_stride), kChannelsLast ? 1 : map.pixels(),
-                                          channels, values[i]);
+      LoadGroup<T, kChannelsLast, kWhole>(Advance(pixels, offset + row.pixel * row_stride), map.pixels(), channels,
+                                          values[i]);
     }
 #pragma unroll
     for (int i = 0; i < kRowsAtOnce; ++i) {
@@ -96,7 +81,7 @@ class Lines {
   __device__ void Fill(int first, int lines) const {
     const bool whole = (kChannelsLast ? map_.channels : channels_) % kGroup == 0;
     const Divisor by_minor = kChannelsLast ? Divisor(lines) : window_.by_pitch;
-    for (int item = static_cast<int>(threadIdx.x); item < lines * window_.width; item += static_cast<int>(blockDim.x)) {
+    for (int item = static_cast<int>(threadIdx.x); item < lines * window_.width; item += kThreads) {
       const auto [major, minor] = by_minor.Divide(item);
       const int line = kChannelsLast ? minor : major;
       const int x = kChannelsLast ? major : minor;
@@ -115,8 +100,7 @@ class Lines {
 
   // The second pass.
   __device__ void Drain(int first, int lines) const {
-    for (int item = static_cast<int>(threadIdx.x); item < lines * binning_.width;
-         item += static_cast<int>(blockDim.x)) {
+    for (int item = static_cast<int>(threadIdx.x); item < lines * binning_.width; item += kThreads) {
       const auto [line, x] = layout_.by_width.Divide(item);
       const auto [channel, y] = Locate(first + line);
       const typename Axis::Taps columns(shared_.columns + x * window_.columns.record_size);
@@ -128,7 +112,8 @@ class Lines {
         bin.Add(cells + column.pixel, layout_.cells, column.weight);
       }
       bin.Write(TapsOf(y).count == 0 || columns.count == 0,
-                pooled_ + (channel * binning_.bins() + y * binning_.width + x), binning_.bins(), channels_ - channel);
+                Advance(pooled_, channel * binning_.bins() + y * binning_.width + x), binning_.bins(),
+                channels_ - channel);
     }
   }
 
@@ -156,7 +141,7 @@ class Lines {
 
 // Blocks: RoIs, by runs of channels, by runs of bin rows, of which the last may overlap the one before.
 template <class Axis, class T, bool kChannelsLast>
-__global__ void __launch_bounds__(kMaxThreads, 2) Pool(const Pooling pooling, const Layout layout) {
+__global__ void __launch_bounds__(kThreads, 8) Pool(const Pooling pooling, const Layout layout) {
   __shared__ Window window;
   if (pooling.budget.round > 0 && __syncthreads_or(pooling.budget.Skips(blockIdx.x, *pooling.report))) return;
   const int first_row = Min(static_cast<int>(blockIdx.z) * layout.rows, pooling.binning.height - layout.rows);

@@ -3,7 +3,6 @@
 //   pool_planes.cuh    many RoIs on a map that fits in shared memory
 //   pool_windows.cuh   any other RoI whose tables and lines fit there
 //   pool_bins.cuh      the rest; in a later round, if it is the data that did not fit
-#include <cstdlib>
 #include <optional>
 
 #include "kernels/roi/budget.cuh"
@@ -19,10 +18,6 @@ constexpr int kBinThreads = 128;
 constexpr int kMaxGridSide = 65535;
 // A table of taps takes at most 8 KiB an axis.
 constexpr int kMaxTable = 1024;
-int Env(const char* name, int fallback) {
-  const char* e = getenv(name);
-  return e ? atoi(e) : fallback;
-}
 
 // Blocks: RoIs, by runs of `run` outputs. With `after`, it takes only the RoIs that windows::Pool has left.
 template <class Axis>
@@ -87,13 +82,14 @@ std::optional<WindowsLaunch> PlanWindows(const Pooling& pooling, const CudaConte
   const int most_groups = map.channels_last || SizeOf(map.values.dtype) == 2 ? 4 : 2;
   int groups = 1;
   while (groups < most_groups && blocks_each(2 * groups) >= kManyBlocks) groups *= 2;
-  // With few blocks the largest RoI sets the time, so it gets more threads, and then a block for every few rows.
-  constexpr int kThreads = 128;
-  const int threads = blocks_each(groups) < Env("FEW", 12) ? Env("NT", 256) : kThreads;
-  const int64_t row_runs = CeilDiv(int64_t{context.multiprocessors} * Env("NB", 8),
+  // With few blocks, a RoI of many bins is also cut into runs of rows.
+  constexpr int kEnoughBlocks = 16;
+  const int64_t row_runs = CeilDiv(int64_t{context.multiprocessors} * kEnoughBlocks,
                                    int64_t{pooling.roi_count} * CeilDiv(map.channels, kGroup));
+  const int wanted_rows = Max(CeilDiv(binning.height, row_runs), CeilDiv(windows::kThreads, binning.width));
   const int row_record = RoomyRecord<Axis>(binning.height, map.height, binning.sampling);
-  const int rows = Max(Min(CeilDiv(binning.height, Min<int64_t>(row_runs, binning.height)), kMaxTable / row_record), 1);
+  const int runs = CeilDiv(binning.height, Max(Min(wanted_rows, kMaxTable / row_record), 1));
+  const int rows = CeilDiv(binning.height, runs);
   const int64_t column_table = Product({binning.width, RoomyRecord<Axis>(binning.width, map.width, binning.sampling)});
   const dim3 blocks(pooling.roi_count, CeilDiv(map.channels, groups * kGroup), CeilDiv(binning.height, rows));
 
@@ -103,16 +99,17 @@ std::optional<WindowsLaunch> PlanWindows(const Pooling& pooling, const CudaConte
                         ? binning.width <= kMaxTable / kSmallestAdaptiveRecord
                         : Max<int64_t>(row_record, column_table) <= kMaxTable;
   if (!fits || Max(blocks.y, blocks.z) > kMaxGridSide) return {};
-  constexpr int kCellsPerThread = 3;
+  // Enough for most RoIs at once, while shared memory leaves the L1 cache half of its space.
+  constexpr int kCells = 384;
   constexpr int kMaxCells = 1024;
   const windows::Layout layout{groups,
                                rows,
-                               Min(Max(kCellsPerThread * threads, map.width + 2), kMaxCells),
+                               Min(Max(kCells, map.width + 2), kMaxCells),
                                Min(rows * row_record, kMaxTable),
                                static_cast<int>(Min<int64_t>(column_table, kMaxTable)),
                                Divisor(rows),
                                Divisor(binning.width)};
-  return {{{blocks, dim3(threads), layout.shared_bytes()}, layout}};
+  return {{{blocks, windows::kThreads, layout.shared_bytes()}, layout}};
 }
 
 // False if the request does not suit the kernel.
@@ -140,15 +137,13 @@ bool LaunchPlanes(const Pooling& pooling, const CudaContext& context) {
   if (room < kMinRoisAtOnce) return false;
 
   const int channel_runs = CeilDiv(map.channels, kGroup);
-  const int64_t roi_runs = Max<int64_t>(context.multiprocessors / (channel_runs * map.images), 1);
-  const auto rois = CeilDiv(pooling.roi_count, roi_runs);
-  const auto at_once = static_cast<int>(Min<int64_t>(room, Min(rois, kMaxRoisAtOnce)));
-  const planes::Layout layout{
-      rois, at_once, record, Divisor(binning.height), Divisor(binning.width), Divisor(binning.height + binning.width)};
-  Launch(planes::Pool<Axis, T>,
-         {dim3(channel_runs, map.images, CeilDiv(pooling.roi_count, rois)), planes::kThreads,
-          static_cast<size_t>(plane_bytes + at_once * per_roi)},
-         context, pooling, layout);
+  const auto roi_runs = static_cast<int>(Max<int64_t>(context.multiprocessors / (channel_runs * map.images), 1));
+  const auto at_once = static_cast<int>(Min<int64_t>(room, Min(CeilDiv(pooling.roi_count, roi_runs), kMaxRoisAtOnce)));
+  const planes::Layout layout{at_once, record, Divisor(binning.height), Divisor(binning.width),
+                              Divisor(binning.height + binning.width)};
+  const auto shared_bytes = static_cast<size_t>(plane_bytes + at_once * per_roi);
+  Launch(planes::Pool<Axis, T>, {dim3(channel_runs, map.images, roi_runs), planes::kThreads, shared_bytes}, context,
+         pooling, layout);
   return true;
 }
 

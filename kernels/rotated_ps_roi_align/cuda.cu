@@ -34,11 +34,20 @@ struct Split {
 };
 
 template <class T>
-struct Planes {
-  const T* values;
-  int channel_stride;
-  int pixel_stride;
+struct alignas(2 * sizeof(T)) Pair {
+  T at[2];
 };
+
+// One store costs the L2 cache as much whether it holds one value or two.
+template <class T>
+__device__ void Store(T* to, const Pair<T>& pair, bool both, bool aligned) {
+  if (both && aligned) {
+    *reinterpret_cast<Pair<T>*>(to) = pair;
+    return;
+  }
+  to[0] = pair.at[0];
+  if (both) to[1] = pair.at[1];
+}
 
 // Every thread calls this, with its RoI if `valid`. Lists the bins that this round does, the longest first, and returns
 // their number.
@@ -60,15 +69,13 @@ __device__ int ListTasks(const Problem& problem, bool valid, int roi, const Quad
   return count;
 }
 
-// Pools `channel`, and the one `apart` from it unless that is 0. They share the work of placing the samples.
+// Pools two neighbouring channels, which share the work of placing the samples. Without `both` they are the same.
 template <Mode kMode, class T>
-__device__ void PoolPair(const Problem& problem, const Planes<T>& planes, const BinSamples& samples, int channel,
-                         int apart, int64_t output) {
+__device__ void PoolPair(const Problem& problem, const Pair<const T*>& planes, int pixel_stride,
+                         const BinSamples& samples, bool both, int64_t output) {
   const roi::Features& map = problem.features;
   Pooled pooled[] = {Pooled(kMode), Pooled(kMode)};
   const int count = samples.rows.count * samples.columns.count;
-  const T* plane[] = {planes.values + channel * planes.channel_stride,
-                      planes.values + (channel + apart) * planes.channel_stride};
   // One loop, so that a warp runs as long as its longest bin and not its tallest times its widest.
 #pragma unroll 1
   for (int number = 0, row = 0, column = 0; number < count; ++number) {
@@ -76,7 +83,7 @@ __device__ void PoolPair(const Problem& problem, const Planes<T>& planes, const 
     const auto x = roi::Neighbours::Of(samples.columns[column], map.width);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const auto pixel = [&](int py, int px) { return Widen(plane[i][(py * map.width + px) * planes.pixel_stride]); };
+      const auto pixel = [&](int py, int px) { return Widen(planes.at[i][(py * map.width + px) * pixel_stride]); };
       pooled[i].Add(kMode, Interpolate(y, x, pixel), number);
     }
     if (++column == samples.columns.count) {
@@ -84,13 +91,9 @@ __device__ void PoolPair(const Problem& problem, const Planes<T>& planes, const 
       ++row;
     }
   }
-  T* values = static_cast<T*>(problem.pooled) + output + channel;
-  int32_t* argmax = problem.argmax + output + channel;
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    values[i * apart] = Narrow<T>(pooled[i].Finish(kMode, count));
-    argmax[i * apart] = pooled[i].argmax;
-  }
+  const Pair<T> values = {{Narrow<T>(pooled[0].Finish(kMode, count)), Narrow<T>(pooled[1].Finish(kMode, count))}};
+  Store(static_cast<T*>(problem.pooled) + output, values, both, output % 2 == 0);
+  Store(problem.argmax + output, {{pooled[0].argmax, pooled[1].argmax}}, both, output % 2 == 0);
 }
 
 template <class T, bool kStaged>
@@ -109,8 +112,6 @@ __global__ void __launch_bounds__(kMaxThreads) PoolQuads(const Problem problem, 
   auto* tasks = DynamicShared<Task>();
   T* staged = reinterpret_cast<T*>(tasks + threads);
   const T* global = map.values.As<T>() + map.Start(image, first_channel);
-  const auto planes =
-      kStaged ? Planes<T>{staged, split.staged_stride, 1} : Planes<T>{global, map.channel_stride(), map.pixel_stride()};
 
   const Staging<T> staging(channels, map.pixels());
   if constexpr (kStaged) staging.Start(global, staged, split.staged_stride);
@@ -127,14 +128,18 @@ __global__ void __launch_bounds__(kMaxThreads) PoolQuads(const Problem problem, 
     if constexpr (kStaged) staging.Await();
     __syncthreads();
     for (int item = thread; item < count * pairs; item += threads) {
-      const auto [number, channel] = by_pairs.Divide(item);
+      const auto [number, pair] = by_pairs.Divide(item);
       const Task task = tasks[number];
-      const int apart = channel + pairs < channels ? pairs : 0;
-      const int64_t output = int64_t{task.roi} * map.channels + first_channel;
+      const bool both = 2 * pair + 1 < channels;
+      const T* even = kStaged ? staged + pair * split.staged_stride : global + 2 * pair * map.channel_stride();
+      const int apart = kStaged ? pairs * split.staged_stride : map.channel_stride();
+      const Pair<const T*> planes = {{even, both ? even + apart : even}};
+      const int pixel_stride = kStaged ? 1 : map.pixel_stride();
+      const int64_t output = int64_t{task.roi} * map.channels + (first_channel + 2 * pair);
       if (problem.mode == Mode::kMax) {
-        PoolPair<Mode::kMax>(problem, planes, task.samples, channel, apart, output);
+        PoolPair<Mode::kMax>(problem, planes, pixel_stride, task.samples, both, output);
       } else {
-        PoolPair<Mode::kMean>(problem, planes, task.samples, channel, apart, output);
+        PoolPair<Mode::kMean>(problem, planes, pixel_stride, task.samples, both, output);
       }
     }
   }
@@ -161,7 +166,7 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
   // A scattered read costs as much as copying about this many pixels.
   constexpr int kPixelsPerRoi = 32;
   if (!map.channels_last && room > 0 && map.pixels() / kPixelsPerRoi <= problem.rois_per_image) {
-    const int channels = CeilDiv(bank, CeilDiv(bank, room));
+    const auto channels = CeilDiv(bank, CeilDiv(bank, room));
     const int64_t roi_runs = Max<int64_t>(context.multiprocessors / (banks * CeilDiv(bank, channels)), 1);
     return launch(PoolQuads<T, true>, threads, CeilDiv(problem.rois_per_image, roi_runs), channels, staged_stride);
   }

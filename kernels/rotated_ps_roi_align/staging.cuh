@@ -15,7 +15,7 @@ class Staging {
  public:
   __device__ Staging(int planes, int pixels) : planes_(planes), pixels_(pixels) {}
 
-  // The planes follow each other in `from`, and lie `stride` apart in `to`.
+  // The planes follow each other in `from`. In `to` they lie `stride` apart, the even ones first.
   __device__ void Start(const T* from, T* to, int stride) const {
     if (!aligned()) return Copy(from, to, pixels_, stride);
 #if __CUDA_ARCH__ >= 900
@@ -26,7 +26,7 @@ class Staging {
 #pragma unroll 1
     for (int plane = 0; plane < planes_; ++plane) {
       asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                       SharedAddress(to + plane * stride)),
+                       SharedAddress(to + Place(plane) * stride)),
                    "l"(from + plane * pixels_), "r"(bytes), "r"(Arrival())
                    : "memory");
     }
@@ -51,11 +51,13 @@ class Staging {
 
   [[nodiscard]] __device__ bool aligned() const { return pixels_ % kVector == 0 && pixels_ > 0; }
 
+  [[nodiscard]] __device__ int Place(int plane) const { return plane / 2 + plane % 2 * CeilDiv(planes_, 2); }
+
   template <class Unit>
   __device__ void Copy(const Unit* from, Unit* to, int length, int stride) const {
     for (int i = static_cast<int>(threadIdx.x); i < length; i += static_cast<int>(blockDim.x)) {
 #pragma unroll 4
-      for (int plane = 0; plane < planes_; ++plane) to[plane * stride + i] = from[plane * length + i];
+      for (int plane = 0; plane < planes_; ++plane) to[Place(plane) * stride + i] = from[plane * length + i];
     }
   }
 

@@ -1,0 +1,48 @@
+// Global memory as the pooling kernels use it: many single values, a plane apart.
+#pragma once
+
+#include "kernels/core/element.h"
+#include "kernels/core/launch.cuh"
+
+namespace aftermath::roi {
+
+// `pointer + count` in one instruction. Left to itself the compiler keeps 64-bit offsets, and spends four or more.
+template <class T>
+__device__ __forceinline__ T* Advance(T* pointer, int count) {
+#ifdef __CUDA_ARCH__
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "n"(static_cast<int>(sizeof(T))));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+#else
+  return pointer + count;
+#endif
+}
+
+// Fetching the whole cache line spares the RoIs beside this one a wait for memory.
+template <class T>
+__device__ __forceinline__ float LoadPixel(const T* address) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == sizeof(float)) {
+    float value;
+    asm("ld.global.nc.L2::128B.f32 %0, [%1];" : "=f"(value) : "l"(address));
+    return value;
+  }
+#endif
+  return Widen(*address);
+}
+
+// Marks the value as the first to leave the cache, which the features need.
+template <class T>
+__device__ __forceinline__ void StoreOnce(T* address, T value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == sizeof(float)) {
+    asm volatile("st.global.cs.f32 [%0], %1;" ::"l"(address), "f"(value));
+  } else {
+    asm volatile("st.global.cs.b16 [%0], %1;" ::"l"(address), "h"(value.bits));
+  }
+#else
+  *address = value;
+#endif
+}
+
+}  // namespace aftermath::roi
