@@ -34,7 +34,7 @@ class MaskTargetsPlan final : public Plan {
     const Shape per_class = {images, rois, problem_.num_classes, binning.height, binning.width};
     outputs_ = {{"targets", DType::kFp32, problem_.compact ? once : per_class},
                 {"weights", DType::kFp32, problem_.compact ? matches_.shape : per_class}};
-    roi::CheckRoiValues(outputs_[0], problem_.roi_count, target().limits);
+    roi::CheckValues(outputs_[0], problem_.roi_count, "RoI", target().limits);
     if (problem_.roi_count == 0) binning = {};
     binning.sampling.ratio = roi::ReadSamplingRatio(reader, 2, once.elements());
     binning.sampling.aligned = reader.Bool("aligned");

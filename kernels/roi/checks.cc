@@ -36,12 +36,12 @@ void CheckMap(const Input& input, int64_t channels, int64_t height, int64_t widt
   }
 }
 
-void CheckRoiValues(const Output& output, int64_t rois, const Limits& limits) {
+void CheckValues(const Output& output, int64_t parts, std::string_view part, const Limits& limits) {
   // The limit on memory, which the job checks, makes the more useful message.
-  if (rois == 0 || static_cast<int64_t>(output.bytes()) > limits.request_bytes) return;
-  if (output.capacity.elements() / rois <= Features::kMaxImageValues) return;
-  throw Exhausted("{}: shape {} is past the limit of {} values for one RoI, which no flag raises", output.name,
-                  output.capacity, Features::kMaxImageValues);
+  if (parts == 0 || static_cast<int64_t>(output.bytes()) > limits.request_bytes) return;
+  if (output.capacity.elements() / parts <= Features::kMaxImageValues) return;
+  throw Exhausted("{}: shape {} is past the limit of {} values for one {}, which no flag raises", output.name,
+                  output.capacity, Features::kMaxImageValues, part);
 }
 
 void CheckRoiCount(const Input& rois, int64_t count) {

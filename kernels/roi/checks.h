@@ -17,8 +17,8 @@ Features ReadFeatures(ArgumentReader& reader, const Input& features);
 // Refuses a map that FP32 coordinates or 32-bit offsets cannot address.
 void CheckMap(const Input& input, int64_t channels, int64_t height, int64_t width);
 
-// Refuses an output in which one RoI has too many values for 32-bit offsets.
-void CheckRoiValues(const Output& output, int64_t rois, const Limits& limits);
+// Refuses an output whose `parts`, which `part` names, have too many values each for 32-bit offsets.
+void CheckValues(const Output& output, int64_t parts, std::string_view part, const Limits& limits);
 
 // Refuses more RoIs than one launch has blocks.
 void CheckRoiCount(const Input& rois, int64_t count);

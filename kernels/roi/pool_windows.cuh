@@ -124,7 +124,7 @@ class Lines {
     return kChannelsLast ? int2{inner * kGroup, outer} : int2{outer * kGroup, inner};
   }
 
-  [[nodiscard]] __device__ typename Axis::Taps TapsOf(int y) const {
+  [[nodiscard]] __device__ auto TapsOf(int y) const {
     return typename Axis::Taps(shared_.rows + y * window_.rows.record_size);
   }
 
@@ -142,11 +142,17 @@ class Lines {
 // Blocks: RoIs, by runs of channels, by runs of bin rows, of which the last may overlap the one before.
 template <class Axis, class T, bool kChannelsLast>
 __global__ void __launch_bounds__(kThreads, 8) Pool(const Pooling pooling, const Layout layout) {
-  __shared__ Window window;
+  AwaitPreviousKernel();
   if (pooling.budget.round > 0 && __syncthreads_or(pooling.budget.Skips(blockIdx.x, *pooling.report))) return;
   const int first_row = Min(static_cast<int>(blockIdx.z) * layout.rows, pooling.binning.height - layout.rows);
-  if (Warp() < 2) Tabulate<Axis, kChannelsLast>(pooling, layout, first_row, window);
+  const int thread = static_cast<int>(threadIdx.x);
+  if (layout.prepared == nullptr) {
+    if (thread < kTabulatingThreads) Tabulate<Axis>(pooling, layout, first_row);
+  } else if (thread < layout.table_units()) {
+    DynamicShared<uint4>()[thread] = layout.prepared[int64_t{blockIdx.x} * layout.table_units() + thread];
+  }
   __syncthreads();
+  const Window& window = *Shared(layout).window;
   if (window.rows.record_size == 0 || window.columns.record_size == 0) return;
   const double samples = window.rows.samples * window.columns.samples * pooling.features.channels;
   if (!pooling.budget.Admits(blockIdx.x, samples, *pooling.report)) return;

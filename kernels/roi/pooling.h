@@ -67,6 +67,7 @@ struct Pooling {
 
 size_t CpuWorkspaceBytes(const Pooling& pooling, int threads);
 void PoolOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context);
-void PoolOnGpu(const Pooling& pooling, const CudaContext& context);
+size_t GpuWorkspaceBytes(const Pooling& pooling);
+void PoolOnGpu(Pooling pooling, std::byte* memory, int round, const CudaContext& context);
 
 }  // namespace aftermath::roi

@@ -1,10 +1,11 @@
-// roi_pool and roi_align on the GPU: the choice of kernel. An ordinary request is one launch.
+// roi_pool and roi_align on the GPU: the choice of kernel. An ordinary request is one launch, or two that overlap.
 //
 //   pool_planes.cuh    many RoIs on a map that fits in shared memory
 //   pool_windows.cuh   any other RoI whose tables and lines fit there
 //   pool_bins.cuh      the rest; in a later round, if it is the data that did not fit
 #include <optional>
 
+#include "kernels/core/workspace.h"
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/pool_bins.cuh"
 #include "kernels/roi/pool_planes.cuh"
@@ -18,6 +19,21 @@ constexpr int kBinThreads = 128;
 constexpr int kMaxGridSide = 65535;
 // A table of taps takes at most 8 KiB an axis.
 constexpr int kMaxTable = 1024;
+
+// Tables that a kernel of their own makes take at most 2 KiB a RoI, and only where its output is several times that.
+constexpr int kMaxPreparedUnits = windows::kThreads;
+constexpr int kMinPreparedOutputs = 4096;
+
+struct Workspace {
+  int32_t* rounds;
+  uint4* prepared = nullptr;
+
+  Workspace(Carver& carver, const Pooling& pooling) : rounds(carver.Take<int32_t>(pooling.roi_count)) {
+    if (Product({pooling.features.channels, pooling.binning.height, pooling.binning.width}) < kMinPreparedOutputs)
+      return;
+    prepared = carver.Take<uint4>(int64_t{pooling.roi_count} * kMaxPreparedUnits);
+  }
+};
 
 // Blocks: RoIs, by runs of `run` outputs. With `after`, it takes only the RoIs that windows::Pool has left.
 template <class Axis>
@@ -148,12 +164,23 @@ bool LaunchPlanes(const Pooling& pooling, const CudaContext& context) {
 }
 
 template <class Axis, class T>
-void LaunchFor(const Pooling& pooling, const CudaContext& context) {
+void LaunchFor(const Pooling& pooling, uint4* prepared, const CudaContext& context) {
   const Features& map = pooling.features;
   if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchAnything<Axis>(pooling, {}, context);
   if (LaunchPlanes<Axis, T>(pooling, context)) return;
-  const std::optional<WindowsLaunch> launch = PlanWindows<Axis>(pooling, context);
+  std::optional<WindowsLaunch> launch = PlanWindows<Axis>(pooling, context);
   if (!launch) return LaunchAnything<Axis>(pooling, {}, context);
+  // A second launch pays once a multiprocessor would make tables this often.
+  constexpr int kPreparedBlocks = 48;
+  const dim3 blocks = launch->grid.blocks;
+  if (prepared != nullptr && blocks.z == 1 && launch->layout.table_units() <= kMaxPreparedUnits &&
+      int64_t{blocks.x} * (blocks.y - 1) >= context.multiprocessors * kPreparedBlocks) {
+    launch->layout.prepared = prepared;
+    launch->grid.starts_early = true;
+    Launch(windows::Prepare<Axis>,
+           {blocks.x, windows::kTabulatingThreads, launch->layout.table_units() * sizeof(uint4)}, context, pooling,
+           launch->layout);
+  }
   Launch(map.channels_last ? windows::Pool<Axis, T, true> : windows::Pool<Axis, T, false>, launch->grid, context,
          pooling, launch->layout);
   if (pooling.budget.round > 0) LaunchAnything<Axis>(pooling, launch->layout, context);
@@ -161,11 +188,21 @@ void LaunchFor(const Pooling& pooling, const CudaContext& context) {
 
 }  // namespace
 
-void PoolOnGpu(const Pooling& pooling, const CudaContext& context) {
+size_t GpuWorkspaceBytes(const Pooling& pooling) {
+  Carver carver;
+  const Workspace workspace(carver, pooling);
+  return carver.bytes();
+}
+
+void PoolOnGpu(Pooling pooling, std::byte* memory, int round, const CudaContext& context) {
   if (pooling.roi_count == 0) return;
+  Carver carver(memory);
+  const Workspace workspace(carver, pooling);
+  pooling.budget = pooling.budget.InRound(round, workspace.rounds);
   ScheduleIfNeeded(pooling, context);
   VisitFloatType(pooling.features.values.dtype, [&]<class T>(T) {
-    (pooling.reduction == Reduction::kMax ? LaunchFor<MaxAxis, T> : LaunchFor<MeanAxis, T>)(pooling, context);
+    (pooling.reduction == Reduction::kMax ? LaunchFor<MaxAxis, T> : LaunchFor<MeanAxis, T>)(pooling, workspace.prepared,
+                                                                                            context);
   });
 }
 

@@ -26,7 +26,7 @@ class PoolingPlan final : public Plan {
     binning.width = ReadSize(reader, "pooled_width");
     pooled_ = {
         "pooled", features_.dtype, {pooling_.roi_count, pooling_.features.channels, binning.height, binning.width}};
-    CheckRoiValues(pooled_, pooling_.roi_count, target().limits);
+    CheckValues(pooled_, pooling_.roi_count, "RoI", target().limits);
     // The RoIs are still checked, but nothing is sized by bins that do not exist.
     if (pooled_.bytes() == 0) binning = {};
 
@@ -41,16 +41,18 @@ class PoolingPlan final : public Plan {
   [[nodiscard]] std::vector<Output> outputs() const override { return {pooled_}; }
 
   [[nodiscard]] size_t workspace_bytes() const override {
-    if (target().device == Device::kCpu) return CpuWorkspaceBytes(pooling_, target().threads);
-    return pooling_.roi_count * sizeof(int32_t);
+    if constexpr (kCudaBuild) {
+      if (target().device == Device::kCuda) return GpuWorkspaceBytes(pooling_);
+    }
+    return CpuWorkspaceBytes(pooling_, target().threads);
   }
 
   void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override {
-    PoolOnCpu(Bind(buffers, 0), buffers.workspace, target().threads, context);
+    PoolOnCpu(Bind(buffers), buffers.workspace, target().threads, context);
   }
 
   void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override {
-    if constexpr (kCudaBuild) PoolOnGpu(Bind(buffers, round), context);
+    if constexpr (kCudaBuild) PoolOnGpu(Bind(buffers), buffers.workspace, round, context);
   }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
@@ -61,12 +63,11 @@ class PoolingPlan final : public Plan {
   }
 
  private:
-  [[nodiscard]] Pooling Bind(const Buffers& buffers, int round) const {
+  [[nodiscard]] Pooling Bind(const Buffers& buffers) const {
     Pooling pooling = pooling_;
     pooling.features.values = buffers[features_];
     pooling.rois = buffers[rois_];
     pooling.pooled = buffers.outputs[0];
-    pooling.budget = pooling.budget.InRound(round, buffers.workspace);
     pooling.report = buffers.report;
     return pooling;
   }

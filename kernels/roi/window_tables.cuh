@@ -8,6 +8,23 @@
 
 namespace aftermath::roi::windows {
 
+struct AxisSummary {
+  double samples;
+  int record_size;  // 0 if the RoI is wrong or does not fit.
+};
+
+struct alignas(16) Window {
+  AxisSummary rows;
+  AxisSummary columns;
+  int image;
+  int left;  // The column in the tables that is a line's first.
+  int width;
+  int pitch;  // From one line to the next.
+  int lines_at_once;
+  bool picks;
+  Divisor by_pitch;
+};
+
 // The shape of a block's work and of its shared memory.
 struct Layout {
   int groups;     // Of channels, in a block.
@@ -17,10 +34,15 @@ struct Layout {
   int column_table;
   Divisor by_rows;
   Divisor by_width;
+  uint4* prepared = nullptr;  // Each RoI's tables, if a kernel before has made them.
 
-  [[nodiscard]] size_t shared_bytes() const {
-    return cells * kGroup * sizeof(float) + (row_table + column_table) * sizeof(Tap) + column_table * sizeof(int);
+  // With the Window, in units of 16 bytes.
+  [[nodiscard]] __host__ __device__ int table_units() const {
+    const size_t bytes = sizeof(Window) + (row_table + column_table) * sizeof(Tap) + column_table * sizeof(int);
+    return static_cast<int>(CeilDiv(bytes, sizeof(uint4)));
   }
+
+  [[nodiscard]] size_t shared_bytes() const { return table_units() * sizeof(uint4) + cells * kGroup * sizeof(float); }
 
   template <class Axis>
   [[nodiscard]] __device__ bool HoldsRows(const Axis& axis) const {
@@ -47,33 +69,18 @@ struct Layout {
 };
 
 struct Shared {
-  float4* cells;  // A group's first four channels, and from Layout::cells on its others.
+  Window* window;
   Tap* rows;
   Tap* columns;
-  int* picked;  // The map's column for each of a line's.
+  int* picked;    // The map's column for each of a line's.
+  float4* cells;  // A group's first four channels, and from Layout::cells on its others.
 
   __device__ explicit Shared(const Layout& layout)
-      : cells(DynamicShared<float4>()),
-        rows(reinterpret_cast<Tap*>(cells + 2 * layout.cells)),
+      : window(DynamicShared<Window>()),
+        rows(reinterpret_cast<Tap*>(window + 1)),
         columns(rows + layout.row_table),
-        picked(reinterpret_cast<int*>(columns + layout.column_table)) {}
-};
-
-struct AxisSummary {
-  double samples;
-  int record_size;  // 0 if the RoI is wrong or does not fit.
-};
-
-struct alignas(16) Window {
-  AxisSummary rows;
-  AxisSummary columns;
-  int image;
-  int left;  // The column in the tables that is a line's first.
-  int width;
-  int pitch;  // From one line to the next.
-  int lines_at_once;
-  bool picks;
-  Divisor by_pitch;
+        picked(reinterpret_cast<int*>(columns + layout.column_table)),
+        cells(DynamicShared<float4>() + layout.table_units()) {}
 };
 
 __device__ __forceinline__ int WarpMin(int value) {
@@ -102,9 +109,10 @@ __device__ __forceinline__ void Pick(Tap* record, int first, int room, int* pick
 }
 
 // The first warp tabulates the block's rows; the second the columns, and describes the window.
-template <class Axis, bool kChannelsLast>
-__device__ void Tabulate(const Pooling& pooling, const Layout& layout, int first_row, Window& window) {
+template <class Axis>
+__device__ void Tabulate(const Pooling& pooling, const Layout& layout, int first_row) {
   const Shared shared(layout);
+  Window& window = *shared.window;
   const bool across = Warp() == 1;
   Roi roi{};
   const bool valid = pooling.Read(blockIdx.x, roi);
@@ -138,9 +146,24 @@ __device__ void Tabulate(const Pooling& pooling, const Layout& layout, int first
   window.picks = picks;
   window.left = left < right ? left : 0;
   window.width = Max(right - left, 1);
-  window.pitch = window.width | (kChannelsLast ? 1 : 0);  // Threads on neighbouring lines then use different banks.
+  // Where threads are on neighbouring lines, an odd pitch gives them different banks.
+  window.pitch = window.width | (pooling.features.channels_last ? 1 : 0);
   window.by_pitch = Divisor(window.pitch);
   window.lines_at_once = window.by_pitch.Divide(layout.cells).quotient;
+}
+
+inline constexpr int kTabulatingThreads = 2 * kWarpSize;
+
+// Makes each RoI's tables once, for a request that has many blocks for each.
+template <class Axis>
+__global__ void __launch_bounds__(kTabulatingThreads) Prepare(const Pooling pooling, const Layout layout) {
+  LetNextKernelStart();
+  Tabulate<Axis>(pooling, layout, 0);
+  __syncthreads();
+  const int units = layout.table_units();
+  for (int i = static_cast<int>(threadIdx.x); i < units; i += kTabulatingThreads) {
+    layout.prepared[int64_t{blockIdx.x} * units + i] = DynamicShared<uint4>()[i];
+  }
 }
 
 }  // namespace aftermath::roi::windows

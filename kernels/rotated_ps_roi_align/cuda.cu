@@ -167,7 +167,7 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
   constexpr int kPixelsPerRoi = 32;
   if (!map.channels_last && room > 0 && map.pixels() / kPixelsPerRoi <= problem.rois_per_image) {
     const auto channels = CeilDiv(bank, CeilDiv(bank, room));
-    const int64_t roi_runs = Max<int64_t>(context.multiprocessors / (banks * CeilDiv(bank, channels)), 1);
+    const auto roi_runs = Max<int64_t>(context.multiprocessors / (banks * CeilDiv(bank, channels)), 1);
     return launch(PoolQuads<T, true>, threads, CeilDiv(problem.rois_per_image, roi_runs), channels, staged_stride);
   }
   constexpr int kDirectThreads = kMaxChannels / 2;

@@ -32,6 +32,7 @@ class RotatedPlan final : public Plan {
     }
     problem_.bank = static_cast<int>(channels / bins);
     output_shape_ = {rois_.shape[0], rois_.shape[1], bins, problem_.bank};
+    roi::CheckValues({"argmax", DType::kInt32, output_shape_}, 1, "request", target().limits);
     if (channels == 0) return;  // The RoIs are still checked, as if they had one bin.
     problem_.down = {height, 1.0 / height};
     problem_.across = {width, 1.0 / width};

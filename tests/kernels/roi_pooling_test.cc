@@ -137,6 +137,7 @@ TEST_P(RoiPooling, AVeryWideMap) { ExpectPlainAnswers({1, 8, 3, 3000}, 12, 2, 3)
 TEST_P(RoiPooling, AVeryTallMap) { ExpectPlainAnswers({1, 8, 3000, 3}, 12, 3, 2); }
 TEST_P(RoiPooling, LargeMap) { ExpectPlainAnswers({2, 5, 260, 300}, 60, 7, 7); }
 TEST_P(RoiPooling, LargeBatch) { ExpectPlainAnswers({65, 43, 3, 4}, 1700, 2, 1); }
+TEST_P(RoiPooling, LargeOutputs) { ExpectPlainAnswers({65, 1024, 2, 2}, 240, 2, 2); }
 TEST_P(RoiPooling, LargeNumberOfRois) { ExpectPlainAnswers({3, 4, 9, 11}, 9000, 2, 2); }
 
 TEST_P(RoiPooling, TheMaximumSkipsNanAndHasOneZero) {
