@@ -15,8 +15,8 @@ namespace {
 
 constexpr int kWrongUsage = 2;
 
-// Returns the exit status.
-int Serve(const Config& config) {
+// Ends the process, unless it throws at start.
+[[noreturn]] void Serve(const Config& config) {
   // Every thread inherits the mask, so that only sigwait sees these.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -37,14 +37,14 @@ int Serve(const Config& config) {
     device_lost = true;
     kill(getpid(), SIGTERM);
   });
-  {
-    const Server server(config, backend);
-    int signal = 0;
-    sigwait(&stop_signals, &signal);
-    Log(LogLevel::kInfo, "draining");
-  }
+  Server server(config, backend);
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  Log(LogLevel::kInfo, "draining");
+  server.Stop();
   Log(LogLevel::kInfo, "stopped");
-  return device_lost ? EXIT_FAILURE : EXIT_SUCCESS;
+  // Without destructors: gRPC's own threads may still be closing connections, and would touch what they free.
+  std::_Exit(device_lost ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 int Main(int argc, char** argv) {
@@ -58,7 +58,7 @@ int Main(int argc, char** argv) {
   if (!config) return EXIT_SUCCESS;
   StartLog(config->log_level);
   try {
-    return Serve(*config);
+    Serve(*config);
   } catch (const std::exception& error) {
     LogLine(LogLevel::kError, error.what());
     return EXIT_FAILURE;

@@ -86,7 +86,9 @@ Server::Server(const Config& config, const Backend& backend)
   for (const wire::Address& address : addresses) Log(LogLevel::kInfo, "listening on {}", address.ToString());
 }
 
-Server::~Server() {
+Server::~Server() = default;
+
+void Server::Stop() {
   if (!dispatcher_->Drain(milliseconds(config_.drain_timeout_ms))) {
     Log(LogLevel::kWarning, "cancelling the requests that outlasted --drain-timeout-ms");
   }

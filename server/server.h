@@ -14,15 +14,18 @@ namespace aftermath::server {
 
 class Dispatcher;
 
-// Serves for as long as it lives. The configuration and the back end must outlive it.
+// Serves from its construction until Stop. The configuration and the back end must outlive it.
 class Server {
  public:
   // Throws if it cannot listen on every address.
   Server(const Config& config, const Backend& backend);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
-  // Finishes the requests that it has accepted, within the drain timeout.
+  // Only after Stop.
   ~Server();
+
+  // Finishes the requests that it has accepted, within the drain timeout, and closes the listeners.
+  void Stop();
 
  private:
   const Config& config_;
