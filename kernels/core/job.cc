@@ -75,6 +75,8 @@ void Job::LayOut() {
 
 void Job::Place(const Arena& arena) {
   arena_ = arena;
+  staged_runs_.assign(plan_->inputs().size(), 0);
+  found_runs_.assign(outputs_.size(), 0);
   std::byte* base = plan_->target().device == Device::kCpu ? arena.host : arena.device;
   buffers_ = {{}, {}, base + layout_.constants, base + layout_.workspace, &report_};
   for (const Input& input : plan_->inputs()) {
@@ -137,10 +139,11 @@ void Job::Upload(const CudaStream& stream) const {
     if (end > staged_from) stream.Copy(arena_.device + staged_from, arena_.host + staged_from, end - staged_from);
   };
   for (const Input& input : plan_->inputs()) {
-    if (input.data == nullptr || UsedInPlace(input)) continue;
+    const bool as_runs = staged_runs_[input.index] > 0;
+    if (!as_runs && (input.data == nullptr || UsedInPlace(input))) continue;
     const size_t offset = layout_.inputs[input.index];
     copy_staged(offset);
-    stream.Copy(arena_.device + offset, input.data, input.bytes());
+    as_runs ? UploadRuns(input, stream) : stream.Copy(arena_.device + offset, input.data, input.bytes());
     staged_from = RoundUp(offset + input.bytes(), Carver::kAlignment);
   }
   copy_staged(layout_.outputs_start);
@@ -166,7 +169,7 @@ void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
 }
 
 // Kernels never write to a destination themselves: they may read their outputs back, and its owner could change them.
-void Job::Deliver(const CudaStream* stream) const {
+void Job::Deliver(const CudaStream* stream) {
   const bool on_host = plan_->target().device == Device::kCpu || DownloadsEagerly();
   if (on_host && destinations_.empty()) return;
   const std::vector<Result> filled = results();
@@ -177,7 +180,9 @@ void Job::Deliver(const CudaStream* stream) const {
   for (size_t i = 0; i < filled.size(); ++i) {
     const Destination* destination = DestinationOf(filled[i].name);
     std::byte* host = arena_.host + layout_.outputs[i];
-    if (!on_host || (destination != nullptr && destination->location == Device::kCuda)) {
+    if (!on_host && destination == nullptr && DownloadRuns(i, filled[i], *stream)) {
+      enqueued = true;
+    } else if (!on_host || (destination != nullptr && destination->location == Device::kCuda)) {
       stream->Copy(destination != nullptr ? destination->bytes.data() : host, buffers_.outputs[i], filled[i].bytes());
       enqueued = true;
     } else if (destination != nullptr) {
@@ -193,7 +198,8 @@ std::vector<Result> Job::results() const {
     const Output& output = outputs_[i];
     Result result{{output.dtype, output.capacity, arena_.host + layout_.outputs[i]}, output.name, output.label_map};
     if (output.row_counter != Output::kFixedSize) result.shape[0] = report_.rows(output.row_counter);
-    if (DestinationOf(output.name) != nullptr) result.data = nullptr;
+    result.runs = {static_cast<const LabelRun*>(result.data), static_cast<size_t>(found_runs_[i])};
+    if (!result.runs.empty() || DestinationOf(output.name) != nullptr) result.data = nullptr;
     results.push_back(result);
   }
   return results;

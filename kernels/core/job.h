@@ -9,6 +9,7 @@
 
 #include "kernels/core/cuda.h"
 #include "kernels/core/plan.h"
+#include "kernels/core/runs.h"
 #include "kernels/core/workers.h"
 
 namespace aftermath {
@@ -38,10 +39,11 @@ struct Destination {
   Device location = Device::kCpu;
 };
 
-// An output in host memory. It has no data if it went to a destination.
+// An output in host memory. It has no data if it went to a destination, or came as runs.
 struct Result : TensorView {
   std::string_view name;
   bool label_map = false;
+  std::span<const LabelRun> runs{};
 };
 
 //   Job job(op.MakePlan(arguments, target));
@@ -58,8 +60,13 @@ class Job {
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   [[nodiscard]] Footprint footprint() const { return footprint_; }
 
+  // Lets label maps come back as Result::runs, where that is quicker.
+  void PreferRuns() { prefers_runs_ = true; }
+
   void Place(const Arena& arena);
   [[nodiscard]] std::span<std::byte> Staging(const Input& input) const;
+  // Room to write an integer input as runs instead. Empty, and of no effect, where that would not be quicker.
+  [[nodiscard]] std::span<LabelRun> StagingForRuns(const Input& input, int64_t count);
   [[nodiscard]] const Buffers& buffers() const { return buffers_; }
 
   // False if the data needed more room than planned; the footprint has then grown. However it ends, the stream no
@@ -86,7 +93,9 @@ class Job {
   void Upload(const CudaStream& stream) const;
   [[nodiscard]] bool DownloadsEagerly() const;
   [[nodiscard]] const Destination* DestinationOf(std::string_view output) const;
-  void Deliver(const CudaStream* stream) const;
+  void Deliver(const CudaStream* stream);
+  void UploadRuns(const Input& input, const CudaStream& stream) const;
+  bool DownloadRuns(size_t output, const Result& map, const CudaStream& stream);
   [[nodiscard]] std::string Quote(const Input& input, int64_t position, const CudaStream* stream) const;
 
   std::unique_ptr<Plan> plan_;
@@ -98,6 +107,10 @@ class Job {
   Buffers buffers_;
   Report report_;
   int attempts_ = 0;
+  bool prefers_runs_ = false;
+  // For each input and each output; zero for a dense one.
+  std::vector<int64_t> staged_runs_;
+  std::vector<int64_t> found_runs_;
 };
 
 }  // namespace aftermath

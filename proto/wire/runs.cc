@@ -87,18 +87,22 @@ std::optional<v1::Tensor::Runs> EncodeRuns(DataType dtype, std::span<const std::
   return runs;
 }
 
-void RunExpander::Append(int64_t value, int64_t length) {
+int64_t RunChecker::Append(int64_t value, int64_t length) {
   if (!Holds(dtype_, value)) Refuse("runs.values", runs_, value, "a value of " + v1::Tensor::DataType_Name(dtype_));
   if (length < 0 || length > elements_ - filled_) {
     Refuse("runs.lengths", runs_, length,
            "0 to " + std::to_string(elements_ - filled_) + ", the elements that the shape has left");
   }
-  VisitInteger(dtype_, [&]<class T>(T) { Fill(reinterpret_cast<T*>(data_) + filled_, length, static_cast<T>(value)); });
-  filled_ += length;
   ++runs_;
+  return filled_ += length;
 }
 
-void RunExpander::Finish() const {
+void RunExpander::Append(int64_t value, int64_t length) {
+  const int64_t start = checker_.Append(value, length) - length;
+  VisitInteger(dtype_, [&]<class T>(T) { Fill(reinterpret_cast<T*>(data_) + start, length, static_cast<T>(value)); });
+}
+
+void RunChecker::Finish() const {
   if (filled_ == elements_) return;
   throw std::invalid_argument("runs.lengths: they add up to " + std::to_string(filled_) + "; expected " +
                               std::to_string(elements_) + ", the elements of the shape");

@@ -18,22 +18,36 @@ bool ForEachRun(DataType dtype, std::span<const std::byte> data,
 // Nothing if there are more than `max_runs`.
 std::optional<v1::Tensor::Runs> EncodeRuns(DataType dtype, std::span<const std::byte> data, size_t max_runs);
 
-// Expands runs, one at a time, into memory that is aligned for the type. Throws std::invalid_argument, with a message
-// such as "runs.lengths[3]: got -1; ...", unless they fit the type and fill the memory exactly.
-class RunExpander {
+// Takes runs one at a time. Throws std::invalid_argument, with a message such as "runs.lengths[3]: got -1; ...", unless
+// they fit the type and add up to `elements`.
+class RunChecker {
  public:
-  RunExpander(DataType dtype, std::span<std::byte> data)
-      : dtype_(dtype), data_(data.data()), elements_(static_cast<int64_t>(data.size()) / SizeOf(dtype)) {}
+  RunChecker(DataType dtype, int64_t elements) : dtype_(dtype), elements_(elements) {}
 
-  void Append(int64_t value, int64_t length);
+  // Returns the elements so far.
+  int64_t Append(int64_t value, int64_t length);
   void Finish() const;
 
  private:
   DataType dtype_;
-  std::byte* data_;
   int64_t elements_;
   int64_t filled_ = 0;
   int64_t runs_ = 0;
+};
+
+// Checks runs likewise, and expands them into memory that is aligned for the type.
+class RunExpander {
+ public:
+  RunExpander(DataType dtype, std::span<std::byte> data)
+      : dtype_(dtype), data_(data.data()), checker_(dtype, std::ssize(data) / SizeOf(dtype)) {}
+
+  void Append(int64_t value, int64_t length);
+  void Finish() const { checker_.Finish(); }
+
+ private:
+  DataType dtype_;
+  std::byte* data_;
+  RunChecker checker_;
 };
 
 // Throws as RunExpander does.

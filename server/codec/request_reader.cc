@@ -138,9 +138,8 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
   }
 }
 
-void RequestReader::Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint,
-                          Device device) const {
-  std::ranges::find(tensors_, input.name, &TensorReader::name)->Stage(input.dtype, staging, checkpoint, device);
+const TensorReader& RequestReader::tensor(const Input& input) const {
+  return *std::ranges::find(tensors_, input.name, &TensorReader::name);
 }
 
 }  // namespace aftermath::server

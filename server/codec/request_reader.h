@@ -23,7 +23,7 @@ class RequestReader {
   // Never unspecified.
   [[nodiscard]] v1::Tensor::Encoding output_encoding() const { return output_encoding_; }
 
-  void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const;
+  [[nodiscard]] const TensorReader& tensor(const Input& input) const;
 
  private:
   Arguments arguments_;

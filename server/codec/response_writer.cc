@@ -104,12 +104,15 @@ void ResponseWriter::AddNumbers(const Result& result) {
 void ResponseWriter::AddRuns(const Result& result) {
   std::string values;
   std::string lengths;
-  wire::ForEachRun(ToWire(result.dtype), BytesOf(result), [&](int64_t value, int64_t length) {
+  const auto add = [&](int64_t value, int64_t length) {
     AppendVarint(values, value);
     AppendVarint(lengths, length);
     CheckRoom(values.size() + lengths.size());
     return true;
-  });
+  };
+  if (result.runs.empty()) wire::ForEachRun(ToWire(result.dtype), BytesOf(result), add);
+  int64_t start = 0;
+  for (const LabelRun& run : result.runs) add(run.value, run.end - std::exchange(start, run.end));
   const size_t first = pieces_.size();
   AddField(Tensor::Runs::kValuesFieldNumber, {std::move(values), {}});
   AddField(Tensor::Runs::kLengthsFieldNumber, {std::move(lengths), {}});

@@ -44,6 +44,14 @@ bool Store(int64_t value, DType dtype, std::byte* elements, int64_t position) {
                         : StoreInteger(value, dtype, elements, position);
 }
 
+struct RunCopier {
+  wire::RunChecker checker;
+  LabelRun* next;
+
+  void Append(int64_t value, int64_t length) { *next++ = {checker.Append(value, length), value}; }
+  void Finish() const { checker.Finish(); }
+};
+
 int64_t TakeInteger(ListReader& list) { return static_cast<int64_t>(list.Rest().TakeVarint()); }
 
 }  // namespace
@@ -167,7 +175,7 @@ Tensor::Encoding TensorReader::encoding() const {
 
 void TensorReader::Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const {
   if (encoding() == Tensor::NUMBERS) return StageNumbers(dtype, staging, checkpoint);
-  if (encoding() == Tensor::RUNS) return StageRuns(dtype, staging, checkpoint);
+  if (encoding() == Tensor::RUNS) return ReadRuns(wire::RunExpander(ToWire(dtype), staging), checkpoint);
   StageData(dtype, staging, device);
 }
 
@@ -204,16 +212,23 @@ void TensorReader::StageNumbers(DType dtype, std::span<std::byte> staging, const
   }
 }
 
-void TensorReader::StageRuns(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const {
+bool TensorReader::StageAsRuns(const Input& input, Job& job, const Checkpoint& checkpoint) const {
+  const std::span<LabelRun> runs = job.StagingForRuns(input, run_values_);
+  if (runs.empty()) return false;
+  ReadRuns(RunCopier{{ToWire(input.dtype), input.shape.elements()}, runs.data()}, checkpoint);
+  return true;
+}
+
+template <class Sink>
+void TensorReader::ReadRuns(Sink sink, const Checkpoint& checkpoint) const {
   ListReader values(request_, {number_, Tensor::kRunsFieldNumber, Tensor::Runs::kValuesFieldNumber});
   ListReader lengths(request_, {number_, Tensor::kRunsFieldNumber, Tensor::Runs::kLengthsFieldNumber});
-  wire::RunExpander expander(ToWire(dtype), staging);
   try {
     for (int64_t run = 0; run < run_values_; ++run) {
       if (run % kValuesPerCheckpoint == 0) checkpoint();
-      expander.Append(TakeInteger(values), TakeInteger(lengths));
+      sink.Append(TakeInteger(values), TakeInteger(lengths));
     }
-    expander.Finish();
+    sink.Finish();
   } catch (const std::invalid_argument& error) {
     throw Invalid("{}.{}", name_, error.what());
   }

@@ -35,6 +35,8 @@ class TensorReader {
 
   // `dtype` is the one that the plan settled on, and `device` the one that will read the staging.
   void Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const;
+  // Leaves the expanding of runs to the job, if the tensor has runs and the job would rather.
+  bool StageAsRuns(const Input& input, Job& job, const Checkpoint& checkpoint) const;
 
  private:
   void MergeField(Field field);
@@ -43,7 +45,8 @@ class TensorReader {
   void CheckPayload(const Shape& shape) const;
   void StageData(DType dtype, std::span<std::byte> staging, Device device) const;
   void StageNumbers(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
-  void StageRuns(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const;
+  template <class Sink>
+  void ReadRuns(Sink sink, const Checkpoint& checkpoint) const;
 
   std::string_view name_;
   Bytes request_;

@@ -182,7 +182,8 @@ Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, 
     if (arena.host == nullptr) arena.host = pageable.data();
     job.Place(arena);
     for (const Input& input : job.plan().inputs()) {
-      if (input.data == nullptr) request.task->Stage(input, job.Staging(input), checkpoint);
+      if (input.data != nullptr || request.task->StageAsRuns(input, job, checkpoint)) continue;
+      request.task->Stage(input, job.Staging(input), checkpoint);
     }
     if (!job.Run({stream, &workers_}, checkpoint)) return {.start_over = true, .failure = nullptr};
     CheckWanted(*request.task);

@@ -44,7 +44,9 @@ void Exchange::Begin(grpc::ByteBuffer& message, Done done) {
 Job Exchange::MakeJob(Device device) const {
   Target target = resources_.executor.target();
   if (device != target.device) target = {device, target.limits, /*threads=*/1};
-  return Job(work_.op->MakePlan(*work_.arguments, target), regions_->destinations());
+  Job job(work_.op->MakePlan(*work_.arguments, target), regions_->destinations());
+  if (work_.prefers_runs) job.PreferRuns();
+  return job;
 }
 
 // The task keeps the call alive, whose handler keeps the exchange until it is done.

@@ -49,6 +49,7 @@ class Exchange : public Task {
   struct Work {
     const Operator* op;
     const Arguments* arguments;
+    bool prefers_runs = false;  // Write then takes Result::runs too.
   };
 
   // The request's bytes stay valid until Write has returned. Tensors in regions go through regions().

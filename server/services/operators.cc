@@ -65,7 +65,7 @@ class TypedExchange final : public Exchange {
   Work Read(const Bytes& message) override {
     const Bytes request = streamed_ ? Unwrap(message) : message;
     reader_.emplace(*endpoint_->method->input_type(), request, config().max_list_length, regions());
-    return {endpoint_->op, &reader_->arguments()};
+    return {endpoint_->op, &reader_->arguments(), reader_->output_encoding() == v1::Tensor::RUNS};
   }
 
   void CheckPlan(const Plan& plan) override {
@@ -73,7 +73,11 @@ class TypedExchange final : public Exchange {
   }
 
   void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) override {
-    reader_->Stage(input, staging, checkpoint, device());
+    reader_->tensor(input).Stage(input.dtype, staging, checkpoint, device());
+  }
+
+  bool StageAsRuns(const Input& input, Job& job, const Checkpoint& checkpoint) override {
+    return reader_->tensor(input).StageAsRuns(input, job, checkpoint);
   }
 
   void Write(std::span<const Result> results) override {

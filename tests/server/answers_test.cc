@@ -3,7 +3,10 @@
 #include <future>
 #include <random>
 
+#include "aftermath/v1/panoptic_merge.pb.h"
 #include "kernels/core/registry.h"
+#include "proto/wire/runs.h"
+#include "server/codec/dtype.h"
 #include "tests/server/served_test.h"
 #include "tests/support/vectors.h"
 
@@ -116,6 +119,42 @@ TEST_P(Answers, RequestsAndRepliesMayExceedFourMebibytes) {
 
 TEST_P(Answers, ARequestLargerThanTheStagingIsAnswered) {
   EXPECT_THAT(caller().Call(UniformMaps(3000)).text(), HasSubstr("runs { values: [7001] lengths: [9000000] }"));
+}
+
+// Runs from empty to longer than a row, which the GPU expands and finds itself unless there are too many.
+TEST_P(Answers, LargeMapsAsRunsGiveWhatDenseOnesDo) {
+  constexpr int64_t kHeight = 701;
+  constexpr int64_t kWidth = 813;
+  const std::pair<DType, unsigned> cases[] = {
+      {DType::kUint8, 3000}, {DType::kUint16, 100}, {DType::kInt32, 12}, {DType::kInt64, 700}, {DType::kInt32, 3}};
+  for (const auto& [dtype, longest] : cases) {
+    std::mt19937 random(longest);
+    Request request{"panoptic_merge", {}, {{"thing_ids", std::vector<int64_t>{1, 2}}}};
+    v1::PanopticMergeRequest coded;
+    for (v1::Tensor* tensor : {coded.mutable_semantic(), coded.mutable_instance()}) {
+      std::vector<int64_t> labels;
+      while (std::ssize(labels) < kHeight * kWidth) {
+        const auto length = std::min<int64_t>(random() % longest, kHeight * kWidth - std::ssize(labels));
+        labels.insert(labels.end(), length, static_cast<int64_t>(random() % 9));
+        tensor->mutable_runs()->add_values(length == 0 ? 200 : labels.back());
+        tensor->mutable_runs()->add_lengths(length);
+      }
+      tensor->set_dtype(server::ToWire(dtype));
+      for (const int64_t size : {kHeight, kWidth}) tensor->add_shape(size);
+      request.inputs[request.inputs.empty() ? "semantic" : "instance"] = Integers({kHeight, kWidth}, labels, dtype);
+    }
+    Message message = FromText("PanopticMerge", "thing_ids: [1, 2]");
+    message.bytes += coded.SerializeAsString();
+    v1::PanopticMergeResponse response;
+    ASSERT_TRUE(response.ParseFromString(caller().Call(message).message.bytes));
+    const Tensor expected = RunOn(Device::kCpu, request).at("panoptic");
+    EXPECT_TRUE(response.panoptic().runs().SerializeAsString() ==
+                wire::EncodeRuns(v1::Tensor::INT32, expected.bytes, SIZE_MAX)->SerializeAsString())
+        << longest;
+  }
+  const std::string short_map = "{ shape: [1000,1000] runs { values: 1 lengths: 999999 } }";
+  EXPECT_THAT(caller().Ask("PanopticMerge", fmt::format("semantic {0} instance {0} thing_ids: 1", short_map)),
+              HasSubstr("semantic.runs.lengths: they add up to 999999"));
 }
 
 TEST_P(Answers, DataThatOutgrowsThePlanIsAnswered) {

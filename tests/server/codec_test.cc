@@ -53,7 +53,7 @@ test::Tensor Read(const std::string& request, const char* name, Accepts accepts,
   const Target target{.limits = {.request_bytes = 1 << 20}};
   const Input input = ArgumentReader(reader.arguments(), target).Required(name, accepts);
   test::Tensor tensor{input.dtype, input.shape, std::vector<std::byte>(input.bytes())};
-  reader.Stage(input, tensor.bytes, [] {}, random() % 2 == 0 ? Device::kCpu : Device::kCuda);
+  reader.tensor(input).Stage(input.dtype, tensor.bytes, [] {}, random() % 2 == 0 ? Device::kCpu : Device::kCuda);
   return tensor;
 }
 

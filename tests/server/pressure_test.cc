@@ -70,7 +70,7 @@ TEST_P(Pressure, TheLimitOnWorkStopsEndlessSuppression) {
 TEST_P(Pressure, AFullQueueShedsLoadWhileHealthAnswers) {
   const ServerProcess server(GetParam(), {"--large-lanes=1", "--max-queue=1"});
   const Caller caller(server.address());
-  const Message large = UniformMaps(4000);
+  const Message large = UniformMaps(2000, "output_encoding: NUMBERS");
   std::vector<OpenCall> calls;
   calls.reserve(16);
   while (calls.size() < calls.capacity()) calls.push_back(caller.Send(large));
@@ -78,8 +78,11 @@ TEST_P(Pressure, AFullQueueShedsLoadWhileHealthAnswers) {
 
   std::vector<std::string> replies;
   replies.reserve(calls.size());
-  for (OpenCall& call : calls) replies.push_back(call.Finish().text());
-  const auto answered = HasSubstr("runs { values: [7001] lengths: [16000000] }");
+  for (OpenCall& call : calls) {
+    const Reply reply = call.Finish();
+    replies.push_back(reply.status.ok() ? fmt::format("{} MB", reply.message.bytes.size() / 1'000'000) : reply.text());
+  }
+  const auto answered = testing::Eq("8 MB");
   const auto shed = AllOf(StartsWith("UNAVAILABLE"), HasSubstr("--max-queue"));
   EXPECT_THAT(replies, AllOf(Contains(answered), Contains(shed), Each(AnyOf(answered, shed))));
 }
