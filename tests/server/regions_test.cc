@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "kernels/core/cuda.h"
+#include "server/regions/file_region.h"
 #include "tests/server/served_test.h"
 
 #if AFTERMATH_CUDA
@@ -286,6 +287,19 @@ TEST_P(Regions, GpuMemoryServesForInputsAndOutputsOnEitherBackEnd) {
 }
 
 AFTERMATH_ON_EACH_DEVICE(Regions);
+
+TEST(FileRegion, TouchingPagesThatWereCutOffIsSurvivedAndRemembered) {
+  const TemporaryFolder folder;
+  std::ofstream(folder / "memory") << std::string(1 << 16, 'x');
+  const auto region = server::MapFile(folder / "", "memory", {}, kFileBytes, /*pin=*/false);
+  volatile std::byte& last = region->bytes().back();
+  EXPECT_EQ(std::byte{last}, std::byte{'x'});
+  fs::resize_file(folder / "memory", 0);
+  EXPECT_EQ(std::byte{last}, std::byte{0});
+  last = std::byte{1};
+  fs::resize_file(folder / "memory", 1 << 16);
+  EXPECT_FALSE(region->IsIntact());
+}
 
 }  // namespace
 }  // namespace aftermath::test
