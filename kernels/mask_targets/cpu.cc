@@ -54,7 +54,7 @@ size_t CpuWorkspaceBytes(const Problem& problem, int threads) {
   return carver.bytes();
 }
 
-void RunOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context) {
+void ComputeOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context) {
   Carver carver(memory);
   const Workspace workspace(carver, problem, threads);
   double samples = 0;

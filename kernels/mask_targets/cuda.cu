@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "kernels/mask_targets/problem.h"
+#include "kernels/roi/access.cuh"
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/pool_bins.cuh"
 
@@ -22,8 +23,8 @@ constexpr int kUsualRatio = 2;
 // The rows, and the columns, that a target's pixel reads at that ratio.
 constexpr int kUsualTaps = 2 * kUsualRatio;
 constexpr int kMaxUsualWidth = 64;
-// Of a target, in a block.
-constexpr int kUsualRows = 4;
+// Of a target, in a block: as many as give each thread one pixel.
+constexpr int kUsualRows = kUsualTaps;
 // Of the widest blocks: a full multiprocessor, so that the RoIs of a training step are all in flight at once.
 constexpr int kResidentBlocks = kMaxResidentThreads / (kUsualTaps * kMaxUsualWidth);
 // Bounds a thread's writes. Each further block samples the target again.
@@ -40,8 +41,8 @@ __device__ float MaskValue(T value) {
 }
 
 struct alignas(16) Sample {
-  roi::Neighbours around;
-  bool counts;
+  roi::Neighbours around;  // As offsets in the mask.
+  int counts;
 };
 
 template <class T>
@@ -78,7 +79,37 @@ __device__ Sample PlaceSample(const Problem& problem, const Assignment& assignme
                            {1, kUsualRatio, binning.sampling.aligned});
   const int bin = number / kUsualRatio + (down ? static_cast<int>(blockIdx.y) * kUsualRows - binning.width : 0);
   const float position = axis.Position(axis.Origin(bin), number % kUsualRatio);
-  return {roi::Neighbours::Of(position, size), axis.OnMap(position)};
+  const auto around = roi::Neighbours::Of(position, size);
+  const int stride = down ? problem.masks.width : 1;
+  return {{around.low * stride, around.high * stride, around.fraction}, axis.OnMap(position) ? 1 : 0};
+}
+
+// Takes the thread's column of the mask through the block's rows. Spare threads repeat the last column.
+template <class T>
+__device__ void SumColumn(const T* mask, const Sample* samples, int width, float4* columns) {
+  constexpr int kSamples = kUsualRatio * kUsualRows;
+  const int tap = Min(static_cast<int>(threadIdx.x), kUsualTaps * width - 1);
+  const Sample& across = samples[tap / 2];
+  const Sample* down = samples + kUsualRatio * width;
+  const T* column = roi::Advance(mask, tap % 2 == 0 ? across.around.low : across.around.high);
+  T pixels[kSamples][2];
+#pragma unroll
+  for (int i = 0; i < kSamples; ++i) {
+    pixels[i][0] = *roi::Advance(column, down[i].around.low);
+    pixels[i][1] = *roi::Advance(column, down[i].around.high);
+  }
+  __syncthreads();  // Or the compiler saves registers by waiting for a few reads at a time.
+  if (tap != static_cast<int>(threadIdx.x)) return;
+  const float weight = tap % 2 == 0 ? 1 - across.around.fraction : across.around.fraction;
+#pragma unroll
+  for (int row = 0; row < kUsualRows; ++row) {
+    float sum = 0;
+#pragma unroll
+    for (int i = row * kUsualRatio; i < (row + 1) * kUsualRatio; ++i) {
+      sum += down[i].counts != 0 ? down[i].around.Mix(MaskValue(pixels[i][0]), MaskValue(pixels[i][1])) : 0;
+    }
+    reinterpret_cast<float*>(columns + row * width)[tap] = across.counts != 0 ? sum * weight : 0;
+  }
 }
 
 // Blocks: RoIs, by runs of kUsualRows rows, by runs of classes. A thread first takes one column of the mask through
@@ -103,30 +134,13 @@ __global__ void __launch_bounds__(kUsualTaps* kMaxUsualWidth, kResidentBlocks) M
   }
   __syncthreads();
 
-  if (mask != nullptr && thread < kUsualTaps * width) {
-    const Sample across = samples[thread / 2];
-    const T* column = mask + (thread % 2 == 0 ? across.around.low : across.around.high);
-    const float weight = thread % 2 == 0 ? 1 - across.around.fraction : across.around.fraction;
-    float sums[kUsualRows] = {};
-#pragma unroll
-    for (int i = 0; i < kUsualRatio * kUsualRows; ++i) {
-      const Sample down = samples[kUsualRatio * width + i];
-      const float value = down.around.Mix(MaskValue(column[down.around.low * problem.masks.width]),
-                                          MaskValue(column[down.around.high * problem.masks.width]));
-      sums[i / kUsualRatio] += down.counts ? value : 0;
-    }
-#pragma unroll
-    for (int row = 0; row < kUsualRows; ++row) {
-      reinterpret_cast<float*>(columns + row * width)[thread] = across.counts ? sums[row] * weight : 0;
-    }
-  }
+  if (mask != nullptr) SumColumn(mask, samples, width, columns);
   __syncthreads();
 
-  const int first = static_cast<int>(blockIdx.y) * kUsualRows * width;
-  for (int i = thread; i < Min(kUsualRows * width, problem.binning.bins() - first); i += static_cast<int>(blockDim.x)) {
-    const float4 taps = mask != nullptr ? columns[i] : float4{};
-    WriteBin(problem, label, first + i, ((taps.x + taps.y) + (taps.z + taps.w)) / (kUsualRatio * kUsualRatio));
-  }
+  const int bin = static_cast<int>(blockIdx.y) * kUsualRows * width + thread;
+  if (thread >= kUsualRows * width || bin >= problem.binning.bins()) return;
+  const float4 taps = mask != nullptr ? columns[thread] : float4{};
+  WriteBin(problem, label, bin, ((taps.x + taps.y) + (taps.z + taps.w)) / (kUsualRatio * kUsualRatio));
 }
 
 // Blocks: RoIs, by runs of `bins_per_block` pixels, by runs of classes.
@@ -164,7 +178,7 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
 
 }  // namespace
 
-void RunOnGpu(const Problem& problem, const CudaContext& context) {
+void EnqueueOnGpu(const Problem& problem, const CudaContext& context) {
   roi::ScheduleIfNeeded(problem, context);
   const DType dtype = problem.masks.values.dtype;
   if (!IsFloat(dtype)) return LaunchFor<uint8_t>(problem, context);

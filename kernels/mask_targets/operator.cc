@@ -2,14 +2,15 @@
 #include "kernels/core/registry.h"
 #include "kernels/mask_targets/problem.h"
 #include "kernels/roi/checks.h"
+#include "kernels/roi/plan.h"
 
 namespace aftermath::mask_targets {
 namespace {
 
-class MaskTargetsPlan final : public Plan {
+class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
  public:
   explicit MaskTargetsPlan(ArgumentReader& reader)
-      : Plan(reader.target()),
+      : RoiPlan(reader.target()),
         rois_(reader.Required("rois", Accepts::kFloats)),
         masks_(reader.Required("masks", Accepts::kFloatsOrBytes)),
         matches_(reader.Required("matches", Accepts::kNumbers)),
@@ -23,7 +24,6 @@ class MaskTargetsPlan final : public Plan {
     problem_.masks_per_image = size(masks_.shape[1]);
     problem_.roi_count = size(images * rois);
     problem_.rois_per_image = size(rois);
-    problem_.budget = roi::Budget::For(target().limits.samples, problem_.roi_count);
     problem_.num_classes = roi::ReadSize(reader, "num_classes");
     problem_.compact = reader.Bool("compact");
 
@@ -41,19 +41,6 @@ class MaskTargetsPlan final : public Plan {
   }
 
   [[nodiscard]] std::vector<Output> outputs() const override { return outputs_; }
-
-  [[nodiscard]] size_t workspace_bytes() const override {
-    if (target().device == Device::kCpu) return CpuWorkspaceBytes(problem_, target().threads);
-    return problem_.roi_count * sizeof(int32_t);
-  }
-
-  void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override {
-    mask_targets::RunOnCpu(Bind(buffers, 0), buffers.workspace, target().threads, context);
-  }
-
-  void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override {
-    if constexpr (kCudaBuild) RunOnGpu(Bind(buffers, round), context);
-  }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
     switch (static_cast<roi::Flaw>(fault.kind)) {
@@ -88,17 +75,13 @@ class MaskTargetsPlan final : public Plan {
     }
   }
 
-  [[nodiscard]] Problem Bind(const Buffers& buffers, int round) const {
-    Problem problem = problem_;
+  void Bind(const Buffers& buffers, std::byte* /*scratch*/, Problem& problem) const override {
     problem.masks.values = buffers[masks_];
     problem.rois = buffers[rois_];
     problem.matches = buffers[matches_];
     problem.classes = buffers[classes_];
     problem.targets = buffers.output<float>(0);
     problem.weights = buffers.output<float>(1);
-    problem.budget = problem.budget.InRound(round, buffers.workspace);
-    problem.report = buffers.report;
-    return problem;
   }
 
   Input rois_;
@@ -106,7 +89,6 @@ class MaskTargetsPlan final : public Plan {
   Input matches_;
   Input classes_;
   std::vector<Output> outputs_;
-  Problem problem_;
 };
 
 Arguments Sample() {

@@ -86,7 +86,7 @@ struct Problem {
 };
 
 size_t CpuWorkspaceBytes(const Problem& problem, int threads);
-void RunOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context);
-void RunOnGpu(const Problem& problem, const CudaContext& context);
+void ComputeOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context);
+void EnqueueOnGpu(const Problem& problem, const CudaContext& context);
 
 }  // namespace aftermath::mask_targets

@@ -24,14 +24,11 @@ struct Budget {
   int round = 0;
   int32_t* rounds = nullptr;  // Each RoI's, from round 1 on.
 
-  static Budget For(int64_t limit, int64_t rois) {
+  // `table` has room for an INT32 for each RoI.
+  static Budget For(int64_t limit, int64_t rois, int round, void* table) {
     const auto samples = static_cast<double>(limit);
-    return {samples, Min(samples, kRoundSamples) / static_cast<double>(Max<int64_t>(rois, 1))};
-  }
-
-  // `workspace` has an INT32 for each RoI.
-  [[nodiscard]] Budget InRound(int number, void* workspace) const {
-    return {limit, share, number, static_cast<int32_t*>(workspace)};
+    return {samples, Min(samples, kRoundSamples) / static_cast<double>(Max<int64_t>(rois, 1)), round,
+            static_cast<int32_t*>(table)};
   }
 
   // Whether a RoI is known to belong to another round.

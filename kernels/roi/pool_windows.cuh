@@ -14,6 +14,7 @@ namespace aftermath::roi::windows {
 inline constexpr int kThreads = 128;
 // With its group of channels, what a thread has in flight. Most bins have three rows.
 inline constexpr int kRowsAtOnce = 3;
+inline constexpr int kFewChannels = 4;
 
 // Loads a pixel's group of channels. Only a `kWhole` group is sure to have them all, and to be aligned.
 template <class T, bool kChannelsLast, bool kWhole>
@@ -139,32 +140,74 @@ class Lines {
   T* pooled_;
 };
 
-// Blocks: RoIs, by runs of channels, by runs of bin rows, of which the last may overlap the one before.
-template <class Axis, class T, bool kChannelsLast>
-__global__ void __launch_bounds__(kThreads, 8) Pool(const Pooling pooling, const Layout layout) {
+// Blocks are RoIs, by runs of channels, by runs of bin rows, of which the last may overlap the one before.
+__device__ __forceinline__ int FirstRow(const Pooling& pooling, const Layout& layout) {
+  return Min(static_cast<int>(blockIdx.z) * layout.rows, pooling.binning.height - layout.rows);
+}
+
+// Makes or fetches the block's tables. False if it has nothing to do in this round.
+template <class Axis>
+__device__ __forceinline__ bool Begin(const Pooling& pooling, const Layout& layout) {
   AwaitPreviousKernel();
-  if (pooling.budget.round > 0 && __syncthreads_or(pooling.budget.Skips(blockIdx.x, *pooling.report))) return;
-  const int first_row = Min(static_cast<int>(blockIdx.z) * layout.rows, pooling.binning.height - layout.rows);
+  if (pooling.budget.round > 0 && __syncthreads_or(pooling.budget.Skips(blockIdx.x, *pooling.report))) return false;
   const int thread = static_cast<int>(threadIdx.x);
   if (layout.prepared == nullptr) {
-    if (thread < kTabulatingThreads) Tabulate<Axis>(pooling, layout, first_row);
+    if (thread < kTabulatingThreads) Tabulate<Axis>(pooling, layout, FirstRow(pooling, layout));
   } else if (thread < layout.table_units()) {
     DynamicShared<uint4>()[thread] = layout.prepared[int64_t{blockIdx.x} * layout.table_units() + thread];
   }
   __syncthreads();
   const Window& window = *Shared(layout).window;
-  if (window.rows.record_size == 0 || window.columns.record_size == 0) return;
+  if (window.rows.record_size == 0 || window.columns.record_size == 0) return false;
   const double samples = window.rows.samples * window.columns.samples * pooling.features.channels;
-  if (!pooling.budget.Admits(blockIdx.x, samples, *pooling.report)) return;
+  return pooling.budget.Admits(blockIdx.x, samples, *pooling.report);
+}
 
-  const Lines<Axis, T, kChannelsLast> lines(pooling, layout, window,
-                                            static_cast<int>(blockIdx.y) * layout.groups * kGroup, first_row);
+template <class Axis, class T, bool kChannelsLast>
+__global__ void __launch_bounds__(kThreads, 8) Pool(const Pooling pooling, const Layout layout) {
+  if (!Begin<Axis>(pooling, layout)) return;
+  const Window& window = *Shared(layout).window;
+  const Lines<Axis, T, kChannelsLast> lines(
+      pooling, layout, window, static_cast<int>(blockIdx.y) * layout.groups * kGroup, FirstRow(pooling, layout));
   for (int first = 0; first < lines.count(); first += window.lines_at_once) {
     const int count = Min(window.lines_at_once, lines.count() - first);
     if (first > 0) __syncthreads();
     lines.Fill(first, count);
     __syncthreads();
     lines.Drain(first, count);
+  }
+}
+
+// So few channels, as of a photo, would leave a line's cells mostly empty. A thread reads its own bin's pixels instead.
+template <class Axis, class T>
+__global__ void __launch_bounds__(kThreads) PoolFewChannels(const Pooling pooling, const Layout layout) {
+  if (!Begin<Axis>(pooling, layout)) return;
+  const Shared shared(layout);
+  const Window& window = *shared.window;
+  const Features& map = pooling.features;
+  const int channels = Min(map.channels, int{kFewChannels});  // Tells the compiler which it can drop.
+  const T* pixels = map.values.As<T>() + map.Start(window.image, 0);
+  T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(blockIdx.x, 0) +
+              FirstRow(pooling, layout) * pooling.binning.width;
+  for (int item = static_cast<int>(threadIdx.x); item < layout.rows * pooling.binning.width; item += kThreads) {
+    const auto [y, x] = layout.by_width.Divide(item);
+    const typename Axis::Taps rows(shared.rows + y * window.rows.record_size);
+    const typename Axis::Taps columns(shared.columns + x * window.columns.record_size);
+    Group<Axis> bin;
+#pragma unroll 1
+    for (int j = 0; j < columns.count; ++j) {
+      const Tap column = columns[j];
+      const int pixel = Axis::kWeighted && window.picks ? shared.picked[column.pixel] : column.pixel;
+#pragma unroll 2
+      for (int i = 0; i < rows.count; ++i) {
+        const Tap row = rows[i];
+        float values[kGroup];
+        LoadGroup<T, false, false>(Advance(pixels, (row.pixel * map.width + pixel) * map.pixel_stride()),
+                                   map.channel_stride(), channels, values);
+        bin.Add(values, row.weight * column.weight);
+      }
+    }
+    bin.Write(rows.count == 0 || columns.count == 0, pooled + item, pooling.binning.bins(), channels);
   }
 }
 

@@ -23,6 +23,7 @@ struct Roi {
 
 struct Pooling {
   static constexpr int kRoiValues = 5;
+  static constexpr int kPreparedBytes = 2048;
 
   Reduction reduction = Reduction::kMax;
   Features features;
@@ -30,6 +31,7 @@ struct Pooling {
   AnyArray rois;
   int roi_count = 0;
   void* pooled = nullptr;
+  void* prepared = nullptr;  // If the GPU may make the RoIs' tables ahead: kPreparedBytes for each.
   Budget budget;
   Report* report = nullptr;
 
@@ -66,8 +68,7 @@ struct Pooling {
 };
 
 size_t CpuWorkspaceBytes(const Pooling& pooling, int threads);
-void PoolOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context);
-size_t GpuWorkspaceBytes(const Pooling& pooling);
-void PoolOnGpu(Pooling pooling, std::byte* memory, int round, const CudaContext& context);
+void ComputeOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context);
+void EnqueueOnGpu(const Pooling& pooling, const CudaContext& context);
 
 }  // namespace aftermath::roi

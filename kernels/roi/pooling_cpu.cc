@@ -163,7 +163,7 @@ size_t CpuWorkspaceBytes(const Pooling& pooling, int threads) {
   return carver.bytes();
 }
 
-void PoolOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context) {
+void ComputeOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context) {
   Carver carver(memory);
   const Workspace workspace(carver, pooling, threads);
   const double samples = ReadRois(pooling, workspace.rois);

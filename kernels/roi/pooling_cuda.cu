@@ -5,7 +5,6 @@
 //   pool_bins.cuh      the rest; in a later round, if it is the data that did not fit
 #include <optional>
 
-#include "kernels/core/workspace.h"
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/pool_bins.cuh"
 #include "kernels/roi/pool_planes.cuh"
@@ -20,22 +19,7 @@ constexpr int kMaxGridSide = 65535;
 // A table of taps takes at most 8 KiB an axis.
 constexpr int kMaxTable = 1024;
 
-// Tables that a kernel of their own makes take at most 2 KiB a RoI, and only where its output is several times that.
-constexpr int kMaxPreparedUnits = windows::kThreads;
-constexpr int kMinPreparedOutputs = 4096;
-
-struct Workspace {
-  int32_t* rounds;
-  uint4* prepared = nullptr;
-
-  Workspace(Carver& carver, const Pooling& pooling) : rounds(carver.Take<int32_t>(pooling.roi_count)) {
-    if (Product({pooling.features.channels, pooling.binning.height, pooling.binning.width}) < kMinPreparedOutputs)
-      return;
-    prepared = carver.Take<uint4>(int64_t{pooling.roi_count} * kMaxPreparedUnits);
-  }
-};
-
-// Blocks: RoIs, by runs of `run` outputs. With `after`, it takes only the RoIs that windows::Pool has left.
+// Blocks: RoIs, by runs of `run` outputs. If `late`, it takes only the RoIs that do not fit the layout `after`.
 template <class Axis>
 __global__ void __launch_bounds__(kBinThreads)
     PoolAnything(const Pooling pooling, int run, bool late, const windows::Layout after) {
@@ -47,6 +31,7 @@ __global__ void __launch_bounds__(kBinThreads)
       late ? !(after.HoldsRows(grid.rows) && after.HoldsColumns(grid.columns, pooling.binning.width)) &&
                  pooling.budget.AdmitsLate(blockIdx.x, *pooling.report)
            : pooling.budget.Admits(blockIdx.x, grid.samples() * map.channels, *pooling.report);
+  if (!admitted) return;
   const int64_t image = map.Start(roi.image, 0);
   const int64_t start = pooling.PooledStart(blockIdx.x, 0);
   const auto pixel = [&](int plane, int y, int x) {
@@ -61,8 +46,7 @@ __global__ void __launch_bounds__(kBinThreads)
     }
   };
   const int first = static_cast<int>(blockIdx.y) * run;
-  if (admitted)
-    PoolBins(grid, pooling.binning, first, Min(first + run, map.channels * pooling.binning.bins()), pixel, write);
+  PoolBins(grid, pooling.binning, first, Min(first + run, map.channels * pooling.binning.bins()), pixel, write);
 }
 
 template <class Axis>
@@ -118,14 +102,35 @@ std::optional<WindowsLaunch> PlanWindows(const Pooling& pooling, const CudaConte
   // Enough for most RoIs at once, while shared memory leaves the L1 cache half of its space.
   constexpr int kCells = 384;
   constexpr int kMaxCells = 1024;
-  const windows::Layout layout{groups,
-                               rows,
-                               Min(Max(kCells, map.width + 2), kMaxCells),
-                               Min(rows * row_record, kMaxTable),
-                               static_cast<int>(Min<int64_t>(column_table, kMaxTable)),
-                               Divisor(rows),
-                               Divisor(binning.width)};
-  return {{{blocks, windows::kThreads, layout.shared_bytes()}, layout}};
+  windows::Layout layout{groups,
+                         rows,
+                         Min(Max(kCells, map.width + 2), kMaxCells),
+                         Min(rows * row_record, kMaxTable),
+                         static_cast<int>(Min<int64_t>(column_table, kMaxTable)),
+                         Divisor(rows),
+                         Divisor(binning.width)};
+  if (map.channels > windows::kFewChannels) return {{{blocks, windows::kThreads, layout.shared_bytes()}, layout}};
+  // There are no lines then, so the cells only keep out bins that are too wide for one thread.
+  constexpr int kMaxBinWidth = 64;
+  layout.cells = kMaxBinWidth * binning.width;
+  return {{{blocks, windows::kThreads, layout.table_units() * sizeof(uint4)}, layout}};
+}
+
+// A launch to make the tables pays once each multiprocessor would otherwise make many.
+template <class Axis>
+void PrepareIfWorthwhile(const Pooling& pooling, WindowsLaunch& launch, const CudaContext& context) {
+  static_assert(Pooling::kPreparedBytes == windows::kThreads * sizeof(uint4),
+                "a thread fetches one unit of the tables");
+  constexpr int kManyTables = 48;
+  const dim3 blocks = launch.grid.blocks;
+  const size_t bytes = launch.layout.table_units() * sizeof(uint4);
+  if (pooling.prepared == nullptr || bytes > Pooling::kPreparedBytes || blocks.z > 1 ||
+      int64_t{blocks.x} * (blocks.y - 1) < context.multiprocessors * kManyTables) {
+    return;
+  }
+  launch.layout.prepared = static_cast<uint4*>(pooling.prepared);
+  launch.grid.starts_early = true;
+  Launch(windows::Prepare<Axis>, {blocks.x, windows::kTabulatingThreads, bytes}, context, pooling, launch.layout);
 }
 
 // False if the request does not suit the kernel.
@@ -164,45 +169,28 @@ bool LaunchPlanes(const Pooling& pooling, const CudaContext& context) {
 }
 
 template <class Axis, class T>
-void LaunchFor(const Pooling& pooling, uint4* prepared, const CudaContext& context) {
+void LaunchFor(const Pooling& pooling, const CudaContext& context) {
   const Features& map = pooling.features;
   if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchAnything<Axis>(pooling, {}, context);
   if (LaunchPlanes<Axis, T>(pooling, context)) return;
   std::optional<WindowsLaunch> launch = PlanWindows<Axis>(pooling, context);
   if (!launch) return LaunchAnything<Axis>(pooling, {}, context);
-  // A second launch pays once a multiprocessor would make tables this often.
-  constexpr int kPreparedBlocks = 48;
-  const dim3 blocks = launch->grid.blocks;
-  if (prepared != nullptr && blocks.z == 1 && launch->layout.table_units() <= kMaxPreparedUnits &&
-      int64_t{blocks.x} * (blocks.y - 1) >= context.multiprocessors * kPreparedBlocks) {
-    launch->layout.prepared = prepared;
-    launch->grid.starts_early = true;
-    Launch(windows::Prepare<Axis>,
-           {blocks.x, windows::kTabulatingThreads, launch->layout.table_units() * sizeof(uint4)}, context, pooling,
-           launch->layout);
+  if (map.channels <= windows::kFewChannels) {
+    Launch(windows::PoolFewChannels<Axis, T>, launch->grid, context, pooling, launch->layout);
+  } else {
+    PrepareIfWorthwhile<Axis>(pooling, *launch, context);
+    Launch(map.channels_last ? windows::Pool<Axis, T, true> : windows::Pool<Axis, T, false>, launch->grid, context,
+           pooling, launch->layout);
   }
-  Launch(map.channels_last ? windows::Pool<Axis, T, true> : windows::Pool<Axis, T, false>, launch->grid, context,
-         pooling, launch->layout);
   if (pooling.budget.round > 0) LaunchAnything<Axis>(pooling, launch->layout, context);
 }
 
 }  // namespace
 
-size_t GpuWorkspaceBytes(const Pooling& pooling) {
-  Carver carver;
-  const Workspace workspace(carver, pooling);
-  return carver.bytes();
-}
-
-void PoolOnGpu(Pooling pooling, std::byte* memory, int round, const CudaContext& context) {
-  if (pooling.roi_count == 0) return;
-  Carver carver(memory);
-  const Workspace workspace(carver, pooling);
-  pooling.budget = pooling.budget.InRound(round, workspace.rounds);
+void EnqueueOnGpu(const Pooling& pooling, const CudaContext& context) {
   ScheduleIfNeeded(pooling, context);
   VisitFloatType(pooling.features.values.dtype, [&]<class T>(T) {
-    (pooling.reduction == Reduction::kMax ? LaunchFor<MaxAxis, T> : LaunchFor<MeanAxis, T>)(pooling, workspace.prepared,
-                                                                                            context);
+    (pooling.reduction == Reduction::kMax ? LaunchFor<MaxAxis, T> : LaunchFor<MeanAxis, T>)(pooling, context);
   });
 }
 

@@ -2,31 +2,31 @@
 
 #include "kernels/core/fail.h"
 #include "kernels/roi/checks.h"
+#include "kernels/roi/plan.h"
 
 namespace aftermath::roi {
 namespace {
 
-class PoolingPlan final : public Plan {
+class PoolingPlan final : public RoiPlan<Pooling> {
  public:
   PoolingPlan(ArgumentReader& reader, Reduction reduction)
-      : Plan(reader.target()),
+      : RoiPlan(reader.target()),
         features_(reader.Required("features", Accepts::kFloats)),
         rois_(reader.Required("rois", Accepts::kFloats)) {
-    pooling_.reduction = reduction;
-    pooling_.features = ReadFeatures(reader, features_);
+    problem_.reduction = reduction;
+    problem_.features = ReadFeatures(reader, features_);
     if (rois_.shape.rank() != 2 || rois_.shape[1] != Pooling::kRoiValues) {
       throw Invalid("rois: got shape {}; expected [R,5]: image index, x1, y1, x2, y2", rois_.shape);
     }
     CheckRoiCount(rois_, rois_.shape[0]);
-    pooling_.roi_count = static_cast<int>(rois_.shape[0]);
-    pooling_.budget = Budget::For(target().limits.samples, pooling_.roi_count);
+    problem_.roi_count = static_cast<int>(rois_.shape[0]);
 
-    Binning& binning = pooling_.binning;
+    Binning& binning = problem_.binning;
     binning.height = ReadSize(reader, "pooled_height");
     binning.width = ReadSize(reader, "pooled_width");
     pooled_ = {
-        "pooled", features_.dtype, {pooling_.roi_count, pooling_.features.channels, binning.height, binning.width}};
-    CheckValues(pooled_, pooling_.roi_count, "RoI", target().limits);
+        "pooled", features_.dtype, {problem_.roi_count, problem_.features.channels, binning.height, binning.width}};
+    CheckValues(pooled_, problem_.roi_count, "RoI", target().limits);
     // The RoIs are still checked, but nothing is sized by bins that do not exist.
     if (pooled_.bytes() == 0) binning = {};
 
@@ -40,42 +40,31 @@ class PoolingPlan final : public Plan {
 
   [[nodiscard]] std::vector<Output> outputs() const override { return {pooled_}; }
 
-  [[nodiscard]] size_t workspace_bytes() const override {
-    if constexpr (kCudaBuild) {
-      if (target().device == Device::kCuda) return GpuWorkspaceBytes(pooling_);
-    }
-    return CpuWorkspaceBytes(pooling_, target().threads);
-  }
-
-  void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override {
-    PoolOnCpu(Bind(buffers), buffers.workspace, target().threads, context);
-  }
-
-  void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override {
-    if constexpr (kCudaBuild) PoolOnGpu(Bind(buffers), buffers.workspace, round, context);
-  }
-
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
     if (static_cast<Flaw>(fault.kind) == Flaw::kSamples) return TooManySamples(target().limits);
     const std::string got = quote(rois_, fault.position);
     if (fault.position % Pooling::kRoiValues != 0) return Invalid("{}; expected a finite coordinate", got);
-    return Invalid("{}; expected an image index, a whole number from 0 to below {}", got, pooling_.features.images);
+    return Invalid("{}; expected an image index, a whole number from 0 to below {}", got, problem_.features.images);
   }
 
  private:
-  [[nodiscard]] Pooling Bind(const Buffers& buffers) const {
-    Pooling pooling = pooling_;
+  [[nodiscard]] size_t gpu_scratch_bytes() const override {
+    // Only where the output is several times the size of the tables.
+    constexpr int kMinOutputs = 4096;
+    const bool worthwhile = pooled_.capacity.elements() >= int64_t{problem_.roi_count} * kMinOutputs;
+    return worthwhile ? size_t{Pooling::kPreparedBytes} * problem_.roi_count : 0;
+  }
+
+  void Bind(const Buffers& buffers, std::byte* scratch, Pooling& pooling) const override {
     pooling.features.values = buffers[features_];
     pooling.rois = buffers[rois_];
     pooling.pooled = buffers.outputs[0];
-    pooling.report = buffers.report;
-    return pooling;
+    if (gpu_scratch_bytes() > 0) pooling.prepared = scratch;
   }
 
   Input features_;
   Input rois_;
   Output pooled_{};
-  Pooling pooling_;
 };
 
 }  // namespace

@@ -177,8 +177,7 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
 
 }  // namespace
 
-void RunOnGpu(const Problem& problem, const CudaContext& context) {
-  if (problem.roi_count == 0) return;
+void EnqueueOnGpu(const Problem& problem, const CudaContext& context) {
   roi::ScheduleIfNeeded(problem, context);
   VisitFloatType(problem.features.values.dtype, [&](auto type) { LaunchFor<decltype(type)>(problem, context); });
 }

@@ -1,15 +1,16 @@
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
 #include "kernels/roi/checks.h"
+#include "kernels/roi/plan.h"
 #include "kernels/rotated_ps_roi_align/problem.h"
 
 namespace aftermath::rotated_ps_roi_align {
 namespace {
 
-class RotatedPlan final : public Plan {
+class RotatedPlan final : public roi::RoiPlan<Problem> {
  public:
   explicit RotatedPlan(ArgumentReader& reader)
-      : Plan(reader.target()),
+      : RoiPlan(reader.target()),
         features_(reader.Required("features", Accepts::kFloats)),
         rois_(reader.Required("rois", Accepts::kFloats)),
         orders_(reader.Optional("orders", Accepts::kIntegers)) {
@@ -17,7 +18,6 @@ class RotatedPlan final : public Plan {
     CheckShapes();
     problem_.rois_per_image = static_cast<int>(rois_.shape[1]);
     problem_.roi_count = static_cast<int>(rois_.shape[0] * rois_.shape[1]);
-    problem_.budget = roi::Budget::For(target().limits.samples, problem_.roi_count);
     problem_.max_bin_samples = static_cast<double>(roi::MaxBinSamples(target().limits));
     problem_.mode = reader.Choice<Mode>("mode", {"MAX", "MEAN"}, Mode::kMax);
 
@@ -40,19 +40,6 @@ class RotatedPlan final : public Plan {
 
   [[nodiscard]] std::vector<Output> outputs() const override {
     return {{"pooled", features_.dtype, output_shape_}, {"argmax", DType::kInt32, output_shape_}};
-  }
-
-  [[nodiscard]] size_t workspace_bytes() const override {
-    if (target().device == Device::kCpu) return CpuWorkspaceBytes(problem_, target().threads);
-    return problem_.roi_count * sizeof(int32_t);
-  }
-
-  void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override {
-    rotated_ps_roi_align::RunOnCpu(Bind(buffers, 0), buffers.workspace, target().threads, context);
-  }
-
-  void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override {
-    if constexpr (kCudaBuild) RunOnGpu(Bind(buffers, round), context);
   }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
@@ -83,23 +70,18 @@ class RotatedPlan final : public Plan {
     }
   }
 
-  [[nodiscard]] Problem Bind(const Buffers& buffers, int round) const {
-    Problem problem = problem_;
+  void Bind(const Buffers& buffers, std::byte* /*scratch*/, Problem& problem) const override {
     problem.features.values = buffers[features_];
     problem.rois = buffers[rois_];
     problem.orders = buffers[orders_];
     problem.pooled = buffers.outputs[0];
     problem.argmax = buffers.output<int32_t>(1);
-    problem.budget = problem.budget.InRound(round, buffers.workspace);
-    problem.report = buffers.report;
-    return problem;
   }
 
   Input features_;
   Input rois_;
   Input orders_;
   Shape output_shape_;
-  Problem problem_;
 };
 
 Arguments Sample() {

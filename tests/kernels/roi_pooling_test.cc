@@ -134,11 +134,20 @@ TEST_P(RoiPooling, ManyRoisOnASmallMap) { ExpectPlainAnswers({2, 9, 10, 13}, 300
 TEST_P(RoiPooling, ManyChannels) { ExpectPlainAnswers({1, 300, 6, 7}, 5, 2, 3); }
 TEST_P(RoiPooling, MoreBinsThanATableHolds) { ExpectPlainAnswers({1, 8, 9, 40}, 2, 2, 1300); }
 TEST_P(RoiPooling, AVeryWideMap) { ExpectPlainAnswers({1, 8, 3, 3000}, 12, 2, 3); }
+TEST_P(RoiPooling, APhoto) { ExpectPlainAnswers({1, 3, 20, 400}, 12, 40, 4); }
 TEST_P(RoiPooling, AVeryTallMap) { ExpectPlainAnswers({1, 8, 3000, 3}, 12, 3, 2); }
 TEST_P(RoiPooling, LargeMap) { ExpectPlainAnswers({2, 5, 260, 300}, 60, 7, 7); }
 TEST_P(RoiPooling, LargeBatch) { ExpectPlainAnswers({65, 43, 3, 4}, 1700, 2, 1); }
-TEST_P(RoiPooling, LargeOutputs) { ExpectPlainAnswers({65, 1024, 2, 2}, 240, 2, 2); }
 TEST_P(RoiPooling, LargeNumberOfRois) { ExpectPlainAnswers({3, 4, 9, 11}, 9000, 2, 2); }
+
+TEST_P(RoiPooling, LargeOutputs) {
+  RoiInputs random(5);
+  for (const char* op : {"roi_pool", "roi_align"}) {
+    Case given = RandomCase(random, op, {2, 1024, 3, 12}, 240, 2, 2);
+    given.bins.ratio = 1;
+    ExpectPlainAnswer(given);
+  }
+}
 
 TEST_P(RoiPooling, TheMaximumSkipsNanAndHasOneZero) {
   for (const DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) {
