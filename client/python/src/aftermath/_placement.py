@@ -141,6 +141,8 @@ def _large_outputs(method: str, given: Mapping[str, Any]) -> tuple[str, dict[str
         if method.startswith("Panoptic"):
             model = "semantic"
             sizes = {"panoptic": 4 * math.prod(shape("centers" if "centers" in given else "semantic"))}
+        elif "preset" in given:  # It may hold parameters that the sizes depend on.
+            return model, {}
         elif method == "MaskTargets":
             model, rois = "masks", math.prod(shape("matches"))
             targets = 4 * rois * given["mask_height"] * given["mask_width"]
