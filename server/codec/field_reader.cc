@@ -81,10 +81,10 @@ std::string Bytes::ToName() const {
   return name;
 }
 
-uint64_t Bytes::TakeLongVarint() {
+uint64_t Bytes::TakeVarint() {
   uint64_t value = 0;
   for (int shift = 0; shift < 64; shift += 7) {
-    const std::byte byte = TakeChunk(1)[0];
+    const std::byte byte = TakeByte();
     value |= static_cast<uint64_t>(byte & ~kMoreBit) << shift;
     if (byte < kMoreBit) return value;
   }

@@ -30,13 +30,7 @@ class Bytes {
   // Likewise, but past the caches: for much data that the CPU will not read again.
   void StreamInto(std::span<std::byte> destination);
 
-  uint64_t TakeVarint() {
-    if (size_ == 0 || current_.empty() || current_[0] >= kMoreBit) return TakeLongVarint();
-    const auto value = static_cast<uint64_t>(current_[0]);
-    current_ = current_.subspan(1);
-    --size_;
-    return value;
-  }
+  uint64_t TakeVarint();
 
   template <class T>
   T TakeFixed() {
@@ -53,7 +47,13 @@ class Bytes {
  private:
   static constexpr std::byte kMoreBit{0x80};
 
-  uint64_t TakeLongVarint();
+  std::byte TakeByte() {
+    if (size_ == 0 || current_.empty()) return TakeChunk(1)[0];
+    const std::byte byte = current_[0];
+    current_ = current_.subspan(1);
+    --size_;
+    return byte;
+  }
 
   Chunk current_;
   const Chunk* next_ = nullptr;
