@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import grpc
 import numpy as np
 import pytest
 import torch
@@ -144,10 +145,21 @@ def test_a_burst_of_tasks_gets_its_own_answers_from_few_regions(client):
     assert bits(asyncio.run(main())) == bits([MAP + i for i in range(40)])
 
 
-def test_space_that_the_server_may_still_write_is_not_reused(client, sharing):
+def test_space_that_the_server_may_still_write_is_not_reused(client, sharing, monkeypatch):
+    class Expired(grpc.RpcError):
+        def code(self):
+            return grpc.StatusCode.DEADLINE_EXCEEDED
+
+        def details(self):
+            return ""
+
+    def expire(*_):
+        raise Expired
+
     sharing.roi_pool(MAP, **POOL)
+    monkeypatch.setattr(sharing, "_send", expire)
     with pytest.raises(DeadlineExceededError):
-        sharing.roi_pool(MAP, **POOL, timeout=0)
+        sharing.roi_pool(MAP, **POOL)
     assert regions_settle_at(client, 0)
 
 

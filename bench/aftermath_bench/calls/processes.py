@@ -52,7 +52,8 @@ def _answers(address: str) -> bool:
 
 def call_from_cpp(case: Case, address: str, transport: str, seconds: float, clients: int = 1) -> Latency:
     with tempfile.NamedTemporaryFile(suffix=".npz") as request:
-        np.savez(request.name, **(case.params | case.inputs))
+        arguments: dict[str, Any] = case.params | case.inputs
+        np.savez(request.name, **arguments)
         flags = {"server": address, "transport": transport, "clients": clients, "seconds": seconds}
         command = [f"{BIN}/aftermath-calls", case.op, request.name, *(f"--{k}={v}" for k, v in flags.items())]
         result = subprocess.run(command, capture_output=True, text=True, check=False)

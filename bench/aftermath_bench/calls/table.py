@@ -3,17 +3,17 @@
 import contextlib
 import functools
 import json
+import multiprocessing
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import grpc
 import numpy as np
 import torch
 
-from aftermath import AftermathError, Client, _wire
-from aftermath_bench.calls import in_process
+from aftermath import AftermathError, Client, tune_process
+from aftermath_bench.calls import in_process, stock
 from aftermath_bench.calls.latency import Latency, measure
 from aftermath_bench.calls.processes import call_from_cpp, serving
 from aftermath_bench.case import Case
@@ -94,17 +94,11 @@ class Rows:
         return Row(ours, floor, f"PyTorch {peer}", "p99 1000", ours.p99_us < 1000)
 
     def stock_client(self) -> Row:
-        """A protobuf message on a channel with gRPC's defaults, as generated stubs send it."""
-        case = self.case("detect/b1")
-        kind = _wire.message_class(_wire.SERVICE.methods_by_name["Detect"].input_type)
-        request = kind.FromString(_wire.encode_request("Detect", _wire.prepare("Detect", case.inputs | case.params)))
-
-        def time(address: str) -> Latency:
-            with grpc.insecure_channel(address) as channel:
-                method: Any = channel.unary_unary(_wire.path("Detect"), kind.SerializeToString)
-                return measure(lambda: method(request), self.seconds)
-
-        ours, floor, untuned = (time(listener.unix) for listener in (self.server, self.empty, self.untuned))
+        with multiprocessing.get_context("spawn").Pool(1) as process:
+            ours, floor, untuned = (
+                process.apply(stock.detect, (self.case("detect/b1"), listener.unix, self.seconds))
+                for listener in (self.server, self.empty, self.untuned)
+            )
         return within(floor.p50_us * 1.15, ours, floor, f"untuned empty handler {untuned}")
 
     def tcp_from_python(self, name: str, target_us: float) -> Row:
@@ -154,6 +148,7 @@ class Rows:
 
 
 def run(options: Namespace) -> int:
+    tune_process()
     report: dict[str, Any] = {}
     with contextlib.ExitStack() as stack:
         rows = Rows(options, stack)

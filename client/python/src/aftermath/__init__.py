@@ -3,6 +3,7 @@
 from aftermath._operators.roi import MaskTargets, RotatedPooling
 from aftermath._operators.service import ServerInfo
 from aftermath._tensors import TensorLike
+from aftermath._tuning import tune_process
 from aftermath.client import AsyncClient, Client
 from aftermath.detections import Detections
 from aftermath.errors import (
@@ -33,4 +34,5 @@ __all__ = [
     "ServerInfo",
     "TensorLike",
     "UnavailableError",
+    "tune_process",
 ]
