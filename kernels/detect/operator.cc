@@ -18,7 +18,7 @@ constexpr int kMaxChannels = 1 << 28;
 float LogitFloor(float floor) {
   constexpr int kSteps = 1 << 18;
   const auto logit = [](int step) { return static_cast<float>(2 * step - kSteps) / 2048; };
-  const int first = suppression::PartitionPoint(kSteps, [&](int step) { return !(Sigmoid(logit(step)) >= floor); });
+  const int first = PartitionPoint(kSteps, [&](int step) { return !(Sigmoid(logit(step)) >= floor); });
   return first == 0 ? -INFINITY : logit(first - 1);
 }
 

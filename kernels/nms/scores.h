@@ -42,7 +42,7 @@ struct Scores {
     const auto box = static_cast<int>(classes_last ? within / inner : within % inner);
     const int* first_box = task.source.first_box;
     if (first_box == nullptr) return {static_cast<int>(position / (boxes * classes)), label, box};
-    const int image = suppression::PartitionPoint(task.images, [&](int i) { return first_box[i + 1] <= box; });
+    const int image = PartitionPoint(task.images, [&](int i) { return first_box[i + 1] <= box; });
     return {image, label, box - first_box[image]};
   }
 };

@@ -3,6 +3,7 @@
 // only the few that remain. Among many centres, the votes of a tile that spans several objects go a cluster at a time.
 // At worst every pixel meets every centre, which the work limit and the rounds bound.
 #include "kernels/core/launch.cuh"
+#include "kernels/core/reduce.cuh"
 #include "kernels/panoptic_deeplab/deeplab.h"
 
 namespace aftermath::panoptic_deeplab {
@@ -63,13 +64,6 @@ __device__ __forceinline__ void LoadVotes(const Deeplab& deeplab, const Column& 
 #pragma unroll
     for (uint32_t row = 0; row < kRows; ++row) deeplab.CheckVote(votes[row], first + row * row_stride);
   }
-}
-
-__device__ __forceinline__ float WarpMin(float value) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2)
-    value = fminf(value, __shfl_xor_sync(kWholeWarp, value, distance));
-  return value;
 }
 
 __device__ __forceinline__ VoteBox WarpBox(const Point (&votes)[kRows], uint32_t rows) {

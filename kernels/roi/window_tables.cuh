@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/core/launch.cuh"
+#include "kernels/core/reduce.cuh"
 #include "kernels/roi/divisor.cuh"
 #include "kernels/roi/group.cuh"
 #include "kernels/roi/pooling.h"
@@ -82,17 +83,6 @@ struct Shared {
         picked(reinterpret_cast<int*>(columns + layout.column_table)),
         cells(DynamicShared<float4>() + layout.table_units()) {}
 };
-
-__device__ __forceinline__ int WarpMin(int value) {
-#if __CUDA_ARCH__ >= 800
-  return __reduce_min_sync(kWholeWarp, value);
-#else
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    value = Min(value, __shfl_xor_sync(kWholeWarp, value, distance));
-  }
-  return value;
-#endif
-}
 
 // Gives a bin's taps the `room` columns of a line from `first` on.
 __device__ __forceinline__ void Pick(Tap* record, int first, int room, int* picked) {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "kernels/core/bits.h"
+#include "kernels/core/reduce.cuh"
 #include "kernels/suppression/gpu.h"
-#include "kernels/suppression/reduce.cuh"
 
 namespace aftermath::suppression {
 

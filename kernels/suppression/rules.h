@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/core/bits.h"
 #include "kernels/suppression/geometry.h"
 
 namespace aftermath::suppression {
@@ -14,21 +15,6 @@ struct Table {
   const T* values;
   int size;
 };
-
-// How many of the first `size` items satisfy `before`, which holds for a prefix of them.
-template <class Before>
-AFTERMATH_HD int PartitionPoint(int size, Before before) {
-  int low = 0;
-  while (low < size) {
-    const int middle = low + (size - low) / 2;
-    if (before(middle)) {
-      low = middle + 1;
-    } else {
-      size = middle;
-    }
-  }
-  return low;
-}
 
 // A floor is the lowest score that passes: the float after the threshold, -infinity for none, or NaN if nothing can.
 struct Filter {

@@ -8,8 +8,8 @@
 
 #include "kernels/core/bits.h"
 #include "kernels/core/prefix_sum.cuh"
+#include "kernels/core/reduce.cuh"
 #include "kernels/suppression/gpu.h"
-#include "kernels/suppression/reduce.cuh"
 
 namespace aftermath::suppression {
 

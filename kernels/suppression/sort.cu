@@ -2,8 +2,8 @@
 // class a span for its blockers, and then into the order in which suppression takes them.
 #include <cub/device/device_merge_sort.cuh>
 
+#include "kernels/core/reduce.cuh"
 #include "kernels/suppression/gpu.h"
-#include "kernels/suppression/reduce.cuh"
 
 namespace aftermath::suppression {
 namespace {
