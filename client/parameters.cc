@@ -85,6 +85,8 @@ void Put(Message& message, const FieldDescriptor& field, const Value& value) {
       return put(&Reflection::SetFloat, &Reflection::AddFloat, ToFloat(field, value));
     case FieldDescriptor::CPPTYPE_ENUM:
       return put(&Reflection::SetEnumValue, &Reflection::AddEnumValue, ToEnum(field, value));
+    case FieldDescriptor::CPPTYPE_STRING:
+      return message.GetReflection()->SetString(&message, &field, Get<std::string>(field, value, "a name"));
     default:
       throw Error(Status::kUnimplemented, fmt::format("{}: this client cannot send its type", field.name()));
   }

@@ -15,7 +15,7 @@
 
 namespace aftermath::client {
 
-// An input or a parameter. A string is the name of an enum's value, in either case.
+// An input or a parameter. A string is the name of a preset, or of an enum's value in either case.
 using Value = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>, Tensor>;
 
 class Request {

@@ -38,6 +38,7 @@ Field::Kind KindOf(const FieldDescriptor& field) {
   if (wire::IsTensor(field)) return KindOfInput(CommentOf(field));
   if (field.cpp_type() == FieldDescriptor::CPPTYPE_BOOL) return Field::Kind::kBool;
   if (field.cpp_type() == FieldDescriptor::CPPTYPE_ENUM) return Field::Kind::kEnum;
+  if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) return Field::Kind::kText;
   return field.cpp_type() == FieldDescriptor::CPPTYPE_FLOAT ? Field::Kind::kFloat : Field::Kind::kInt;
 }
 

@@ -13,7 +13,7 @@ namespace aftermath::client {
 
 struct Field {
   // An input's comment opens by saying whether it is "float" or "integer"; kTensor stands for both or neither.
-  enum class Kind : uint8_t { kFloatTensor, kIntegerTensor, kTensor, kBool, kInt, kFloat, kEnum };
+  enum class Kind : uint8_t { kFloatTensor, kIntegerTensor, kTensor, kBool, kInt, kFloat, kEnum, kText };
 
   std::string name;
   std::string comment;
@@ -22,6 +22,7 @@ struct Field {
   std::vector<std::string> choices;  // An enum's values.
 
   [[nodiscard]] bool is_input() const { return kind <= Kind::kTensor; }
+  [[nodiscard]] bool is_text() const { return kind >= Kind::kEnum; }
 };
 
 struct Operator {

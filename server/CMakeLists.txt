@@ -11,7 +11,8 @@ if(AFTERMATH_CUDA)
 endif()
 
 # Code that no operator's call passes through is not worth the optimiser's time.
-set_source_files_properties(backend.cc config.cc flags.cc server.cc rpc/listeners.cc services/info.cc
+set_source_files_properties(presets.cc oip/metadata.cc oip/shared_memory.cc
+                            backend.cc config.cc flags.cc server.cc rpc/listeners.cc services/info.cc
                             services/reflection.cc services/regions.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(aftermath-server main.cc)

@@ -23,6 +23,7 @@ struct Config {
   int gpu = 0;
   LogLevel log_level = LogLevel::kInfo;
   std::string shared_memory_folder = "/dev/shm";
+  std::string presets;  // The file's path, if there is one.
 
   Limits limits;
   int64_t max_message_bytes = int64_t{256} << 20;

@@ -108,6 +108,9 @@ std::optional<Config> ParseFlags(int argc, char** argv) {
   AddFlag(app, "shared-memory-folder", "Where the files of shared regions lie", [&](const std::string& text) {
     config.shared_memory_folder = text;
   })->default_str(config.shared_memory_folder);
+  AddFlag(app, "presets", "A JSON file that gives names to operators with their parameters",
+          [&](const std::string& path) { config.presets = path; })
+      ->type_name("FILE");
   for (const Setting& setting : Settings(config)) AddSetting(app, setting);
 
   try {

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "server/log.h"
+#include "server/oip/service.h"
 #include "server/rpc/dispatcher.h"
 #include "server/rpc/listeners.h"
 #include "server/services/services.h"
@@ -30,6 +31,7 @@ Routes MakeRoutes(const Resources& resources, const Backend& backend) {
   AddOperators(routes, resources);
   AddRegions(routes, resources.regions);
   AddInfo(routes, resources, backend);
+  oip::AddService(routes, resources);
   AddHealth(routes);
   AddReflection(routes);
   return routes;
@@ -62,10 +64,11 @@ int DispatcherThreads(const Config& config) {
 
 Server::Server(const Config& config, const Backend& backend)
     : config_(config),
+      models_(config),
       held_(config.max_held_bytes),
       regions_(config, UsesGpu(backend) ? std::optional(config.gpu) : std::nullopt),
       router_(backend.executor->target().device, UsesGpu(backend) && !config.device),
-      resources_{config, *backend.executor, router_, held_, regions_} {
+      resources_{config, models_, *backend.executor, router_, held_, regions_} {
   grpc::ServerBuilder builder;
   ConfigureTransport(builder, config);
   dispatcher_ = std::make_unique<Dispatcher>(builder, MakeRoutes(resources_, backend),

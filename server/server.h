@@ -17,7 +17,7 @@ class Dispatcher;
 // Serves from its construction until Stop. The configuration and the back end must outlive it.
 class Server {
  public:
-  // Throws if it cannot listen on every address.
+  // Throws if it cannot listen on every address, or the presets have a mistake.
   Server(const Config& config, const Backend& backend);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
@@ -29,6 +29,7 @@ class Server {
 
  private:
   const Config& config_;
+  const Models models_;
   HeldBytes held_;
   RegionRegistry regions_;
   Router router_;

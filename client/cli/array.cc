@@ -146,14 +146,14 @@ Array ParseArray(const std::string& json) {
 }
 
 client::Value ToValue(const Array& array, const client::Field& field) {
-  if (array.type.is_text() != (field.kind == Kind::kEnum)) {
+  if (array.type.is_text() != field.is_text()) {
     Fail("holds {}", array.type.is_text() ? "text; expected numbers" : "numbers; expected a name");
   }
   if (field.is_input()) return ToTensor(array, field.kind);
   if (field.is_list ? array.shape.size() > 1 : array.size() != 1) {
     Fail("has the shape {}; expected {}", client::ToString(array.shape), field.is_list ? "a list" : "one value");
   }
-  if (field.kind == Kind::kEnum) return ToText(array);
+  if (field.is_text()) return ToText(array);
   if (field.kind == Kind::kBool && (array[0] == 0 || array[0] == 1)) return array[0] == 1;
   if (field.is_list && array.type.kind == ElementType::kBool) Fail("holds booleans; expected a list of numbers");
   std::vector<double> numbers(array.size());

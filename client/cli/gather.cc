@@ -59,6 +59,7 @@ std::vector<double> ParseList(std::string text) {
 }
 
 Value ParseOption(const std::string& text, const Field& field) {
+  if (field.kind == Field::Kind::kText) return text;
   const bool names_a_file = text.ends_with(".npy") || text.find(".npz") != std::string::npos;
   if (field.is_input() && !names_a_file && text.starts_with('[')) return ToValue(ParseArray(text), field);
   if (field.is_input() || names_a_file) return LoadValue(text, field);

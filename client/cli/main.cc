@@ -56,6 +56,7 @@ std::string TypeName(const Field& field) {
   if (field.is_input()) return "ARRAY";
   if (field.is_list) return "LIST";
   if (field.kind == Field::Kind::kEnum) return CLI::detail::join(field.choices, "|");
+  if (field.kind == Field::Kind::kText) return "NAME";
   return field.kind == Field::Kind::kInt ? "INT" : "FLOAT";
 }
 

@@ -78,6 +78,13 @@ Arguments& Arguments::SetUntypedInput(std::string_view name, const Shape& shape)
   return Replace({std::string(name), Tensor{{DType::kInt32, shape}, true}});
 }
 
+Arguments& Arguments::Inherit(const Arguments& defaults) {
+  for (const Entry& entry : defaults.entries_) {
+    if (std::ranges::find(entries_, entry.name, &Entry::name) == entries_.end()) entries_.push_back(entry);
+  }
+  return *this;
+}
+
 Arguments& Arguments::Replace(Entry entry) {
   std::erase_if(entries_, [&](const Entry& earlier) { return earlier.name == entry.name; });
   entries_.push_back(std::move(entry));

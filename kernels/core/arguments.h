@@ -25,6 +25,8 @@ class Arguments {
   Arguments& SetInput(std::string_view name, const TensorView& tensor);
   // Whole numbers that are not decoded yet and whose sender named no type: a float input makes them FP32.
   Arguments& SetUntypedInput(std::string_view name, const Shape& shape);
+  // Takes those of `defaults` whose names are not set yet.
+  Arguments& Inherit(const Arguments& defaults);
 
  private:
   friend class ArgumentReader;

@@ -14,6 +14,8 @@ struct Operator {
   std::unique_ptr<Plan> (*read)(ArgumentReader& reader);
   // A small request without data, valid when its inputs are all zeros. Warms the operator up.
   Arguments (*sample)();
+  // Sets the required inputs whose shapes depend on the parameters, so that those can be checked without a request.
+  void (*fit_sample)(ArgumentReader& parameters, Arguments& inputs) = nullptr;
 
   // Throws if the request is wrong or past a limit. Reads no tensor's data.
   [[nodiscard]] std::unique_ptr<Plan> MakePlan(const Arguments& arguments, const Target& target) const;

@@ -28,6 +28,27 @@ void CheckPerImage(const Input& input, const Shape& batched) {
   throw Invalid("{}: got shape {}; expected {}, to match the head", input.name, input.shape, batched);
 }
 
+suppression::Extras ReadExtras(ArgumentReader& reader, bool oriented, int mask_channels) {
+  suppression::Extras extras{};
+  extras.keypoint_dims = reader.Int("keypoint_dims", 2, 3, 3);
+  extras.keypoint_values = reader.Int("num_keypoints", 0, kMaxChannels / 4, 0) * extras.keypoint_dims;
+  const int needed = extras.keypoint_values + (oriented ? 1 : 0);
+  extras.count = reader.Int("extra_channels", 0, kMaxChannels, std::max(needed, mask_channels));
+  if (extras.count < needed) {
+    throw Invalid("extra_channels: got {}; expected at least {} for the keypoints and angle", extras.count, needed);
+  }
+  return extras;
+}
+
+int FirstClassChannel(const Family& family) {
+  return (family.separate_boxes() ? 0 : 4) + (family.scoring == Scoring::kObjectness ? 1 : 0);
+}
+
+int FirstExtraChannel(const Family& family, int classes) {
+  const int class_channels = classes + (family.scoring == Scoring::kSoftmax ? 1 : 0);
+  return FirstClassChannel(family) + (family.scoring == Scoring::kScoreAndClass ? 2 : class_channels);
+}
+
 class DetectPlan final : public suppression::SuppressionPlan {
  public:
   explicit DetectPlan(ArgumentReader& reader)
@@ -36,7 +57,7 @@ class DetectPlan final : public suppression::SuppressionPlan {
     Problem problem;
     tensors.scores = reader.Required("head", Accepts::kFloats);
     problem.oriented = reader.Bool("oriented");
-    tensors.extras = ReadExtras(reader, problem.oriented);
+    tensors.extras = ReadExtras(reader, problem.oriented, masks_.channels());
     ReadHead(reader, tensors, problem);
     ReadBoxes(reader, tensors, problem);
     problem.only_classes = reader.Ints("keep_classes", 0, head_.classes - 1);
@@ -92,18 +113,6 @@ class DetectPlan final : public suppression::SuppressionPlan {
   }
 
  private:
-  suppression::Extras ReadExtras(ArgumentReader& reader, bool oriented) const {
-    suppression::Extras extras{};
-    extras.keypoint_dims = reader.Int("keypoint_dims", 2, 3, 3);
-    extras.keypoint_values = reader.Int("num_keypoints", 0, kMaxChannels / 4, 0) * extras.keypoint_dims;
-    const int needed = extras.keypoint_values + (oriented ? 1 : 0);
-    extras.count = reader.Int("extra_channels", 0, kMaxChannels, std::max(needed, masks_.channels()));
-    if (extras.count < needed) {
-      throw Invalid("extra_channels: got {}; expected at least {} for the keypoints and angle", extras.count, needed);
-    }
-    return extras;
-  }
-
   void ReadHead(ArgumentReader& reader, Tensors& tensors, Problem& problem) {
     const Scoring scoring = head_.scoring = family_.scoring;
     head_.classes = reader.Int("num_classes", 1, kMaxChannels);
@@ -111,10 +120,9 @@ class DetectPlan final : public suppression::SuppressionPlan {
     if (head_.multi_label && scoring == Scoring::kScoreAndClass) {
       throw Invalid("multi_label: got true; expected false, since an end-to-end head has one class for each box");
     }
-    head_.first_class = (family_.separate_boxes() ? 0 : 4) + (head_.has_objectness() ? 1 : 0);
-    const int class_channels = head_.classes + (scoring == Scoring::kSoftmax ? 1 : 0);
+    head_.first_class = FirstClassChannel(family_);
     suppression::Extras& extras = *tensors.extras;
-    extras.first_column = head_.first_class + (scoring == Scoring::kScoreAndClass ? 2 : class_channels);
+    extras.first_column = FirstExtraChannel(family_, head_.classes);
     head_.channels = extras.first_column + extras.count;
 
     const Shape& shape = tensors.scores.shape;
@@ -210,8 +218,16 @@ Arguments Sample() {
       .Set("num_classes", int64_t{2});
 }
 
+void FitSample(ArgumentReader& parameters, Arguments& inputs) {
+  const Family& family = ReadFamily(parameters);
+  const int channels = FirstExtraChannel(family, parameters.Int("num_classes", 1, kMaxChannels)) +
+                       ReadExtras(parameters, parameters.Bool("oriented"), 0).count;
+  inputs.SetInput("head", {DType::kFp32, {1, 0, channels}});
+  if (family.separate_boxes()) inputs.SetInput("boxes", {DType::kFp32, {1, 0, 4}});
+}
+
 }  // namespace
 
-Operator Describe() { return {"detect", ReadPlan<DetectPlan>, Sample}; }
+Operator Describe() { return {"detect", ReadPlan<DetectPlan>, Sample, FitSample}; }
 
 }  // namespace aftermath::detect

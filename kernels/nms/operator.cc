@@ -12,6 +12,10 @@ namespace {
 
 using suppression::BoxFormat;
 
+BoxFormat ReadBoxFormat(ArgumentReader& reader) {
+  return reader.Choice<BoxFormat>("box_format", {"XYXY", "XYWH", "CXCYWH", "CXCYWHR"}, BoxFormat::kXyxy);
+}
+
 class NmsPlan final : public suppression::SuppressionPlan {
  public:
   explicit NmsPlan(ArgumentReader& reader) : SuppressionPlan(reader.target()) {
@@ -21,8 +25,7 @@ class NmsPlan final : public suppression::SuppressionPlan {
     tensors.labels = reader.Optional("labels", Accepts::kIntegers);
     box_counts_ = reader.Optional("box_counts", Accepts::kIntegers);
     classes_last_ = reader.Bool("classes_last");
-    tensors.source.format =
-        reader.Choice<BoxFormat>("box_format", {"XYXY", "XYWH", "CXCYWH", "CXCYWHR"}, BoxFormat::kXyxy);
+    tensors.source.format = ReadBoxFormat(reader);
 
     const suppression::Problem problem = ReadShapes(tensors);
     reader.CheckImages(box_counts_ ? box_counts_ : tensors.boxes, problem.images);
@@ -142,8 +145,16 @@ Arguments Sample() {
       .Set("iou_threshold", 0.5);
 }
 
+void FitSample(ArgumentReader& parameters, Arguments& inputs) {
+  const int64_t thresholds = std::ssize(parameters.Floats("class_thresholds"));
+  const int64_t classes = thresholds > 0 ? thresholds : parameters.Int("background_class", -1, INT32_MAX, 0) + 1L;
+  inputs.SetInput("boxes", {DType::kFp32, {1, 0, ReadBoxFormat(parameters) == BoxFormat::kCxcywhr ? 5 : 4}});
+  inputs.SetInput("scores",
+                  {DType::kFp32, parameters.Bool("classes_last") ? Shape{1, 0, classes} : Shape{1, classes, 0}});
+}
+
 }  // namespace
 
-Operator Describe() { return {"nms", ReadPlan<NmsPlan>, Sample}; }
+Operator Describe() { return {"nms", ReadPlan<NmsPlan>, Sample, FitSample}; }
 
 }  // namespace aftermath::nms

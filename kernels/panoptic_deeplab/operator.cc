@@ -206,8 +206,15 @@ Arguments Sample() {
       .Set("with_segments", true);
 }
 
+// These shapes suit either place of the channel axis.
+void FitSample(ArgumentReader& /*parameters*/, Arguments& inputs) {
+  const TensorView two_channels{DType::kFp32, {1, 2, 2, 2}};
+  inputs.SetInput("semantic", two_channels).SetInput("offsets", two_channels);
+  inputs.SetInput("centers", {DType::kFp32, {1, 2, 2}});
+}
+
 }  // namespace
 
-Operator Describe() { return {"panoptic_deeplab", ReadPlan<PanopticDeeplabPlan>, Sample}; }
+Operator Describe() { return {"panoptic_deeplab", ReadPlan<PanopticDeeplabPlan>, Sample, FitSample}; }
 
 }  // namespace aftermath::panoptic_deeplab

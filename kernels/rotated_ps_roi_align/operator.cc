@@ -92,8 +92,14 @@ Arguments Sample() {
       .Set("grid_width", int64_t{3});
 }
 
+void FitSample(ArgumentReader& parameters, Arguments& inputs) {
+  const int64_t bins = int64_t{roi::ReadSize(parameters, "grid_height")} * roi::ReadSize(parameters, "grid_width");
+  inputs.SetInput("features",
+                  {DType::kFp32, parameters.Bool("channels_last") ? Shape{1, 1, 1, bins} : Shape{1, bins, 1, 1}});
+}
+
 }  // namespace
 
-Operator Describe() { return {"rotated_ps_roi_align", ReadPlan<RotatedPlan>, Sample}; }
+Operator Describe() { return {"rotated_ps_roi_align", ReadPlan<RotatedPlan>, Sample, FitSample}; }
 
 }  // namespace aftermath::rotated_ps_roi_align

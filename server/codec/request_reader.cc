@@ -10,6 +10,7 @@
 
 #include "kernels/core/fail.h"
 #include "proto/wire/schema.h"
+#include "server/codec/parameters.h"
 
 namespace aftermath::server {
 namespace {
@@ -30,6 +31,8 @@ WireType WireTypeOf(const FieldDescriptor& field) {
       return WireType::kFixed32;
     case FieldDescriptor::TYPE_DOUBLE:
       return WireType::kFixed64;
+    case FieldDescriptor::TYPE_STRING:
+      return WireType::kSized;
     default:
       if (wire::IsTensor(field) || IsSharedOutputs(field)) return WireType::kSized;
       throw std::logic_error(fmt::format("{} has a type that no parameter can have", field.full_name()));
@@ -80,10 +83,7 @@ void Extend(std::optional<Parameter>& parameter, const FieldDescriptor& field, B
   const auto append = [&]<class T>(T value) {
     if (!parameter) parameter = std::vector<T>();
     auto& list = std::get<std::vector<T>>(*parameter);
-    if (std::ssize(list) == max_length) {
-      throw Exhausted("{}: the list is past the limit of {} values; --max-list-length raises it", field.name(),
-                      max_length);
-    }
+    CheckListLength(field, std::ssize(list) + 1, max_length);
     list.push_back(value);
   };
   const bool integers = WireTypeOf(field) == WireType::kVarint;
@@ -112,6 +112,8 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
     const FieldDescriptor& known = Identify(type, *field);
     if (IsSharedOutputs(known)) {
       AddSharedOutput(field->body, regions);
+    } else if (known.name() == "preset") {
+      preset_ = field->body.ToName();
     } else if (known.type() == FieldDescriptor::TYPE_MESSAGE) {
       const auto earlier = std::ranges::find(tensors_, known.name(), &TensorReader::name);
       (earlier != tensors_.end() ? *earlier : tensors_.emplace_back(known.name(), request, field->number))

@@ -3,7 +3,9 @@
 #include <google/protobuf/descriptor.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/core/arguments.h"
@@ -20,6 +22,8 @@ class RequestReader {
 
   // Only the inputs in regions have their data yet.
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+  [[nodiscard]] const std::optional<std::string>& preset() const { return preset_; }
+  void Inherit(const Arguments& parameters) { arguments_.Inherit(parameters); }
   // Never unspecified.
   [[nodiscard]] v1::Tensor::Encoding output_encoding() const { return output_encoding_; }
 
@@ -27,6 +31,7 @@ class RequestReader {
 
  private:
   Arguments arguments_;
+  std::optional<std::string> preset_;
   std::vector<TensorReader> tensors_;
   v1::Tensor::Encoding output_encoding_ = v1::Tensor::DATA;
 };

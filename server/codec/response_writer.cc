@@ -1,6 +1,5 @@
 #include "server/codec/response_writer.h"
 
-#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -14,26 +13,7 @@ namespace {
 
 using v1::Tensor;
 
-void AppendVarint(std::string& bytes, uint64_t value) {
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  bytes += static_cast<char>(value);
-}
-
-std::string Tag(int number, WireType type, uint64_t size_or_value) {
-  std::string bytes;
-  AppendVarint(bytes, static_cast<uint64_t>(number) << 3 | static_cast<uint64_t>(type));
-  AppendVarint(bytes, size_or_value);
-  return bytes;
-}
-
 std::span<const std::byte> BytesOf(const Result& result) { return result.As<std::byte>(); }
-
-void CheckReplySize(size_t bytes, int64_t max_bytes) {
-  if (std::cmp_less_equal(bytes, max_bytes)) return;
-  throw Exhausted(
-      "the reply needs at least {} bytes, past the limit of {} for a message; --max-message-bytes raises it", bytes,
-      max_bytes);
-}
 
 }  // namespace
 
@@ -50,13 +30,11 @@ void ResponseWriter::CheckPlan(const Plan& plan, Tensor::Encoding encoding, int6
 
 ResponseWriter::ResponseWriter(const google::protobuf::Descriptor& type, std::span<const Result> results,
                                Tensor::Encoding encoding, int64_t max_bytes, const RegionUse& regions)
-    : max_bytes_(max_bytes) {
-  constexpr size_t kUsualPiecesPerResult = 6;
-  pieces_.reserve(kUsualPiecesPerResult * results.size());
+    : MessageWriter(max_bytes) {
   for (const Result& result : results) {
     const auto* field = type.FindFieldByName(std::string(result.name));
     if (field == nullptr) throw std::logic_error(fmt::format("{} has no field {}", type.name(), result.name));
-    const size_t first = pieces_.size();
+    const size_t first = piece_count();
     Add({Tag(Tensor::kDtypeFieldNumber, WireType::kVarint, ToWire(result.dtype)), {}});
     std::string sizes;
     for (const int64_t size : result.shape.sizes()) AppendVarint(sizes, size);
@@ -113,38 +91,10 @@ void ResponseWriter::AddRuns(const Result& result) {
   if (result.runs.empty()) wire::ForEachRun(ToWire(result.dtype), BytesOf(result), add);
   int64_t start = 0;
   for (const LabelRun& run : result.runs) add(run.value, run.end - std::exchange(start, run.end));
-  const size_t first = pieces_.size();
+  const size_t first = piece_count();
   AddField(Tensor::Runs::kValuesFieldNumber, {std::move(values), {}});
   AddField(Tensor::Runs::kLengthsFieldNumber, {std::move(lengths), {}});
   Enclose(Tensor::kRunsFieldNumber, first);
-}
-
-void ResponseWriter::AddField(int number, Piece body) {
-  Add({Tag(number, WireType::kSized, body.made.size() + body.borrowed.size()), {}});
-  Add(std::move(body));
-}
-
-void ResponseWriter::Enclose(int number, size_t first) {
-  size_t bytes = 0;
-  for (const Piece& piece : std::span(pieces_).subspan(first)) bytes += piece.made.size() + piece.borrowed.size();
-  Add({Tag(number, WireType::kSized, bytes), {}});
-  std::rotate(pieces_.begin() + static_cast<ptrdiff_t>(first), pieces_.end() - 1, pieces_.end());
-}
-
-void ResponseWriter::Add(Piece piece) {
-  const size_t bytes = piece.made.size() + piece.borrowed.size();
-  CheckRoom(bytes);
-  size_ += bytes;
-  pieces_.push_back(std::move(piece));
-}
-
-void ResponseWriter::CheckRoom(size_t more) const { CheckReplySize(size_ + more, max_bytes_); }
-
-void ResponseWriter::WriteTo(std::byte* destination) const {
-  for (const Piece& piece : pieces_) {
-    destination = std::ranges::copy(std::as_bytes(std::span(piece.made)), destination).out;
-    destination = std::ranges::copy(piece.borrowed, destination).out;
-  }
 }
 
 }  // namespace aftermath::server

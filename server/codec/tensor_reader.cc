@@ -189,7 +189,8 @@ void TensorReader::StageData(DType dtype, std::span<std::byte> staging, Device d
 }
 
 void TensorReader::StageNumbers(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint) const {
-  ListReader list(request_, {number_, floats_ > 0 ? int{Tensor::kFloatsFieldNumber} : int{Tensor::kIntsFieldNumber}});
+  const int own_list = floats_ > 0 ? int{Tensor::kFloatsFieldNumber} : int{Tensor::kIntsFieldNumber};
+  ListReader list(request_, {number_, list_.value_or(own_list)});
   if (floats_ > 0 && dtype == DType::kFp32) {
     while (!staging.empty()) {
       const size_t bytes = list.Rest().size();

@@ -23,11 +23,17 @@ class TensorReader {
   // The tensor is field `number` of `request`.
   TensorReader(std::string_view name, const Bytes& request, int number)
       : name_(name), request_(request), number_(number) {}
+  // For another protocol's tensor, whose type is known and whose numbers, if any, are field `list` of field `number`.
+  // Its parts are given one by one, as the fields of a Tensor that mean the same.
+  TensorReader(std::string_view name, const Bytes& request, int number, DType dtype, int list)
+      : name_(name), request_(request), number_(number), list_(list), dtype_(dtype) {}
 
   [[nodiscard]] std::string_view name() const { return name_; }
 
   // Takes in one occurrence of the field. There may be several, which protobuf merges.
   void Merge(Bytes tensor);
+  void MergeField(Field field);
+  void SetPlace(const SharedPlace& place) { shared_ = place; }
   // Throws unless the type, the shape and the payload agree.
   void AddTo(Arguments& arguments, RegionUse& regions) const;
   // The encoding that answers this tensor's.
@@ -39,7 +45,6 @@ class TensorReader {
   bool StageAsRuns(const Input& input, Job& job, const Checkpoint& checkpoint) const;
 
  private:
-  void MergeField(Field field);
   void MergeRuns(Bytes runs);
   [[noreturn]] void RefuseField(std::string_view within, const Field& field) const;
   void CheckPayload(const Shape& shape) const;
@@ -51,6 +56,7 @@ class TensorReader {
   std::string_view name_;
   Bytes request_;
   int number_;
+  std::optional<int> list_;
 
   std::optional<DType> dtype_;
   std::vector<int64_t> sizes_;

@@ -33,6 +33,8 @@ grpc::Status ToStatus(const std::exception_ptr& failure) {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
     return {ToStatusCode(error.code()), error.what()};
+  } catch (const StatusError& error) {
+    return {error.code, error.what()};
   } catch (const std::bad_alloc&) {
     return {grpc::UNAVAILABLE, "the server is out of memory"};
   } catch (const std::exception& error) {

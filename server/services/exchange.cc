@@ -85,6 +85,7 @@ void Exchange::Finish(std::exception_ptr failure) noexcept {
   }
   request_.reset();
   regions_.reset();
+  OnEnd(!failure);
   // `done` may let go of this exchange.
   const Done done = std::move(done_);
   failure ? done(ReportFailure(call_.method(), failure), {}) : done(grpc::Status::OK, grpc::ByteBuffer(&reply_, 1));

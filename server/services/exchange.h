@@ -10,6 +10,7 @@
 #include "server/config.h"
 #include "server/executor/executor.h"
 #include "server/executor/router.h"
+#include "server/models.h"
 #include "server/regions/region_use.h"
 #include "server/rpc/call.h"
 #include "server/rpc/messages.h"
@@ -19,6 +20,7 @@ namespace aftermath::server {
 // What all exchanges share. It outlives them.
 struct Resources {
   const Config& config;
+  const Models& models;
   Executor& executor;
   Router& router;
   HeldBytes& held;
@@ -58,9 +60,14 @@ class Exchange : public Task {
   virtual void CheckPlan(const Plan& /*plan*/) {}
   // Fills what AllocateReply returns. Results that went to a region have no `data`.
   virtual void Write(std::span<const Result> results) = 0;
+  // Comes before the caller can learn the outcome.
+  virtual void OnEnd(bool /*succeeded*/) noexcept {}
 
   std::span<std::byte> AllocateReply(size_t bytes);
   [[nodiscard]] const Config& config() const { return resources_.config; }
+  [[nodiscard]] const Models& models() const { return resources_.models; }
+  // When the request left the queue.
+  [[nodiscard]] Clock::time_point started() const { return started_; }
   [[nodiscard]] RegionUse& regions() { return *regions_; }
   // Where the request runs.
   [[nodiscard]] Device device() const { return choice_.device; }

@@ -180,9 +180,10 @@ TEST(Schema, EachOperatorHasACallThatFitsIt) {
     const auto& request = *method.input_type();
     EXPECT_TRUE(wire::IsTensor(*request.field(0))) << "the first field decides the output encoding";
     EXPECT_NE(request.FindFieldByName("shared_outputs"), nullptr);
+    EXPECT_NE(request.FindFieldByName("preset"), nullptr);
     for (int index = 0; index < request.field_count(); ++index) {
       const FieldDescriptor& field = *request.field(index);
-      if (field.name() == "shared_outputs") continue;
+      if (field.name() == "shared_outputs" || field.name() == "preset") continue;
       EXPECT_TRUE(field.has_presence() || field.is_repeated() || field.name() == "output_encoding") << field.name();
       EXPECT_THAT(
           wire::IsTensor(field) ? FieldDescriptor::TYPE_BOOL : field.type(),

@@ -33,7 +33,9 @@ class Grpcurl : public ServedTest {
 };
 
 TEST_P(Grpcurl, ListsAndDescribesWithComments) {
-  EXPECT_EQ(Curl({"list"}), "aftermath.v1.PostProcess\ngrpc.health.v1.Health\ngrpc.reflection.v1.ServerReflection\n");
+  EXPECT_EQ(Curl({"list"}),
+            "aftermath.v1.PostProcess\ngrpc.health.v1.Health\ngrpc.reflection.v1.ServerReflection\ninference."
+            "GRPCInferenceService\n");
   EXPECT_THAT(Curl({"list", "aftermath.v1.PostProcess"}), HasSubstr("aftermath.v1.PostProcess.PanopticMerge"));
   EXPECT_THAT(Curl({"describe"}), HasSubstr("rpc ServerReflectionInfo"));
   EXPECT_THAT(Curl({"describe", "aftermath.v1.Tensor"}), HasSubstr("// An array of numbers in C order"));

@@ -148,7 +148,7 @@ def _large_outputs(method: str, given: Mapping[str, Any]) -> tuple[str, dict[str
             targets = 4 * rois * given["mask_height"] * given["mask_width"]
             compact = {"targets": targets, "weights": 4 * rois}
             sizes = compact if given.get("compact") else dict.fromkeys(compact, targets * given["num_classes"])
-        elif "features" in given:
+        elif "features" in given and "preset" not in given:  # A preset may say where the channels are.
             count = math.prod(shape("rois")[:-1]) * shape("features")[3 if given.get("channels_last") else 1]
             element = np.dtype(STORAGE[given["features"].dtype]).itemsize
             if method == "RotatedPsRoiAlign":

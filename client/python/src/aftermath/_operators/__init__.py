@@ -21,6 +21,15 @@ class CallOptions(TypedDict, total=False):
     timeout: float | None
 
 
+class OperatorOptions(CallOptions, total=False):
+    """Every operator takes:
+    preset: One of the server's presets, which gives the parameters that the call leaves out. Without one, those
+        that the operator's page calls required must be given.
+    """
+
+    preset: str | None
+
+
 def operator(method: str, parameters: Mapping[str, Any], finish: Callable[[Outputs], Result]) -> Call[Result]:
     """`parameters` are the declaring function's `locals()`, which spares it from naming each a second time."""
     arguments = dict(parameters)

@@ -4,13 +4,13 @@ from typing import Any, Literal
 from typing_extensions import Unpack
 
 from aftermath._exchange import Call
-from aftermath._operators import CallOptions, Outputs, operator, slices
+from aftermath._operators import OperatorOptions, Outputs, operator, slices
 from aftermath._tensors import TensorLike, to_wire
 from aftermath.detections import Detections
 from aftermath.masks import Mask
 
 
-class SuppressionOptions(CallOptions, total=False):
+class SuppressionOptions(OperatorOptions, total=False):
     """Suppression takes:
     score_threshold: Only scores strictly above this are candidates.
     class_thresholds: One threshold for each class, in place of `score_threshold`.
@@ -50,7 +50,7 @@ def nms(
     boxes: TensorLike,
     scores: TensorLike,
     *,
-    iou_threshold: float,
+    iou_threshold: float | None = None,
     labels: TensorLike | None = None,
     box_counts: TensorLike | None = None,
     box_format: Literal["xyxy", "xywh", "cxcywh", "cxcywhr"] | None = None,
@@ -77,8 +77,9 @@ def nms(
 def detect(
     head: TensorLike,
     *,
-    layout: Literal["yolov8", "yolov5", "yolox", "end_to_end", "end_to_end_normalized", "detr", "rt_detr"],
-    num_classes: int,
+    layout: Literal["yolov8", "yolov5", "yolox", "end_to_end", "end_to_end_normalized", "detr", "rt_detr"]
+    | None = None,
+    num_classes: int | None = None,
     boxes: TensorLike | None = None,
     prototypes: TensorLike | None = None,
     num_keypoints: int | None = None,

@@ -3,12 +3,12 @@ from collections.abc import Iterable
 from typing_extensions import Unpack
 
 from aftermath._exchange import Call
-from aftermath._operators import CallOptions, Outputs, operator, slices
+from aftermath._operators import OperatorOptions, Outputs, operator, slices
 from aftermath._tensors import TensorLike
 from aftermath.panoptic import Panoptic, Segment
 
 
-class MergeOptions(CallOptions, total=False):
+class MergeOptions(OperatorOptions, total=False):
     """The merge takes:
     label_divisor: Separates class from instance number in the map. Default: 1000.
     stuff_area_limit: If positive, a stuff class that covers at most this many pixels becomes void.
@@ -26,7 +26,7 @@ def panoptic_merge(
     semantic: TensorLike,
     instance: TensorLike,
     *,
-    thing_ids: Iterable[int],
+    thing_ids: Iterable[int] | None = None,
     with_segments: bool = True,
     **options: Unpack[MergeOptions],
 ) -> Call[list[Panoptic]]:
@@ -49,8 +49,8 @@ def panoptic_deeplab(
     centers: TensorLike,
     offsets: TensorLike,
     *,
-    thing_ids: Iterable[int],
-    nms_kernel: int,
+    thing_ids: Iterable[int] | None = None,
+    nms_kernel: int | None = None,
     center_threshold: float | None = None,
     max_centers: int | None = None,
     channels_last: bool | None = None,

@@ -3,11 +3,11 @@ from typing import Any, Generic, Literal
 from typing_extensions import NamedTuple, Unpack
 
 from aftermath._exchange import Call
-from aftermath._operators import CallOptions, operator
+from aftermath._operators import OperatorOptions, operator
 from aftermath._tensors import Features, TensorLike, like
 
 
-class PoolingOptions(CallOptions, total=False):
+class PoolingOptions(OperatorOptions, total=False):
     """Pooling takes:
     spatial_scale: Turns the RoIs' coordinates into the map's, such as 1/16. Default: 1.
     channels_last: `features` is [N,H,W,C]. The result's layout does not change.
@@ -32,7 +32,12 @@ class RotatedPooling(NamedTuple, Generic[Features]):
 
 
 def roi_pool(
-    features: Features, rois: TensorLike, *, pooled_height: int, pooled_width: int, **options: Unpack[PoolingOptions]
+    features: Features,
+    rois: TensorLike,
+    *,
+    pooled_height: int | None = None,
+    pooled_width: int | None = None,
+    **options: Unpack[PoolingOptions],
 ) -> Call[Features]:
     """The maximum of each bin of each RoI, as torchvision's `roi_pool` gives it.
 
@@ -52,8 +57,8 @@ def roi_align(
     features: Features,
     rois: TensorLike,
     *,
-    pooled_height: int,
-    pooled_width: int,
+    pooled_height: int | None = None,
+    pooled_width: int | None = None,
     sampling_ratio: int | None = None,
     aligned: bool | None = None,
     **options: Unpack[PoolingOptions],
@@ -80,13 +85,13 @@ def mask_targets(
     matches: TensorLike,
     classes: TensorLike,
     *,
-    num_classes: int,
-    mask_height: int,
-    mask_width: int,
+    num_classes: int | None = None,
+    mask_height: int | None = None,
+    mask_width: int | None = None,
     sampling_ratio: int | None = None,
     aligned: bool | None = None,
     compact: bool | None = None,
-    **options: Unpack[CallOptions],
+    **options: Unpack[OperatorOptions],
 ) -> Call[MaskTargets[Features]]:
     """The training targets of a Mask R-CNN head: the RoI Align of each RoI's true mask, and weights for its class.
 
@@ -113,11 +118,11 @@ def rotated_ps_roi_align(
     rois: TensorLike,
     orders: TensorLike | None = None,
     *,
-    grid_height: int,
-    grid_width: int,
+    grid_height: int | None = None,
+    grid_width: int | None = None,
     mode: Literal["max", "mean"] | None = None,
     channels_last: bool | None = None,
-    **options: Unpack[CallOptions],
+    **options: Unpack[OperatorOptions],
 ) -> Call[RotatedPooling[Features]]:
     """Position-sensitive RoI Align over quadrilaterals, as detectors of rotated text use it.
 

@@ -1,0 +1,160 @@
+// ModelInfer, ModelStreamInfer, and the statistics of both.
+
+#include <algorithm>
+#include <map>
+
+#include "inference/inference.pb.h"
+#include "kernels/core/fail.h"
+#include "server/codec/message_writer.h"
+#include "server/oip/fields.h"
+#include "server/oip/request.h"
+#include "server/oip/service.h"
+#include "server/oip/statistics.h"
+
+namespace aftermath::server::oip {
+namespace {
+
+using Request = inference::ModelInferRequest;
+using Response = inference::ModelInferResponse;
+using StreamResponse = inference::ModelStreamInferResponse;
+
+struct Endpoint {
+  const Resources& resources;
+  std::map<std::string, Statistics, std::less<>> statistics;  // Its keys never change.
+};
+
+// Clients that count a stream's replies look for this, and some do not survive its absence.
+void MarkFinal(Response& response) { (*response.mutable_parameters())["triton_final_response"].set_bool_param(true); }
+
+void Describe(const Result& result, const SharedPlace* place, Response::InferOutputTensor& output) {
+  output.set_name(std::string(result.name));
+  output.set_datatype(std::string(Name(result.dtype)));
+  for (const int64_t size : result.shape.sizes()) output.add_shape(size);
+  if (place == nullptr) return;
+  auto& parameters = *output.mutable_parameters();
+  parameters["shared_memory_region"].set_string_param(place->region);
+  parameters["shared_memory_offset"].set_int64_param(static_cast<int64_t>(place->extent.offset));
+  parameters["shared_memory_byte_size"].set_int64_param(static_cast<int64_t>(result.bytes()));
+}
+
+class InferExchange final : public Exchange {
+ public:
+  InferExchange(Endpoint& endpoint, Call& call, bool on_stream)
+      : Exchange(endpoint.resources, call), endpoint_(endpoint), on_stream_(on_stream) {}
+
+  // Replies are matched by id, so a request whose id could not be read has to end the stream.
+  [[nodiscard]] std::optional<grpc::ByteBuffer> FailureMessage(const grpc::Status& status) const override {
+    if (!id_) return std::nullopt;
+    StreamResponse response;
+    response.set_error_message(status.error_message());
+    response.mutable_infer_response()->set_id(*id_);
+    MarkFinal(*response.mutable_infer_response());
+    return Serialize(response);
+  }
+
+ private:
+  Work Read(const Bytes& request) override {
+    timeline_.arrived = Clock::now();
+    id_ = ReadName(request, Request::kIdFieldNumber, "id");
+    CheckFields(request, "ModelInferRequest", Request::kRawInputContentsFieldNumber);
+    model_ = &FindModel(models(), ReadName(request, Request::kModelNameFieldNumber, "model_name"),
+                        ReadName(request, Request::kModelVersionFieldNumber, "model_version"));
+    reader_.emplace(*model_, request, regions(), config().max_list_length);
+    return {&model_->op, &reader_->arguments()};
+  }
+
+  void CheckPlan(const Plan& plan) override {
+    const std::vector<Output> outputs = plan.outputs();
+    size_t least_bytes = 0;
+    for (const Output* output : Requested(std::span(outputs))) {
+      const bool in_reply = regions().FindOutput(output->name) == nullptr;
+      if (in_reply && output->row_counter == Output::kFixedSize) least_bytes += output->bytes();
+    }
+    CheckReplySize(least_bytes, config().max_message_bytes);
+  }
+
+  void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) override {
+    reader_->Stage(input, staging, checkpoint, device());
+    timeline_.staged = Clock::now();
+  }
+
+  // Protobuf writes all but the tensors' bytes, which it would copy twice.
+  void Write(std::span<const Result> results) override {
+    timeline_.computed = Clock::now();
+    Response header;
+    header.set_model_name(model_->name);
+    header.set_model_version(kModelVersion);
+    header.set_id(*id_);
+    if (on_stream_) MarkFinal(header);
+    MessageWriter writer(config().max_message_bytes);
+    for (const Result* result : Requested(results)) {
+      const SharedPlace* place = regions().FindOutput(result->name);
+      Describe(*result, place, *header.add_outputs());
+      writer.AddField(Response::kRawOutputContentsFieldNumber,
+                      {{}, place == nullptr ? result->As<std::byte>() : std::span<const std::byte>()});
+    }
+    writer.Add({header.SerializeAsString(), {}});
+    if (on_stream_) writer.EncloseAll(StreamResponse::kInferResponseFieldNumber);
+    writer.WriteTo(AllocateReply(writer.size()).data());
+  }
+
+  void OnEnd(bool succeeded) noexcept override {
+    if (model_ == nullptr) return;
+    Statistics& statistics = endpoint_.statistics.at(model_->name);
+    if (!succeeded) return statistics.AddFailure(timeline_.arrived);
+    timeline_.started = started();
+    timeline_.staged = std::max(timeline_.staged, timeline_.started);  // Inputs in regions are not staged.
+    statistics.AddSuccess(timeline_);
+  }
+
+  // Those of a plan's outputs or of its results that the caller wants, in the caller's order.
+  template <class Tensor>
+  [[nodiscard]] std::vector<const Tensor*> Requested(std::span<const Tensor> tensors) const {
+    std::vector<const Tensor*> chosen;
+    for (const std::string_view name : reader_->outputs()) {
+      const auto found = std::ranges::find(tensors, name, &Tensor::name);
+      if (found == tensors.end()) throw Invalid("{}: these inputs and parameters give no such output", name);
+      chosen.push_back(&*found);
+    }
+    if (chosen.empty()) {
+      for (const Tensor& tensor : tensors) chosen.push_back(&tensor);
+    }
+    return chosen;
+  }
+
+  Endpoint& endpoint_;
+  const bool on_stream_;
+  std::optional<std::string> id_;
+  const Model* model_ = nullptr;
+  std::optional<RequestReader> reader_;
+  Timeline timeline_;
+};
+
+void Report(const Endpoint& endpoint, const inference::ModelStatisticsRequest& request,
+            inference::ModelStatisticsResponse& response) {
+  const Models& known = endpoint.resources.models;
+  std::span<const Model> models = known.all();
+  if (!request.name().empty()) models = {&FindModel(known, request.name(), request.version()), 1};
+  for (const Model& model : models) {
+    inference::ModelStatistics& entry = *response.add_model_stats() = endpoint.statistics.at(model.name).Snapshot();
+    entry.set_name(model.name);
+    entry.set_version(kModelVersion);
+  }
+}
+
+}  // namespace
+
+void AddInference(Routes& routes, const Resources& resources) {
+  const auto endpoint = std::make_shared<Endpoint>(Endpoint{resources, {}});
+  for (const Model& model : resources.models.all()) endpoint->statistics.try_emplace(model.name);
+
+  const auto exchanges = [&](bool on_stream) -> MakeExchange {
+    return [=](Call& call) { return std::make_shared<InferExchange>(*endpoint, call, on_stream); };
+  };
+  routes[MethodPath("ModelInfer")] = UnaryRoute(exchanges(/*on_stream=*/false));
+  routes[MethodPath("ModelStreamInfer")] = StreamRoute(exchanges(/*on_stream=*/true));
+  AddMethod<inference::ModelStatisticsRequest, inference::ModelStatisticsResponse>(
+      routes, [endpoint](const auto& request, auto& response, const Call&) { Report(*endpoint, request, response); });
+}
+
+}  // namespace aftermath::server::oip

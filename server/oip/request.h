@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "server/codec/tensor_reader.h"
+#include "server/models.h"
+#include "server/regions/region_use.h"
+
+namespace aftermath::server::oip {
+
+// Turns a ModelInferRequest into Arguments, going by the descriptors of the model's operator. The request's bytes must
+// outlive the reader.
+class RequestReader {
+ public:
+  // Throws if the request is wrong. Tensors that lie in regions go through `regions`.
+  RequestReader(const Model& model, const Bytes& request, RegionUse& regions, int64_t max_list_length);
+
+  // With the preset's, if the model is one.
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+  // Empty if the caller wants all.
+  [[nodiscard]] std::span<const std::string_view> outputs() const { return outputs_; }
+
+  void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const;
+
+ private:
+  void ReadParameters(const Bytes& request, int64_t max_list_length);
+  void ReadInputs(const Bytes& request, RegionUse& regions);
+  void ReadOutput(const Bytes& output, RegionUse& regions);
+
+  const Model& model_;
+  Arguments arguments_;
+  std::vector<TensorReader> tensors_;
+  std::vector<std::string_view> outputs_;
+};
+
+}  // namespace aftermath::server::oip

@@ -1,0 +1,51 @@
+#include "server/oip/statistics.h"
+
+#include <chrono>
+
+namespace aftermath::server::oip {
+namespace {
+
+void Add(inference::StatisticDuration& total, Clock::duration time) {
+  total.set_count(total.count() + 1);
+  total.set_ns(total.ns() + std::chrono::nanoseconds(time).count());
+}
+
+}  // namespace
+
+// perf_analyzer reads every part, whether or not it has counted anything.
+inference::ModelStatistics Statistics::Zeros() {
+  inference::ModelStatistics zeros;
+  inference::InferStatistics& parts = *zeros.mutable_inference_stats();
+  for (auto* part : {parts.mutable_success(), parts.mutable_fail(), parts.mutable_queue(),
+                     parts.mutable_compute_input(), parts.mutable_compute_infer(), parts.mutable_compute_output()}) {
+    part->Clear();
+  }
+  return zeros;
+}
+
+void Statistics::AddSuccess(const Timeline& timeline) {
+  const Clock::time_point now = Clock::now();
+  const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
+  const std::scoped_lock lock(mutex_);
+  inference::InferStatistics& parts = *totals_.mutable_inference_stats();
+  Add(*parts.mutable_success(), now - timeline.arrived);
+  Add(*parts.mutable_queue(), timeline.started - timeline.arrived);
+  Add(*parts.mutable_compute_input(), timeline.staged - timeline.started);
+  Add(*parts.mutable_compute_infer(), timeline.computed - timeline.staged);
+  Add(*parts.mutable_compute_output(), now - timeline.computed);
+  totals_.set_inference_count(parts.success().count());
+  totals_.set_execution_count(parts.success().count());
+  totals_.set_last_inference(std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count());
+}
+
+void Statistics::AddFailure(Clock::time_point arrived) {
+  const std::scoped_lock lock(mutex_);
+  Add(*totals_.mutable_inference_stats()->mutable_fail(), Clock::now() - arrived);
+}
+
+inference::ModelStatistics Statistics::Snapshot() const {
+  const std::scoped_lock lock(mutex_);
+  return totals_;
+}
+
+}  // namespace aftermath::server::oip

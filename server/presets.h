@@ -1,0 +1,23 @@
+// The file of presets: {"NAME": {"OPERATOR": {the parameters of its request, in protobuf's JSON form}}, ...}.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "kernels/core/arguments.h"
+
+namespace aftermath::server {
+
+struct PresetDefinition {
+  std::string name;
+  std::string operator_name;
+  Arguments parameters;
+};
+
+// Calls `accept` with each preset, in the order of their names. An error, also one from `accept`, names the file and
+// the preset.
+void ReadPresets(const std::string& path, int64_t max_list_length,
+                 const std::function<void(const PresetDefinition&)>& accept);
+
+}  // namespace aftermath::server
