@@ -1,10 +1,11 @@
 """Feature maps, masks and regions of interest."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from aftermath_bench.case import Arrays, Rng, Workload
+from aftermath_bench.case import Array, Arrays, Rng, Workload
 from aftermath_bench.workloads.detection import random_boxes
 
 FPN = (2, 256, 200, 304)
@@ -53,3 +54,43 @@ def rotated(shape: tuple[int, ...] = (2, 490, 64, 64), count: int = 1000, grid: 
         }
 
     return Workload("rotated_ps_roi_align", make, {"grid_height": grid, "grid_width": grid, "mode": "MAX"})
+
+
+def awkward_boxes(rng: Rng, count: int, height: int, width: int) -> Array:
+    """Corners anywhere on or around the map, so half are inverted on each axis; some are empty, and some far larger."""
+    boxes = rng.uniform(-1, 2, (count, 4)) * [width, height, width, height]
+    boxes[::7, 2:] = boxes[::7, :2]
+    boxes[::11] *= 20
+    return boxes.astype(np.float32)
+
+
+def awkward_pooling(op: str, shape: tuple[int, ...]) -> Workload:
+    def make(rng: Rng) -> Arrays:
+        rois = np.hstack([rng.integers(shape[0], size=(500, 1)), awkward_boxes(rng, 500, *shape[2:])])
+        return {"features": rng.standard_normal(shape, np.float32), "rois": rois.astype(np.float32)}
+
+    return replace(pooling(op, shape, 0, 5, 1, 1), make_inputs=make)
+
+
+def awkward_mask_targets(height: int, width: int) -> Workload:
+    def make(rng: Rng) -> Arrays:
+        return {
+            "rois": awkward_boxes(rng, 200, height, width).reshape(2, 100, 4),
+            "masks": rng.random((2, 3, height, width), np.float32),
+            "matches": rng.integers(3, size=(2, 100)).astype(np.int32),
+            "classes": rng.integers(80, size=(2, 100)).astype(np.int32),
+        }
+
+    return replace(mask_targets(compact=False, size=5), make_inputs=make)
+
+
+def awkward_quads(shape: tuple[int, ...]) -> Workload:
+    """Concave, crossed, or with a side of no length. They stay on the map, outside which the peer reads."""
+
+    def make(rng: Rng) -> Arrays:
+        quads = rng.uniform(0.01, 0.99, (shape[0], 300, 8)).astype(np.float32)
+        quads[:, ::9, 2:4] = quads[:, ::9, :2]
+        orders = rng.integers(-1, 4, quads.shape[:2]).astype(np.int32)
+        return {"features": rng.standard_normal(shape, np.float32), "rois": quads, "orders": orders}
+
+    return replace(rotated(grid=3), make_inputs=make)

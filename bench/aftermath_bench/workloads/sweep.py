@@ -16,7 +16,15 @@ from aftermath_bench.workloads.detection import (
     with_extra_channels,
 )
 from aftermath_bench.workloads.panoptic import CITYSCAPES, COCO, Scenes
-from aftermath_bench.workloads.roi import FPN, mask_targets, pooling, rotated
+from aftermath_bench.workloads.roi import (
+    FPN,
+    awkward_mask_targets,
+    awkward_pooling,
+    awkward_quads,
+    mask_targets,
+    pooling,
+    rotated,
+)
 
 SERVED = nms(8, 8400, 80, 20, **SERVE)
 EVALUATED = nms(8, 8400, 80, 20, **EVALUATE)
@@ -111,6 +119,15 @@ SWEEP = {
     **pooling_sweep("roi_align"),
     "roi_align/adaptive": pooling("roi_align", FPN, 1000, 7, 4, 0.15).given(sampling_ratio=0),
     "roi_align/adaptive-large-rois": pooling("roi_align", FPN, 200, 7, 4, 0.9).given(sampling_ratio=0),
+    "roi_pool/awkward": awkward_pooling("roi_pool", (3, 13, 23, 37)),
+    "roi_pool/awkward-one-pixel": awkward_pooling("roi_pool", (2, 3, 1, 1)),
+    "roi_align/awkward": awkward_pooling("roi_align", (3, 13, 23, 37)),
+    "roi_align/awkward-one-pixel": awkward_pooling("roi_align", (2, 3, 1, 1)),
+    "mask_targets/awkward": awkward_mask_targets(23, 37),
+    "mask_targets/awkward-one-pixel": awkward_mask_targets(1, 1),
+    "rotated_ps_roi_align/awkward": awkward_quads((2, 27, 23, 37)),
+    "rotated_ps_roi_align/awkward-mean": awkward_quads((2, 27, 23, 37)).given(mode="MEAN"),
+    "rotated_ps_roi_align/awkward-one-pixel": awkward_quads((2, 9, 1, 1)).given(mode="MEAN"),
     "mask_targets/4-rois": mask_targets(compact=False, rois=2),
     "mask_targets/14x14": mask_targets(compact=False, size=14),
     "mask_targets/compact-4000-rois": mask_targets(compact=True, rois=2000),
