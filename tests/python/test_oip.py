@@ -16,7 +16,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
-from aftermath import Client
+from aftermath import Client, _wire
 from servers import ROOT, ServerExitedError, running_server
 
 BOXES = np.array([[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]], np.float32)
@@ -298,6 +298,11 @@ def test_a_failure_on_a_stream_carries_its_id(stub):
     assert (reply.infer_response.id, "resnet" in reply.error_message) == ("x", True)
 
 
+def test_a_message_refused_unread_ends_the_stream(stub):
+    with pytest.raises(grpc.RpcError, match="--max-message-bytes"):
+        list(stub.ModelStreamInfer(iter([service_pb2.ModelInferRequest(raw_input_contents=[bytes(9 << 20)])])))
+
+
 def test_statistics_count_each_models_requests(oip):
     (before,) = oip.get_inference_statistics("nms").model_stats
     oip.infer("nms", nms_inputs(), parameters=HALF)
@@ -379,8 +384,50 @@ def test_only_a_unix_socket_reaches_regions(addresses):
                 call()
 
 
-@pytest.mark.parametrize("flags", [[], ["--streaming"], ["--shared-memory=system"]], ids=str)
+def test_unregistering_everything_spares_the_typed_apis_regions(oip, addresses):
+    name = f"aftermath-test-{uuid.uuid4()}"
+    handle = shared_memory.create_shared_memory_region("r", f"/{name}", 4096)
+    try:
+        with grpc.insecure_channel(addresses[0]) as channel:
+            request = _wire.message_class(_wire.SERVICE.methods_by_name["RegisterRegion"].input_type)
+            register = channel.unary_stream("/aftermath.v1.PostProcess/RegisterRegion", request.SerializeToString)
+            lease = register(request(name=name, file=name))
+            next(lease)
+            oip.unregister_system_shared_memory()
+            assert not oip.get_system_shared_memory_status().regions
+            boxes = triton.InferInput("boxes", BOXES.shape, "FP32").set_shared_memory(name, BOXES.nbytes)
+            assert oip.infer("nms", [boxes, *inputs(scores=SCORES)], parameters=HALF).as_numpy("counts") == [3]
+    finally:
+        shared_memory.destroy_shared_memory_region(handle)
+
+
+def require_gpu(address):
+    with Client(address) as client:
+        if client.info().device == "cpu":
+            pytest.skip("CUDA regions need a GPU")
+
+
+def test_tensors_may_lie_in_a_cuda_region(oip, addresses):
+    require_gpu(addresses[0])
+    pytest.importorskip("cuda.bindings")
+    cuda = pytest.importorskip("tritonclient.utils.cuda_shared_memory")
+    handle = cuda.create_shared_memory_region("r", 4096, 0)
+    try:
+        cuda.set_shared_memory_region(handle, [np.zeros(4, np.float32), BOXES])
+        oip.register_cuda_shared_memory("r", cuda.get_raw_handle(handle), 0, 4096)
+        assert oip.get_cuda_shared_memory_status().regions["r"].byte_size == 4096
+        outputs = [shared_output("indices", 16, 0)]
+        result = oip.infer("nms", [shared_boxes(), *inputs(scores=SCORES)], outputs=outputs, parameters=HALF)
+        assert cuda.get_contents_as_numpy(handle, np.int32, result.get_output("indices").shape).tolist() == [0, 2]
+    finally:
+        oip.unregister_cuda_shared_memory()
+        cuda.destroy_shared_memory_region(handle)
+
+
+@pytest.mark.parametrize("flags", [[], ["--streaming"], ["--shared-memory=system"], ["--shared-memory=cuda"]], ids=str)
 def test_perf_analyzer_works_unchanged(oip, addresses, flags):
+    if "--shared-memory=cuda" in flags:
+        require_gpu(addresses[0])
     if not shutil.which("perf_analyzer"):
         pytest.skip("perf_analyzer is not on the PATH")
     model = ["-m", "yolo11-coco", "--shape", "head:1,84,100", "--input-data", "zero"]
