@@ -5,6 +5,8 @@ import ctypes
 import sys
 from pathlib import Path
 
+from aftermath_bench.calls.tuning import tune_process
+
 DESCRIPTION = """Times Aftermath's kernels beside their peers, and fails if the answers disagree.
 
 Times are medians in microseconds. On the GPU they run between two events around all that a request enqueues, with a
@@ -42,6 +44,7 @@ def main() -> None:
     options = parse()
     try:
         if options.calls:
+            tune_process()
             from aftermath_bench.calls import table  # noqa: PLC0415
 
             sys.exit(table.run(options))

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
@@ -33,18 +31,6 @@ def test_info_describes_the_server(cpu_client):
     assert (info.version, info.device) == (metadata.version("aftermath-client"), "cpu")
     assert all(hasattr(cpu_client, name) for name in info.operators)
     assert info.limits["max-images"] == 65536
-
-
-def test_a_tuned_process_calls_in_both_ways_and_passes_nothing_to_its_children(cpu_client):
-    program = """if True:
-        import asyncio, os, sys, aftermath
-        aftermath.tune_process()
-        blocking, awaited = aftermath.Client(sys.argv[1]).info(), asyncio.run(aftermath.AsyncClient(sys.argv[1]).info())
-        print(blocking.device, awaited.device, os.environ.get("GRPC_EXPERIMENTS"))"""
-    result = subprocess.run(
-        [sys.executable, "-c", program, cpu_client.address], capture_output=True, check=True, timeout=60
-    )
-    assert (result.stdout, result.stderr) == (b"cpu cpu None\n", b"")
 
 
 def test_each_image_has_its_own_rows(client):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from aftermath import AftermathError, Client, tune_process
+from aftermath import AftermathError, Client
 from aftermath_bench.calls import in_process, stock
 from aftermath_bench.calls.latency import Latency, measure
 from aftermath_bench.calls.processes import call_from_cpp, serving
@@ -148,7 +148,6 @@ class Rows:
 
 
 def run(options: Namespace) -> int:
-    tune_process()
     report: dict[str, Any] = {}
     with contextlib.ExitStack() as stack:
         rows = Rows(options, stack)

@@ -3,7 +3,6 @@
 from aftermath._operators.roi import MaskTargets, RotatedPooling
 from aftermath._operators.service import ServerInfo
 from aftermath._tensors import TensorLike
-from aftermath._tuning import tune_process
 from aftermath.client import AsyncClient, Client
 from aftermath.detections import Detections
 from aftermath.errors import (
@@ -34,5 +33,4 @@ __all__ = [
     "ServerInfo",
     "TensorLike",
     "UnavailableError",
-    "tune_process",
 ]
