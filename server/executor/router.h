@@ -26,6 +26,7 @@ class Router {
     Clock::duration patience = Clock::duration::max();
     History* history = nullptr;  // Null if there was no choice.
     bool is_trial = false;       // Of the slower back end, in case it no longer is.
+    bool is_repeat = false;      // Of a trial that found the GPU asleep.
   };
 
   // Without `may_divert`, everything runs on `device`.
@@ -48,6 +49,8 @@ class Router {
     Clock::duration gpu{};
     int trial_after = kFirstTrialAfter;
     int since_trial = 0;
+    Device last = Device::kCuda;
+    bool repeat_trial = false;
 
     // Before any measurement this is the GPU, and after its first the CPU.
     [[nodiscard]] Device quicker() const { return cpu < gpu ? Device::kCpu : Device::kCuda; }

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <utility>
+
 namespace aftermath::server {
 namespace {
 
@@ -33,6 +35,19 @@ TEST(Router, SoonForgetsOneHiccup) {
   OnGpu(router, 1000, 100, 300);
   OnGpu(router, 1, 5000, 300);
   EXPECT_GT(OnGpu(router, 100, 100, 300), 85);
+}
+
+TEST(Router, LetsAnUnusedGpuWakeUp) {
+  Router router(Device::kCuda, true);
+  int on_gpu = 0;
+  bool awake = false;
+  for (int i = 0; i < 1000; ++i) {
+    const Router::Choice choice = router.Choose("detect", InputOf(700'000));
+    const int gpu_us = std::exchange(awake, choice.device == Device::kCuda) ? 100 : 500;
+    router.Record(choice, microseconds(awake ? gpu_us : 250));
+    on_gpu += awake;
+  }
+  EXPECT_GT(on_gpu, 900);
 }
 
 TEST(Router, LearnsEachSizeApart) {
