@@ -88,3 +88,5 @@ $(call need,interpreter): scripts/environments/python.yml
 $(call need,%):
 	@scripts/install-deps.sh $(DEPS) $*
 	@mkdir -p .deps && touch $@
+
+-include scripts/proof.mk
