@@ -26,13 +26,13 @@ template <class... Parameters, class... Arguments>
 void Launch(void (*kernel)(Parameters...), const Grid& grid, const CudaContext& context,
             const Arguments&... arguments) {
   if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return;
-  constexpr size_t kSharedBytesWithoutAsking = 32 << 10;  // 48 KiB, less room for static arrays.
-  if (grid.shared_bytes > kSharedBytesWithoutAsking) {
-    // Always the most that the kernel can have: other threads launch it too, with sizes of their own.
+  if (grid.shared_bytes > 0) {
+    // Unasked, a kernel gets 48 KiB less its static arrays, whose size only the driver knows.
     cudaFuncAttributes attributes{};
     CheckCuda(cudaFuncGetAttributes(&attributes, kernel));
-    const int most = context.shared_bytes_per_block - static_cast<int>(attributes.sharedSizeBytes);
-    if (attributes.maxDynamicSharedSizeBytes < most) {
+    if (static_cast<int>(grid.shared_bytes) > attributes.maxDynamicSharedSizeBytes) {
+      // Always the most that the kernel can have: other threads launch it too, with sizes of their own.
+      const int most = context.shared_bytes_per_block - static_cast<int>(attributes.sharedSizeBytes);
       CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
     }
   }

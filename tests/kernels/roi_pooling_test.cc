@@ -111,6 +111,18 @@ class RoiPooling : public DeviceTest {
 };
 AFTERMATH_ON_EACH_DEVICE(RoiPooling);
 
+// The planes cross the shared memory that a kernel has unasked. It comes first, as a process keeps what it was granted.
+TEST_P(RoiPooling, PlanesOfGrowingSize) {
+  for (const char* op : {"roi_pool", "roi_align"}) {
+    for (const int height : {22, 24, 26, 28}) {
+      RoiInputs random(0);
+      Case given = RandomCase(random, op, {1, 8, height, 38}, 70, 7, 7);
+      given.bins.ratio = 1;
+      ExpectPlainAnswer(given);
+    }
+  }
+}
+
 TEST_P(RoiPooling, SamplesAreNotHalfAPixelOff) {
   Case given{"roi_align", Floats({1, 1, 1, 4}, {0, 1, 2, 3}), {0, 1, 0, 3, 1}, {1, 2, 1, 1, true}};
   EXPECT_THAT(Pool(given).floats(), ElementsAre(1, 2));
