@@ -10,6 +10,7 @@ target_link_libraries(aftermath_test_support PUBLIC aftermath::kernels GTest::gm
 # Each folder of tests is one program, aftermath-FOLDER-tests.
 function(aftermath_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX /caller.cc$)
   add_executable(aftermath-${folder}-tests ${sources})
   target_link_libraries(aftermath-${folder}-tests PRIVATE aftermath_test_support GTest::gmock_main ${ARGN})
   gtest_discover_tests(aftermath-${folder}-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
@@ -33,6 +34,10 @@ if(AFTERMATH_SERVICE)
                    -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
                    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
                    "-DCMAKE_EXE_LINKER_FLAGS=${CMAKE_EXE_LINKER_FLAGS}")
-  aftermath_tests(server aftermath_server $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
+
+  add_library(aftermath_test_caller STATIC server/caller.cc stress/open_inference.cc)
+  target_link_libraries(aftermath_test_caller PUBLIC aftermath_test_support aftermath::proto)
+  aftermath_tests(server aftermath_server aftermath_test_caller $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
   add_dependencies(aftermath-server-tests aftermath-server)
+  add_subdirectory(stress)
 endif()

@@ -1,0 +1,189 @@
+// Calls leave at a fixed rate, whatever becomes of the earlier ones. The server has half of the CPUs and the load the
+// rest, so that making the load does not slow the server.
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+
+#include "tests/stress/messages.h"
+#include "tests/stress/watched_server.h"
+
+namespace aftermath::test {
+namespace {
+
+constexpr double kOverload = 10;
+constexpr double kLeastThroughput = 0.8;
+constexpr int64_t kFlatMemory = 16 << 20;
+// Enough that --max-streams does not hold calls back in the client.
+constexpr int kConnections = 32;
+
+// Keeps the calling thread, and whatever it starts, on the first or second half of its CPUs.
+class HalfOfTheCpus {
+ public:
+  explicit HalfOfTheCpus(bool first) {
+    sched_getaffinity(0, sizeof(all_), &all_);
+    cpu_set_t half = all_;
+    for (int cpu = 0, seen = 0; cpu < CPU_SETSIZE && CPU_COUNT(&all_) > 1; ++cpu) {
+      if (CPU_ISSET(cpu, &all_) && (seen++ < CPU_COUNT(&all_) / 2) != first) CPU_CLR(cpu, &half);
+    }
+    sched_setaffinity(0, sizeof(half), &half);
+  }
+  HalfOfTheCpus(const HalfOfTheCpus&) = delete;
+  HalfOfTheCpus& operator=(const HalfOfTheCpus&) = delete;
+  ~HalfOfTheCpus() { sched_setaffinity(0, sizeof(all_), &all_); }
+
+ private:
+  cpu_set_t all_{};
+};
+
+// What became of the calls that ended in some stretch of time.
+struct Outcomes {
+  double seconds = 0;
+  int64_t sent = 0;
+  int64_t answered = 0;
+  int64_t shed = 0;
+  int64_t failed = 0;
+
+  [[nodiscard]] double Rate(int64_t count) const { return static_cast<double>(count) / seconds; }
+};
+
+class Load {
+ public:
+  Load(const std::string& address, const Message& message) : method_(message.method), bytes_(message.bytes) {
+    grpc::ChannelArguments arguments;
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    for (int connection = 0; connection < kConnections; ++connection) {
+      stubs_.emplace_back(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
+    }
+  }
+  Load(const Load&) = delete;
+  Load& operator=(const Load&) = delete;
+  ~Load() { Settle(); }
+
+  // Sends `rate` calls a second, but keeps no more than `most_open` open. Leaves the last ones open.
+  Outcomes Offer(double rate, int64_t most_open, Seconds time) {
+    const Clock::time_point start = Clock::now();
+    Outcomes outcomes{time.count()};
+    for (Seconds now{}; now < time; now = Clock::now() - start) {
+      const Seconds due = open_ < most_open ? Seconds(static_cast<double>(outcomes.sent) / rate) : time;
+      if (due <= now) {
+        Send();
+        ++outcomes.sent;
+      }
+      Collect(std::min(due, time) - now, outcomes);
+    }
+    return outcomes;
+  }
+
+  Outcomes Settle() {
+    Outcomes outcomes;
+    while (open_ > 0) Collect(std::chrono::seconds(1), outcomes);
+    return outcomes;
+  }
+
+ private:
+  struct Call {
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
+    grpc::ByteBuffer reply;
+    grpc::Status status;
+  };
+
+  void Send() {
+    auto* call = new Call;
+    call->context.set_deadline(std::chrono::system_clock::now() + Caller::kPatience);
+    call->reader = stubs_[sent_++ % stubs_.size()].PrepareUnaryCall(&call->context, method_, {&bytes_, 1}, &queue_);
+    call->reader->StartCall();
+    call->reader->Finish(&call->reply, &call->status, call);
+    ++open_;
+  }
+
+  void Collect(Seconds wait, Outcomes& outcomes) {
+    void* tag = nullptr;
+    bool ok = false;
+    const auto until = std::chrono::system_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(wait);
+    if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) return;
+    const std::unique_ptr<Call> call(static_cast<Call*>(tag));
+    --open_;
+    if (call->status.ok()) {
+      ++outcomes.answered;
+    } else if (call->status.error_code() == grpc::UNAVAILABLE &&
+               call->status.error_message().find("--max-") != std::string::npos) {
+      ++outcomes.shed;
+    } else if (outcomes.failed++ == 0) {
+      Say("{}", Reply{call->status, {}}.text());
+    }
+  }
+
+  const std::string method_;
+  const grpc::Slice bytes_;
+  grpc::CompletionQueue queue_;
+  std::vector<grpc::GenericStub> stubs_;
+  size_t sent_ = 0;
+  int64_t open_ = 0;
+};
+
+void Overload(const WatchedServer& server, std::chrono::milliseconds each, Seconds time, Verdict& verdict) {
+  const Message message = Lasting(each, server.address());
+  Load load(server.address(), message);
+  double peak = 0;
+  for (const int64_t open : {2, 4, 16}) {
+    const Outcomes outcomes = load.Offer(INFINITY, open, time / 4);
+    peak = std::max(peak, outcomes.Rate(outcomes.answered));
+    load.Settle();
+  }
+  Say("Requests of {} ms and {} bytes: at most {:.0f} a second", each.count(), message.bytes.size(), peak);
+
+  // The queues fill in the first half.
+  const MemoryWatch memory(server);
+  const Outcomes filling = load.Offer(kOverload * peak, INT64_MAX, time / 2);
+  const int64_t filled = memory.growth();
+  const Outcomes full = load.Offer(kOverload * peak, INT64_MAX, time / 2);
+  const int64_t growth = memory.growth() - filled;
+  const int64_t failed = filling.failed + full.failed + load.Settle().failed;
+  verdict.Check(full.Rate(full.sent) >= 0.95 * kOverload * peak && full.shed > 0 && failed == 0,
+                "of {:.0f} calls a second, {:.0f} got UNAVAILABLE; {} failed otherwise", full.Rate(full.sent),
+                full.Rate(full.shed), failed);
+  verdict.Check(full.Rate(full.answered) >= kLeastThroughput * peak,
+                "{:.0f} a second were answered, {:.0f}% of the peak", full.Rate(full.answered),
+                100 * full.Rate(full.answered) / peak);
+  verdict.Check(growth <= kFlatMemory, "memory grew by {:.1f} MiB as the queues filled, then by {:.1f}",
+                Mebibytes(filled), Mebibytes(growth));
+}
+
+// Here it is the bytes that are too many.
+void Flood(const WatchedServer& server, Seconds time, Verdict& verdict) {
+  constexpr int64_t kMessageBytes = 64 << 20;
+  const auto limits = server.Info().limits;
+  const int64_t open = static_cast<int64_t>(kOverload) * limits.at("max-held-bytes") / kMessageBytes;
+  const int64_t promised = 2 * limits.at("max-held-bytes") + limits.at("max-request-bytes");
+  Load load(server.address(), MessageOfSize(kMessageBytes));
+  const MemoryWatch memory(server);
+  const Outcomes flood = load.Offer(INFINITY, open, time);
+  const Outcomes rest = load.Settle();
+  verdict.Check(
+      flood.answered > 0 && flood.failed + rest.failed == 0 && memory.growth() <= promised,
+      "{} messages of 64 MiB at a time: {} answered, {} UNAVAILABLE, {} failed; memory grew by {:.0f} of {:.0f} MiB",
+      open, flood.answered + rest.answered, flood.shed + rest.shed, flood.failed + rest.failed,
+      Mebibytes(memory.growth()), Mebibytes(promised));
+}
+
+}  // namespace
+
+void ProveOverload(const Settings& settings, Verdict& verdict) {
+  std::optional<HalfOfTheCpus> cpus(std::in_place, /*first=*/true);
+  WatchedServer server(settings);
+  cpus.emplace(/*first=*/false);
+  Say("On {}.", server.Device());
+  const Seconds time(settings.seconds.value_or(8));
+  for (const int each : {5, 25}) Overload(server, std::chrono::milliseconds(each), time, verdict);
+  Flood(server, time / 2, verdict);
+  server.Stop(verdict);
+}
+
+}  // namespace aftermath::test
