@@ -7,6 +7,7 @@ dependencies:
   - cli11=2.7.2
   - cmake=4.4.4
   - fmt=12.1.0
+  - libevent=2.1.12
   - libgrpc=1.83.1
   - libhwy=1.4.0
   - libjpeg-turbo=3.2.0
@@ -15,5 +16,7 @@ dependencies:
   - libzip=1.12.1
   - ninja=1.13.2
   - nlohmann_json=3.12.0
+  - openssl=3.6
+  - prometheus-cpp=1.3.0
   - spdlog=1.17.0
   - zlib=1.3.2

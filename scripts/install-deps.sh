@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Installs one group of dependencies. The Makefile calls this when it first needs the group.
 #
-#   scripts/install-deps.sh conda|apt|none build|bench|test|interpreter|python|lint
+#   scripts/install-deps.sh conda|apt|none GROUP
+#
+# GROUP is build, interpreter, python, or the name of a file in scripts/environments.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 route=$1 group=$2
@@ -42,12 +44,11 @@ case $route/$group in
     version=$(g++ -dumpversion 2>/dev/null || echo 0)
     [[ ${CXX:-} ]] || ((${version%%.*} >= 12)) || conda_environment compiler scripts/environments/compiler.yml
     ;;
-  conda/bench | conda/test | conda/lint | apt/lint) conda_environment "$group" "scripts/environments/$group.yml" ;;
   conda/interpreter) conda_environment python scripts/environments/python.yml ;;
   apt/build)
-    apt_packages g++ ccache cmake ninja-build pkgconf libcli11-dev libfmt-dev libgrpc++-dev libhwy-dev libpng-dev \
-      libprotobuf-dev libspdlog-dev libturbojpeg0-dev libzip-dev nlohmann-json3-dev protobuf-compiler \
-      protobuf-compiler-grpc
+    apt_packages g++ ccache cmake ninja-build pkgconf libcli11-dev libevent-dev libfmt-dev libgrpc++-dev libhwy-dev \
+      libpng-dev libprotobuf-dev libspdlog-dev libssl-dev libturbojpeg0-dev libzip-dev nlohmann-json3-dev \
+      prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
     ;;
   apt/bench) apt_packages python3-numpy ;;
   apt/test) apt_packages libgmock-dev libgtest-dev ;;
@@ -59,6 +60,7 @@ case $route/$group in
     .deps/python/bin/python -m pip install --quiet --root-user-action ignore \
       --requirement tests/python/requirements.txt --editable client/python
     ;;
+  conda/* | apt/*) conda_environment "$group" "scripts/environments/$group.yml" ;;
   none/*) ;;
   *) fail "DEPS is '$route'; it can be conda, apt or none" ;;
 esac

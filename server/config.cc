@@ -6,6 +6,7 @@
 #include "server/cpu_count.h"
 #include "server/regions/file_region.h"
 #include "server/rpc/held_bytes.h"
+#include "server/rpc/listeners.h"
 
 namespace aftermath::server {
 namespace {
@@ -16,6 +17,25 @@ constexpr int64_t kLeastAutomaticHeldBytes = int64_t{512} << 20;
 constexpr int64_t kMostMemory = int64_t{1} << 40;
 constexpr int64_t kMostWork = kSaturatedSize - 1;
 constexpr int64_t kMostThreads = 1024;
+
+constexpr int64_t kRemoteConnectionAgeMs = 60'000;
+constexpr int64_t kForEverMs = INT32_MAX;  // As gRPC reads it.
+
+void CompleteListeners(Config& config) {
+  config.tls.Check();
+  const bool has_tls = !config.tls.cert.empty();
+  if (!has_tls && !config.tls.ca.empty()) throw std::invalid_argument("--tls-client-ca needs --tls-cert and --tls-key");
+  const auto remote = std::ranges::find_if_not(config.listen, IsLocal);
+  const bool has_remote = remote != config.listen.end();
+  if (has_remote && !has_tls && !config.allow_plaintext) {
+    throw std::invalid_argument(
+        fmt::format("--listen: other machines can reach {}; expected --tls-cert and --tls-key, or --allow-plaintext",
+                    remote->ToString()));
+  }
+  if (config.max_connection_age_ms == Config::kAutomatic) {
+    config.max_connection_age_ms = has_remote ? kRemoteConnectionAgeMs : kForEverMs;
+  }
+}
 
 }  // namespace
 
@@ -40,7 +60,10 @@ std::vector<Setting> Settings(Config& config) {
       {"max-connections", config.max_connections, INT32_MAX, "Open connections on each listener"},
       {"max-streams", config.max_streams, INT32_MAX, "Calls at once on each connection"},
       {"transfer-timeout-ms", config.transfer_timeout_ms, INT32_MAX, "Time to receive or send one message"},
-      {"drain-timeout-ms", config.drain_timeout_ms, INT32_MAX, "Time for accepted requests to finish after SIGTERM"},
+      {"max-connection-age-ms", config.max_connection_age_ms, kForEverMs,
+       "Clients then reconnect, and find new servers (default: 60000 with a listener beyond loopback, else never)"},
+      {"drain-delay-ms", config.drain_delay_ms, INT32_MAX, "Time to go on serving, though not ready, after SIGTERM", 0},
+      {"drain-timeout-ms", config.drain_timeout_ms, INT32_MAX, "Time for accepted requests to finish after that"},
       {"threads", config.threads, kMostThreads,
        "CPU cores to use (default: those that the affinity mask and the container's quota allow)"},
       {"slots", executor.slots, kMostThreads, "Small requests that run at once"},
@@ -52,6 +75,7 @@ std::vector<Setting> Settings(Config& config) {
 }
 
 void Complete(Config& config) {
+  CompleteListeners(config);
   if (config.threads == Config::kAutomatic) config.threads = UsableCpus();
   if (config.max_held_bytes == Config::kAutomatic) {
     config.max_held_bytes = std::max(kLeastAutomaticHeldBytes, 2 * config.max_message_bytes);

@@ -9,6 +9,7 @@
 
 #include "kernels/core/limits.h"
 #include "proto/wire/address.h"
+#include "proto/wire/tls.h"
 #include "server/executor/options.h"
 #include "server/log.h"
 
@@ -19,9 +20,12 @@ struct Config {
   static constexpr int64_t kAutomatic = 0;
 
   std::vector<wire::Address> listen = {wire::Address::Parse(wire::kDefaultAddress)};
+  std::optional<wire::Address> http_listen;
+  wire::TlsFiles tls;  // For every TCP listener, if it has a certificate.
+  bool allow_plaintext = false;
   std::optional<Device> device;  // Empty for a GPU if there is a usable one.
   int gpu = 0;
-  LogLevel log_level = LogLevel::kInfo;
+  LogOptions log;
   std::string shared_memory_folder = "/dev/shm";
   std::string presets;  // The file's path, if there is one.
 
@@ -34,6 +38,8 @@ struct Config {
   int64_t max_connections = 1024;
   int64_t max_streams = 128;
   int64_t transfer_timeout_ms = 30'000;
+  int64_t max_connection_age_ms = kAutomatic;
+  int64_t drain_delay_ms = 0;
   int64_t drain_timeout_ms = 20'000;
 
   int64_t threads = kAutomatic;
@@ -44,13 +50,14 @@ struct Config {
 struct Setting {
   std::string_view flag;  // Without the dashes. If it ends in "bytes", the value may have a unit.
   int64_t& value;
-  int64_t highest;  // The lowest is 1.
+  int64_t highest;
   std::string_view help;
+  int64_t lowest = 1;
 };
 
 std::vector<Setting> Settings(Config& config);
 
-// Fills in the automatic settings. Throws if some settings contradict each other.
+// Fills in the automatic settings. Throws if some settings contradict each other, or are unsafe together.
 void Complete(Config& config);
 
 }  // namespace aftermath::server

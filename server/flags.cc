@@ -1,8 +1,9 @@
 #include "server/flags.h"
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 #include <functional>
@@ -36,8 +37,8 @@ void SetNumber(const Setting& setting, const std::string& text) {
     digits.clear();
   }
   setting.value = ToNumber(digits);
-  if (setting.value >= 1 && setting.value <= setting.highest) return;
-  Refuse(text, "1 to {}{}", setting.highest, IsSize(setting) ? " bytes, or a size such as 64MiB" : "");
+  if (setting.value >= setting.lowest && setting.value <= setting.highest) return;
+  Refuse(text, "{} to {}{}", setting.lowest, setting.highest, IsSize(setting) ? " bytes, or a size such as 64MiB" : "");
 }
 
 void SetDevice(Config& config, const std::string& text) {
@@ -50,19 +51,17 @@ void SetDevice(Config& config, const std::string& text) {
   config.gpu = static_cast<int>(gpu);
 }
 
-void SetLogLevel(Config& config, const std::string& text) {
-  constexpr std::array kNames = {"debug", "info", "warning", "error"};
-  const auto* found = std::ranges::find(kNames, text);
-  if (found == kNames.end()) Refuse(text, "debug, info, warning or error");
-  config.log_level = static_cast<LogLevel>(found - kNames.begin());
+std::string VariableOf(std::string_view flag) {
+  std::string variable = "AFTERMATH_";
+  for (const unsigned char letter : flag) variable += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+  return variable;
 }
 
 // `set` does the checking, since CLI11 would silently ignore a variable that one of its validators refuses.
 template <class Value = std::string>
 CLI::Option* AddFlag(CLI::App& app, std::string_view flag, std::string_view help,
                      const std::type_identity_t<std::function<void(const Value&)>>& set) {
-  std::string variable = "AFTERMATH_";
-  for (const unsigned char letter : flag) variable += letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+  const std::string variable = VariableOf(flag);
   const auto checked_set = [=](const Value& value) {
     try {
       set(value);
@@ -77,9 +76,55 @@ void AddSetting(CLI::App& app, const Setting& setting) {
   CLI::Option* option =
       AddFlag(app, setting.flag, setting.help, [setting](const std::string& text) { SetNumber(setting, text); });
   option->type_name(IsSize(setting) ? "SIZE" : "N")->group("Limits and resources");
-  if (setting.value == Config::kAutomatic) return;
+  if (setting.value < setting.lowest) return;  // Automatic.
   option->default_str(IsSize(setting) ? fmt::format("{}MiB", setting.value / kMebibyte)
                                       : fmt::to_string(setting.value));
+}
+
+// `names` are those of the enumeration's values, in order.
+template <class Enum>
+void AddChoice(CLI::App& app, std::string_view flag, std::string_view help, Enum& value,
+               const std::vector<std::string>& names) {
+  const auto set = [&value, names](const std::string& text) {
+    const auto found = std::ranges::find(names, text);
+    if (found == names.end()) Refuse(text, "one of {}", fmt::to_string(fmt::join(names, ", ")));
+    value = static_cast<Enum>(found - names.begin());
+  };
+  AddFlag(app, flag, help, set)
+      ->type_name(CLI::detail::join(names, "|"))
+      ->default_str(names.at(static_cast<size_t>(value)));
+}
+
+void AddFile(CLI::App& app, std::string_view flag, std::string_view help, std::string& path) {
+  AddFlag(app, flag, help, [&path](const std::string& text) { path = text; })->type_name("FILE");
+}
+
+void AddListeners(CLI::App& app, Config& config) {
+  const auto set_listen = [&](const std::vector<std::string>& addresses) {
+    config.listen.clear();
+    for (const std::string& address : addresses) config.listen.push_back(wire::Address::Parse(address));
+  };
+  AddFlag<std::vector<std::string>>(app, "listen", "host:port or unix:PATH. May be repeated", set_listen)
+      ->take_all()
+      ->delimiter(',')
+      ->type_name("ADDRESS")
+      ->default_str(std::string(wire::kDefaultAddress));
+  AddFlag(app, "http-listen", "Serves /metrics, /livez and /readyz there, in plain HTTP", [&](const std::string& text) {
+    config.http_listen = wire::Address::Parse(text);
+    if (config.http_listen->is_unix()) Refuse(text, "host:port");
+  })->type_name("HOST:PORT");
+  AddFile(app, "tls-cert", "The server's certificate chain, which turns on TLS for every TCP listener",
+          config.tls.cert);
+  AddFile(app, "tls-key", "The certificate's private key", config.tls.key);
+  AddFile(app, "tls-client-ca", "Admits only clients with a certificate from one of these authorities", config.tls.ca);
+  app.add_flag("--allow-plaintext", config.allow_plaintext, "Lets --listen reach beyond loopback without TLS")
+      ->envname(VariableOf("allow-plaintext"));
+}
+
+void AddLogging(CLI::App& app, LogOptions& log) {
+  AddChoice(app, "log-level", "The least that is logged", log.level, {"debug", "info", "warning", "error"});
+  AddChoice(app, "log-format", "The form of each line", log.format, {"text", "json"});
+  AddChoice(app, "log-requests", "The requests that get a line each", log.requests, {"none", "failed", "all"});
 }
 
 }  // namespace
@@ -90,27 +135,15 @@ std::optional<Config> ParseFlags(int argc, char** argv) {
   app.set_version_flag("--version", AFTERMATH_VERSION);
   app.option_defaults()->take_last();
 
-  const auto set_listen = [&](const std::vector<std::string>& addresses) {
-    config.listen.clear();
-    for (const std::string& address : addresses) config.listen.push_back(wire::Address::Parse(address));
-  };
-  AddFlag<std::vector<std::string>>(app, "listen", "host:port or unix:PATH. May be repeated", set_listen)
-      ->take_all()
-      ->delimiter(',')
-      ->type_name("ADDRESS")
-      ->default_str(std::string(wire::kDefaultAddress));
+  AddListeners(app, config);
   AddFlag(app, "device", "auto, cpu, cuda or cuda:N", [&](const std::string& text) {
     SetDevice(config, text);
   })->default_str("auto");
-  AddFlag(app, "log-level", "debug, info, warning or error", [&](const std::string& text) {
-    SetLogLevel(config, text);
-  })->default_str("info");
   AddFlag(app, "shared-memory-folder", "Where the files of shared regions lie", [&](const std::string& text) {
     config.shared_memory_folder = text;
   })->default_str(config.shared_memory_folder);
-  AddFlag(app, "presets", "A JSON file that gives names to operators with their parameters",
-          [&](const std::string& path) { config.presets = path; })
-      ->type_name("FILE");
+  AddFile(app, "presets", "A JSON file that gives names to operators with their parameters", config.presets);
+  AddLogging(app, config.log);
   for (const Setting& setting : Settings(config)) AddSetting(app, setting);
 
   try {

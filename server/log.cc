@@ -4,28 +4,54 @@
 #include <spdlog/spdlog.h>
 
 #include <array>
+#include <nlohmann/json.hpp>
 #include <string>
 
 namespace aftermath::server {
 namespace {
+
+LogOptions current_options;
 
 spdlog::level::level_enum ToSpdlog(LogLevel level) {
   constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn, spdlog::level::err};
   return kLevels.at(static_cast<size_t>(level));
 }
 
-}  // namespace
+std::string WithoutEnds(const std::string& enclosed) { return enclosed.substr(1, enclosed.size() - 2); }
 
-void StartLog(LogLevel level) {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("aftermath"));
-  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %^%l%$ %v", spdlog::pattern_time_type::utc);
-  spdlog::set_level(ToSpdlog(level));
+std::string AsText(std::string_view text, std::span<const LogField> fields) {
+  std::string line(text);
+  for (const LogField& field : fields) {
+    std::visit([&](const auto& value) { line += fmt::format(" {}={}", field.name, value); }, field.value);
+  }
+  return WithoutEnds(fmt::format("{:?}", line));
 }
 
-void LogLine(LogLevel level, std::string_view text) {
-  if (!spdlog::should_log(ToSpdlog(level))) return;
-  const std::string quoted = fmt::format("{:?}", text);
-  spdlog::log(ToSpdlog(level), std::string_view(quoted).substr(1, quoted.size() - 2));
+std::string AsJsonMembers(std::string_view text, std::span<const LogField> fields) {
+  nlohmann::ordered_json event = {{"message", text}};
+  for (const LogField& field : fields) {
+    std::visit([&](const auto& value) { event[std::string(field.name)] = value; }, field.value);
+  }
+  return WithoutEnds(event.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace));
+}
+
+}  // namespace
+
+void StartLog(const LogOptions& options) {
+  current_options = options;
+  spdlog::set_default_logger(spdlog::stderr_color_mt("aftermath"));
+  spdlog::set_pattern(options.format == LogFormat::kJson ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})"
+                                                         : "%Y-%m-%dT%H:%M:%S.%eZ %^%l%$ %v",
+                      spdlog::pattern_time_type::utc);
+  spdlog::set_level(ToSpdlog(options.level));
+}
+
+const LogOptions& CurrentLogOptions() { return current_options; }
+
+void LogLine(LogLevel level, std::string_view text, std::span<const LogField> fields) {
+  if (level < current_options.level) return;
+  spdlog::log(ToSpdlog(level),
+              current_options.format == LogFormat::kJson ? AsJsonMembers(text, fields) : AsText(text, fields));
 }
 
 }  // namespace aftermath::server

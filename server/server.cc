@@ -1,10 +1,12 @@
 #include "server/server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <future>
 #include <stdexcept>
 
 #include "server/log.h"
@@ -50,6 +52,9 @@ void ConfigureTransport(grpc::ServerBuilder& builder, const Config& config) {
   builder.AddChannelArgument("grpc.max_allowed_incoming_connections", static_cast<int>(config.max_connections));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, static_cast<int>(config.max_streams));
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, static_cast<int>(config.transfer_timeout_ms));
+  // Clients look up the name again only when a connection ends. Calls under way keep the old one for as long as they
+  // last.
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, static_cast<int>(config.max_connection_age_ms));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kShortestClientPingMs);
@@ -68,34 +73,51 @@ Server::Server(const Config& config, const Backend& backend)
       held_(config.max_held_bytes),
       regions_(config, UsesGpu(backend) ? std::optional(config.gpu) : std::nullopt),
       router_(backend.executor->target().device, UsesGpu(backend) && !config.device),
-      resources_{config, models_, *backend.executor, router_, held_, regions_} {
+      metrics_(config, backend),
+      resources_{config, models_, *backend.executor, router_, held_, regions_, metrics_},
+      addresses_(config.listen) {
   grpc::ServerBuilder builder;
   ConfigureTransport(builder, config);
-  dispatcher_ = std::make_unique<Dispatcher>(builder, MakeRoutes(resources_, backend),
+  dispatcher_ = std::make_unique<Dispatcher>(builder, MakeRoutes(resources_, backend), metrics_,
                                              milliseconds(config.transfer_timeout_ms), 2 * config.max_held_bytes);
 
+  const auto plaintext = grpc::InsecureServerCredentials();
+  const auto over_tcp = config.tls.cert.empty() ? plaintext : wire::ServerTls(config.tls);
   // Through the umask, a socket has its mode from the moment it exists.
   const mode_t usual_umask = umask(ACCESSPERMS & ~kSocketMode);
-  std::vector<wire::Address> addresses = config.listen;
-  for (wire::Address& address : addresses) {
+  for (wire::Address& address : addresses_) {
     CheckAvailable(address);
-    builder.AddListeningPort(address.ToTarget(), grpc::InsecureServerCredentials(), &address.port);
+    builder.AddListeningPort(address.ToTarget(), address.is_unix() ? plaintext : over_tcp, &address.port);
   }
   server_ = builder.BuildAndStart();
   umask(usual_umask);
   if (!server_) throw std::runtime_error("cannot listen on every address of --listen; one may be there twice");
 
   dispatcher_->Start(DispatcherThreads(config), [&] { backend.executor->AttachThread(); });
-  for (const wire::Address& address : addresses) Log(LogLevel::kInfo, "listening on {}", address.ToString());
 }
 
 Server::~Server() = default;
 
+bool Server::ready() const { return dispatcher_->ready(); }
+
+std::string Server::RenderMetrics() const {
+  return metrics_.Render({ready(), resources_.executor.load(), held_.bytes(), regions_.mapped()});
+}
+
+void Server::TurnUnready() { dispatcher_->TurnUnready(); }
+
 void Server::Stop() {
-  if (!dispatcher_->Drain(milliseconds(config_.drain_timeout_ms))) {
+  TurnUnready();
+  const milliseconds timeout(config_.drain_timeout_ms);
+  // Shutting down begins with GOAWAY. Clients that were only refused would go on giving this server its turn.
+  const auto closed = std::async(std::launch::async,
+                                 [&] { server_->Shutdown(std::chrono::system_clock::now() + timeout + kGoodbyeTime); });
+  if (!dispatcher_->Drain(timeout)) {
     Log(LogLevel::kWarning, "cancelling the requests that outlasted --drain-timeout-ms");
   }
-  server_->Shutdown(std::chrono::system_clock::now() + kGoodbyeTime);
+  // Calls that hold a region open would never end.
+  if (closed.wait_for(kGoodbyeTime) == std::future_status::timeout) grpc_server_cancel_all_calls(server_->c_server());
+  closed.wait();
   dispatcher_->Stop();
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "server/backend.h"
 #include "server/config.h"
@@ -24,7 +26,15 @@ class Server {
   // Only after Stop.
   ~Server();
 
-  // Finishes the requests that it has accepted, within the drain timeout, and closes the listeners.
+  // With the ports that were picked.
+  [[nodiscard]] const std::vector<wire::Address>& addresses() const { return addresses_; }
+  [[nodiscard]] bool ready() const;
+  [[nodiscard]] std::string RenderMetrics() const;
+
+  // Fails health checks from now on, but goes on serving.
+  void TurnUnready();
+  // Closes the listeners, sends clients elsewhere, and finishes the requests that it has accepted within the drain
+  // timeout.
   void Stop();
 
  private:
@@ -33,7 +43,9 @@ class Server {
   HeldBytes held_;
   RegionRegistry regions_;
   Router router_;
+  Metrics metrics_;
   const Resources resources_;
+  std::vector<wire::Address> addresses_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -37,6 +37,10 @@ Address Address::Parse(std::string_view text) {
   return {std::string(text.substr(0, colon)), port, {}};
 }
 
+std::string Address::bare_host() const {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
 std::string Address::ToString() const {
   return is_unix() ? std::string(kUnixScheme) + path : host + ":" + std::to_string(port);
 }

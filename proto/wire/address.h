@@ -13,6 +13,8 @@ struct Address {
   static Address Parse(std::string_view text);
 
   [[nodiscard]] bool is_unix() const { return !path.empty(); }
+  // Without the brackets of an IPv6 address.
+  [[nodiscard]] std::string bare_host() const;
   // The form that Parse takes.
   [[nodiscard]] std::string ToString() const;
   // The form that gRPC takes, in which a path is escaped.

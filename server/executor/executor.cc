@@ -74,6 +74,7 @@ void Executor::Submit(std::shared_ptr<Task> task, Job job) {
 
 void Executor::Enqueue(Request request, std::deque<Request>& queue, Lock& lock) {
   if (!request.task->cancelled_ && std::ssize(queue) < options_.max_queue) {
+    request.task->phases_.Enter(Phase::kQueue);
     queue.push_back(std::move(request));
     if (&queue == &large_queue_) large_may_run_.notify_one();
     return;
@@ -96,9 +97,16 @@ void Executor::Cancel(Task& task) {
     queue->erase(found);
     if (queue == &large_queue_) large_may_run_.notify_all();
     lock.unlock();
+    task.phases_.Enter(std::nullopt);
     task.Finish(std::make_exception_ptr(Cancelled()));
     return;
   }
+}
+
+Executor::Load Executor::load() const {
+  const Lock lock(mutex_);
+  return {{options_.slots, options_.slots - std::ssize(free_slots_), std::ssize(small_queue_)},
+          {options_.large_lanes, busy_lanes_, std::ssize(large_queue_)}};
 }
 
 void Executor::RunSmallRequests(Lock& lock) {
@@ -152,6 +160,7 @@ void Executor::RunLargeRequests(const CudaStream* stream) {
       continue;
     }
     Request request = PopFront(large_queue_);
+    ++busy_lanes_;
     if (!large_queue_.empty()) large_may_run_.notify_one();
     lock.unlock();
     const Outcome outcome = Attempt(request, stream, share->arena, [&] {
@@ -161,8 +170,10 @@ void Executor::RunLargeRequests(const CudaStream* stream) {
     lock.lock();
     // A request that has grown gives its share back before it waits for a larger one, so two cannot block each other.
     budget_.Release(*share);
+    --busy_lanes_;
     if (!large_queue_.empty()) large_may_run_.notify_one();
     if (outcome.start_over) {
+      request.task->phases_.Enter(Phase::kQueue);
       large_queue_.push_front(std::move(request));
     } else {
       lock.unlock();
@@ -175,7 +186,10 @@ void Executor::RunLargeRequests(const CudaStream* stream) {
 Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, Arena arena,
                                     const Checkpoint& checkpoint) {
   Job& job = request.job;
+  PhaseTimes& times = request.task->phases_;
+  const ProfilerRange range(request.task->name());
   try {
+    std::optional<ScopedPhase> phase(std::in_place, times, Phase::kCopyIn);
     request.task->OnStart();
     checkpoint();
     const Memory pageable = arena.host == nullptr ? Memory::Host(job.footprint().host_bytes) : Memory();
@@ -185,8 +199,10 @@ Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, 
       if (input.data != nullptr || request.task->StageAsRuns(input, job, checkpoint)) continue;
       request.task->Stage(input, job.Staging(input), checkpoint);
     }
+    phase.emplace(times, Phase::kCompute);
     if (!job.Run({stream, &workers_}, checkpoint)) return {.start_over = true, .failure = nullptr};
     CheckWanted(*request.task);
+    phase.emplace(times, Phase::kCopyOut);
     request.task->Collect(job.results());
     return {};
   } catch (const Evicted&) {

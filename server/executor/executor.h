@@ -28,6 +28,16 @@ class Executor {
   // Called once, from any thread, when the device has failed for good. Every request is refused from then on.
   using DeviceLost = std::function<void(const Error& cause)>;
 
+  struct Load {
+    struct Part {
+      int64_t slots = 0;
+      int64_t busy = 0;
+      int64_t queued = 0;
+    };
+    Part small;
+    Part large;
+  };
+
   // Allocates and warms everything. `gpu` is the ordinal for Device::kCuda, and must be the calling thread's.
   Executor(const Target& target, int gpu, const ExecutorOptions& options, DeviceLost device_lost);
   Executor(const Executor&) = delete;
@@ -46,6 +56,8 @@ class Executor {
 
   // Finishes a waiting task at once, and a running one at its next checkpoint. May also precede Submit.
   void Cancel(Task& task);
+
+  [[nodiscard]] Load load() const;
 
  private:
   struct Request {
@@ -77,8 +89,9 @@ class Executor {
   std::atomic<int> slow_in_slots_ = 0;
   std::atomic<bool> lost_ = false;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<const Slot*> free_slots_;
+  int64_t busy_lanes_ = 0;
   Budget budget_;
   std::deque<Request> small_queue_;
   std::deque<Request> large_queue_;

@@ -1,16 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <exception>
 #include <span>
+#include <string_view>
 
 #include "kernels/core/job.h"
+#include "server/executor/phases.h"
 
 namespace aftermath::server {
-
-using Clock = std::chrono::steady_clock;
 
 // A front end's side of one request: where its inputs come from, and where its results go.
 class Task {
@@ -20,6 +19,8 @@ class Task {
   Task& operator=(const Task&) = delete;
   virtual ~Task() = default;
 
+  // For a profiler's timeline.
+  [[nodiscard]] virtual std::string_view name() const { return "request"; }
   // The request has its memory, and starts or starts over.
   virtual void OnStart() {}
   // Part of every checkpoint: may throw to stop the work.
@@ -33,11 +34,15 @@ class Task {
   // Called exactly once, when that memory is free again. `failure` is null after a Collect that returned.
   virtual void Finish(std::exception_ptr failure) noexcept = 0;
 
+  // Complete once Finish is called.
+  [[nodiscard]] const PhaseTimes& phases() const { return phases_; }
+
  private:
   friend class Executor;
 
   const Clock::time_point deadline_;
   std::atomic<bool> cancelled_ = false;
+  PhaseTimes phases_;
 };
 
 }  // namespace aftermath::server

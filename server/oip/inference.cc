@@ -53,14 +53,15 @@ class InferExchange final : public Exchange {
   }
 
  private:
+  [[nodiscard]] const Operator* op() const override { return model_ != nullptr ? &model_->op : nullptr; }
+
   Work Read(const Bytes& request) override {
-    timeline_.arrived = Clock::now();
     id_ = ReadName(request, Request::kIdFieldNumber, "id");
     CheckFields(request, "ModelInferRequest", Request::kRawInputContentsFieldNumber);
     model_ = &FindModel(models(), ReadName(request, Request::kModelNameFieldNumber, "model_name"),
                         ReadName(request, Request::kModelVersionFieldNumber, "model_version"));
     reader_.emplace(*model_, request, regions(), config().max_list_length);
-    return {&model_->op, &reader_->arguments()};
+    return {&reader_->arguments()};
   }
 
   void CheckPlan(const Plan& plan) override {
@@ -75,12 +76,10 @@ class InferExchange final : public Exchange {
 
   void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) override {
     reader_->Stage(input, staging, checkpoint, device());
-    timeline_.staged = Clock::now();
   }
 
   // Protobuf writes all but the tensors' bytes, which it would copy twice.
   void Write(std::span<const Result> results) override {
-    timeline_.computed = Clock::now();
     Response header;
     header.set_model_name(model_->name);
     header.set_model_version(kModelVersion);
@@ -98,13 +97,8 @@ class InferExchange final : public Exchange {
     writer.WriteTo(AllocateReply(writer.size()).data());
   }
 
-  void OnEnd(bool succeeded) noexcept override {
-    if (model_ == nullptr) return;
-    Statistics& statistics = endpoint_.statistics.at(model_->name);
-    if (!succeeded) return statistics.AddFailure(timeline_.arrived);
-    timeline_.started = started();
-    timeline_.staged = std::max(timeline_.staged, timeline_.started);  // Inputs in regions are not staged.
-    statistics.AddSuccess(timeline_);
+  void OnEnd(const RequestOutcome& outcome) noexcept override {
+    if (model_ != nullptr) endpoint_.statistics.at(model_->name).Count(outcome);
   }
 
   // Those of a plan's outputs or of its results that the caller wants, in the caller's order.
@@ -127,7 +121,6 @@ class InferExchange final : public Exchange {
   std::optional<std::string> id_;
   const Model* model_ = nullptr;
   std::optional<RequestReader> reader_;
-  Timeline timeline_;
 };
 
 void Report(const Endpoint& endpoint, const inference::ModelStatisticsRequest& request,

@@ -70,10 +70,10 @@ void AddMetadata(Routes& routes, const Models& models) {
   AddMethod<api::ServerLiveRequest, api::ServerLiveResponse>(
       routes, [](const auto&, auto& response, const Call&) { response.set_live(true); });
   AddMethod<api::ServerReadyRequest, api::ServerReadyResponse>(
-      routes, [](const auto&, auto& response, const Call& call) { response.set_ready(!call.draining()); });
+      routes, [](const auto&, auto& response, const Call& call) { response.set_ready(call.ready()); });
   AddMethod<api::ModelReadyRequest, api::ModelReadyResponse>(
       routes, [&](const auto& request, auto& response, const Call& call) {
-        response.set_ready(!call.draining() && models.Find(request.name()) != nullptr && IsVersion(request.version()));
+        response.set_ready(call.ready() && models.Find(request.name()) != nullptr && IsVersion(request.version()));
       });
   AddMethod<api::ServerMetadataRequest, api::ServerMetadataResponse>(
       routes, [](const auto&, auto& response, const Call&) { DescribeServer(response); });

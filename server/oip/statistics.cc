@@ -23,24 +23,19 @@ inference::ModelStatistics Statistics::Zeros() {
   return zeros;
 }
 
-void Statistics::AddSuccess(const Timeline& timeline) {
-  const Clock::time_point now = Clock::now();
+void Statistics::Count(const RequestOutcome& outcome) {
   const auto since_1970 = std::chrono::system_clock::now().time_since_epoch();
   const std::scoped_lock lock(mutex_);
   inference::InferStatistics& parts = *totals_.mutable_inference_stats();
-  Add(*parts.mutable_success(), now - timeline.arrived);
-  Add(*parts.mutable_queue(), timeline.started - timeline.arrived);
-  Add(*parts.mutable_compute_input(), timeline.staged - timeline.started);
-  Add(*parts.mutable_compute_infer(), timeline.computed - timeline.staged);
-  Add(*parts.mutable_compute_output(), now - timeline.computed);
+  if (outcome.code != grpc::OK) return Add(*parts.mutable_fail(), outcome.total);
+  Add(*parts.mutable_success(), outcome.total);
+  Add(*parts.mutable_queue(), *outcome.phases[Phase::kQueue]);
+  Add(*parts.mutable_compute_input(), *outcome.phases[Phase::kCopyIn]);
+  Add(*parts.mutable_compute_infer(), *outcome.phases[Phase::kCompute]);
+  Add(*parts.mutable_compute_output(), *outcome.phases[Phase::kCopyOut]);
   totals_.set_inference_count(parts.success().count());
   totals_.set_execution_count(parts.success().count());
   totals_.set_last_inference(std::chrono::duration_cast<std::chrono::milliseconds>(since_1970).count());
-}
-
-void Statistics::AddFailure(Clock::time_point arrived) {
-  const std::scoped_lock lock(mutex_);
-  Add(*totals_.mutable_inference_stats()->mutable_fail(), Clock::now() - arrived);
 }
 
 inference::ModelStatistics Statistics::Snapshot() const {

@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace aftermath::server {
 
@@ -24,7 +25,10 @@ class Call : public std::enable_shared_from_this<Call> {
   [[nodiscard]] virtual std::chrono::steady_clock::time_point deadline() const = 0;
   // Whether the caller is on a Unix socket.
   [[nodiscard]] virtual bool is_local() const = 0;
-  // Whether the server is stopping.
+  // That header as the caller sent it, if it did.
+  [[nodiscard]] virtual std::string_view traceparent() const = 0;
+  // A server that is told to stop is first no longer ready, and later drains: it takes no more work.
+  [[nodiscard]] virtual bool ready() const = 0;
   [[nodiscard]] virtual bool draining() const = 0;
 
   // Leads to OnMessage or OnNoMoreMessages.
@@ -50,8 +54,9 @@ class Handler {
   virtual void OnNoMoreMessages() { call_.Finish({grpc::INVALID_ARGUMENT, "the call has no request"}); }
   virtual void OnWritten() {}
 
-  // These two may come at any time, from any thread, and more than once.
+  // These three may come at any time, from any thread, and more than once.
   virtual void OnCancelled() {}
+  virtual void OnUnready() {}
   virtual void OnDraining() {}
 
  protected:
@@ -63,8 +68,8 @@ class Handler {
 
 struct Route {
   std::function<std::unique_ptr<Handler>(Call& call)> make_handler;
-  // A server that is stopping finishes the work that it has accepted, and refuses more. Other calls it answers until
-  // the end, and does not wait for.
+  // A server that is stopping finishes the work that it has accepted, and refuses more. Other calls it does not
+  // wait for.
   bool is_work = false;
   // OnMessage may take long, so another thread polls meanwhile.
   bool may_block = false;

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <latch>
+#include <tuple>
 #include <utility>
 
-#include "kernels/core/error.h"
-#include "server/log.h"
+#include "server/rpc/call_log.h"
 #include "server/rpc/status.h"
 
 namespace aftermath::server {
@@ -58,7 +58,16 @@ class Dispatcher::QueuedCall final : public Call {
 
   [[nodiscard]] const std::string& method() const override { return context_.method(); }
   [[nodiscard]] bool is_local() const override { return context_.peer().starts_with("unix:"); }
+  [[nodiscard]] bool ready() const override { return dispatcher_.ready_; }
   [[nodiscard]] bool draining() const override { return dispatcher_.draining_; }
+
+  [[nodiscard]] std::string_view traceparent() const override {
+    // gRPC builds its map of headers when first asked, without a lock.
+    std::call_once(headers_mapped_, [this] { std::ignore = context_.client_metadata(); });
+    const auto& headers = context_.client_metadata();
+    const auto found = headers.find("traceparent");
+    return found == headers.end() ? std::string_view() : std::string_view(found->second.data(), found->second.size());
+  }
 
   [[nodiscard]] Clock::time_point deadline() const override {
     const auto left = context_.deadline() - std::chrono::system_clock::now();
@@ -82,14 +91,18 @@ class Dispatcher::QueuedCall final : public Call {
     return std::min({read_.due.load(), write_.due.load(), finish_.due.load()});
   }
   [[nodiscard]] Clock::time_point reading_since() const { return reading_since_; }
-  void Cancel() { context_.TryCancel(); }
+
+  void CancelAsStalled() {
+    if (std::exchange(stalled_, true)) return;
+    RecordDrop(Drop::kStalled, {grpc::CANCELLED, "a message took longer than --transfer-timeout-ms"});
+    context_.TryCancel();
+  }
 
   // Ends the call if its message is still arriving.
   void Shed() {
     if (reading_since_.exchange(kNever) == kNever) return;
-    const Error full(ErrorCode::kUnavailable,
-                     "other calls leave no room to receive this one; --max-held-bytes raises it");
-    Finish(ReportFailure(method(), std::make_exception_ptr(full)));
+    Refuse(Drop::kNoRoom,
+           {grpc::UNAVAILABLE, "other calls leave no room to receive this one; --max-held-bytes raises it"});
   }
 
   void Notify(void (Handler::*event)()) {
@@ -107,6 +120,16 @@ class Dispatcher::QueuedCall final : public Call {
     return Begin(step);
   }
 
+  void RecordDrop(Drop drop, const grpc::Status& status) {
+    dispatcher_.metrics_.Count(drop);
+    LogEnd(*this, status);
+  }
+
+  void Refuse(Drop drop, const grpc::Status& status) {
+    RecordDrop(drop, status);
+    Finish(status);
+  }
+
   void OnArrival(bool ok) {
     if (!ok) {
       done_.call.reset();  // The server has shut down, and a call that never came is never done.
@@ -115,10 +138,12 @@ class Dispatcher::QueuedCall final : public Call {
     dispatcher_.AwaitCall();
     const auto route = dispatcher_.routes_.find(method());
     if (route == dispatcher_.routes_.end()) {
-      Log(LogLevel::kDebug, "{:.200} is not a method of this server", method());
-      return Finish({grpc::UNIMPLEMENTED, "this server has no such method; it may be older than the client"});
+      return Refuse(Drop::kUnknownMethod,
+                    {grpc::UNIMPLEMENTED, "this server has no such method; it may be older than the client"});
     }
-    if (route->second.is_work && !AcceptWork()) return Finish({grpc::UNAVAILABLE, "the server is stopping"});
+    if (route->second.is_work && !AcceptWork()) {
+      return Refuse(Drop::kStopping, {grpc::UNAVAILABLE, "the server is stopping"});
+    }
     read_.may_block = route->second.may_block;
     may_idle_ = route->second.may_idle;
     handler_ = route->second.make_handler(*this);
@@ -146,7 +171,9 @@ class Dispatcher::QueuedCall final : public Call {
     try {
       handler_->OnMessage(message);
     } catch (...) {
-      Finish(ReportFailure(method(), std::current_exception()));
+      const grpc::Status status = ToStatus(std::current_exception());
+      LogEnd(*this, status);
+      Finish(status);
     }
   }
 
@@ -172,6 +199,8 @@ class Dispatcher::QueuedCall final : public Call {
   std::atomic<bool> cancelled_ = false;
   std::atomic<Clock::time_point> reading_since_ = kNever;
   std::atomic<bool> finished_ = false;
+  mutable std::once_flag headers_mapped_;
+  bool stalled_ = false;
   bool may_idle_ = false;
   bool is_work_ = false;
 
@@ -182,9 +211,10 @@ class Dispatcher::QueuedCall final : public Call {
   Step done_{&QueuedCall::OnDone};
 };
 
-Dispatcher::Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout,
+Dispatcher::Dispatcher(grpc::ServerBuilder& builder, Routes routes, Metrics& metrics, Clock::duration transfer_timeout,
                        size_t max_heap_growth)
     : routes_(std::move(routes)),
+      metrics_(metrics),
       transfer_timeout_(transfer_timeout),
       max_heap_bytes_(HeapBytes() + max_heap_growth),
       queue_(builder.AddCompletionQueue()) {
@@ -258,8 +288,7 @@ Dispatcher::Clock::time_point Dispatcher::CancelStalledCalls() {
   for (const auto& call : LiveCalls()) {
     const Clock::time_point due = call->transfer_due();
     if (due <= now) {
-      Log(LogLevel::kDebug, "{:.200} is cancelled: a message took longer than --transfer-timeout-ms", call->method());
-      call->Cancel();
+      call->CancelAsStalled();
     } else {
       next_due = std::min(next_due, due);
     }
@@ -284,6 +313,11 @@ void Dispatcher::ShedArrivingRequests() {
   for (auto entry = std::next(arriving.begin(), std::ssize(arriving) / 2); entry != arriving.end(); ++entry) {
     entry->second->Shed();
   }
+}
+
+void Dispatcher::TurnUnready() {
+  ready_ = false;
+  for (const auto& call : LiveCalls()) call->Notify(&Handler::OnUnready);
 }
 
 bool Dispatcher::Drain(Clock::duration timeout) {

@@ -15,6 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "server/monitoring/metrics.h"
 #include "server/rpc/call.h"
 #include "server/rpc/poller_gate.h"
 
@@ -26,7 +27,8 @@ class Dispatcher {
 
   // Registers with the builder, whose server must be shut down before the dispatcher is destroyed.
   // Messages that are still arriving are refused while the heap has grown by more than `max_heap_growth`.
-  Dispatcher(grpc::ServerBuilder& builder, Routes routes, Clock::duration transfer_timeout, size_t max_heap_growth);
+  Dispatcher(grpc::ServerBuilder& builder, Routes routes, Metrics& metrics, Clock::duration transfer_timeout,
+             size_t max_heap_growth);
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher();
@@ -34,6 +36,9 @@ class Dispatcher {
   // Once the server is built. Every thread runs `prepare_thread` before any serves, and before this returns.
   void Start(int threads, const std::function<void()>& prepare_thread);
 
+  [[nodiscard]] bool ready() const { return ready_; }
+  // Changes only what health checks are told.
+  void TurnUnready();
   // Refuses new work and waits for what was accepted. Returns whether it all ended within the time.
   bool Drain(Clock::duration timeout);
   // Once the server is shut down: waits for the last call to go, and stops the threads.
@@ -51,12 +56,14 @@ class Dispatcher {
   Calls LiveCalls();
 
   const Routes routes_;
+  Metrics& metrics_;
   const Clock::duration transfer_timeout_;
   const size_t max_heap_bytes_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   PollerGate gate_;
   int64_t page_faults_ = 0;
+  std::atomic<bool> ready_ = true;
   std::atomic<bool> draining_ = false;
 
   std::mutex mutex_;

@@ -23,6 +23,8 @@ class HeldBytes {
   // Large requests leave a third of the limit, so that under a flood of them small calls and replies still pass.
   static constexpr int64_t RoomForLargeRequests(int64_t limit) { return limit - limit / 3; }
 
+  [[nodiscard]] int64_t bytes() const { return held_; }
+
   // Both throw if there is no room now.
   Hold ForRequest(int64_t bytes) { return Take(bytes, bytes > kSmallRequest ? RoomForLargeRequests(limit_) : limit_); }
   Hold ForReply(int64_t bytes) { return Take(bytes, limit_); }

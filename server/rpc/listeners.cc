@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -47,23 +48,32 @@ void CheckUnix(const wire::Address& address) {
   unlink(name.sun_path);
 }
 
-void CheckTcp(const wire::Address& address) {
-  const bool bracketed = address.host.starts_with('[') && address.host.ends_with(']');
-  const std::string host = bracketed ? address.host.substr(1, address.host.size() - 2) : address.host;
+std::unique_ptr<addrinfo, void (*)(addrinfo*)> Resolve(const wire::Address& address) {
+  const std::string host = address.bare_host();
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(host.c_str(), std::to_string(address.port).c_str(), &hints, &found); error != 0) {
     Refuse(address, gai_strerror(error));
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+  return {found, freeaddrinfo};
+}
+
+bool IsLoopback(const sockaddr* address) {
+  if (address->sa_family == AF_INET6)
+    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
+  return ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+void CheckTcp(const wire::Address& address) {
+  const auto found = Resolve(address);
   // An address of a family that the machine lacks is no obstacle while another works.
   bool any_works = false;
   int error = 0;
-  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
+  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
     error = Try(bind, entry->ai_addr, entry->ai_addrlen);
     if (error == EADDRINUSE) Refuse(address, "the port is already in use");
-    any_works |= error == 0 || (error == EAFNOSUPPORT && host == "::");
+    any_works |= error == 0 || (error == EAFNOSUPPORT && address.bare_host() == "::");
   }
   if (!any_works) Refuse(address, std::strerror(error));
 }
@@ -71,5 +81,14 @@ void CheckTcp(const wire::Address& address) {
 }  // namespace
 
 void CheckAvailable(const wire::Address& address) { address.is_unix() ? CheckUnix(address) : CheckTcp(address); }
+
+bool IsLocal(const wire::Address& address) {
+  if (address.is_unix()) return true;
+  const auto found = Resolve(address);
+  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
+    if (!IsLoopback(entry->ai_addr)) return false;
+  }
+  return true;
+}
 
 }  // namespace aftermath::server

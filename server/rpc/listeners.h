@@ -8,4 +8,7 @@ namespace aftermath::server {
 // server's live Unix socket, and settle for some of a host's addresses.
 void CheckAvailable(const wire::Address& address);
 
+// Whether only this machine can reach the address. Throws if its host is unknown.
+bool IsLocal(const wire::Address& address);
+
 }  // namespace aftermath::server

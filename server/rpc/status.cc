@@ -1,9 +1,9 @@
 #include "server/rpc/status.h"
 
+#include <array>
 #include <new>
 
 #include "kernels/core/error.h"
-#include "server/log.h"
 
 namespace aftermath::server {
 namespace {
@@ -28,6 +28,8 @@ grpc::StatusCode ToStatusCode(ErrorCode code) {
   return grpc::INTERNAL;
 }
 
+}  // namespace
+
 grpc::Status ToStatus(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
@@ -42,15 +44,13 @@ grpc::Status ToStatus(const std::exception_ptr& failure) {
   }
 }
 
-}  // namespace
-
-grpc::Status ReportFailure(std::string_view method, const std::exception_ptr& failure) {
-  grpc::Status status = ToStatus(failure);
-  // The message of a wrong request may quote an element, and tensors stay out of the log.
-  const bool may_quote = status.error_code() == grpc::INVALID_ARGUMENT;
-  Log(status.error_code() == grpc::INTERNAL ? LogLevel::kError : LogLevel::kDebug, "{} failed: {}", method,
-      may_quote ? "an invalid argument" : status.error_message());
-  return status;
+std::string_view StatusName(grpc::StatusCode code) {
+  static constexpr std::array kNames = {
+      "OK",        "CANCELLED",      "UNKNOWN",           "INVALID_ARGUMENT",   "DEADLINE_EXCEEDED",
+      "NOT_FOUND", "ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION",
+      "ABORTED",   "OUT_OF_RANGE",   "UNIMPLEMENTED",     "INTERNAL",           "UNAVAILABLE",
+      "DATA_LOSS", "UNAUTHENTICATED"};
+  return kNames.at(code);
 }
 
 }  // namespace aftermath::server

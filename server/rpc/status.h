@@ -16,7 +16,10 @@ struct StatusError : std::runtime_error {
   grpc::StatusCode code;
 };
 
-// What to tell the caller of `method` about a failure. Logs it: at debug level, unless it is the server's own fault.
-grpc::Status ReportFailure(std::string_view method, const std::exception_ptr& failure);
+// What to tell the caller about a failure.
+grpc::Status ToStatus(const std::exception_ptr& failure);
+
+// Such as "INVALID_ARGUMENT".
+std::string_view StatusName(grpc::StatusCode code);
 
 }  // namespace aftermath::server

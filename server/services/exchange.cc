@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/rpc/call_log.h"
 #include "server/rpc/status.h"
 
 namespace aftermath::server {
@@ -28,13 +29,15 @@ Exchange::Exchange(const Resources& resources, Call& call)
 
 void Exchange::Begin(grpc::ByteBuffer& message, Done done) {
   done_ = std::move(done);
+  arrived_ = Clock::now();
+  outcome_.received_bytes = static_cast<int64_t>(message.Length());
   try {
     request_.emplace(message, config().max_message_bytes, resources_.held);
     work_ = Read(request_->bytes());
     regions_->CheckIntact();
     Job job = MakeJob(resources_.executor.target().device);
     CheckPlan(job.plan());
-    choice_ = resources_.router.Choose(work_.op->name, job.plan().inputs());
+    choice_ = resources_.router.Choose(op()->name, job.plan().inputs());
     Submit(choice_.device == job.plan().target().device ? std::move(job) : MakeJob(choice_.device));
   } catch (...) {
     Finish(std::current_exception());
@@ -44,13 +47,16 @@ void Exchange::Begin(grpc::ByteBuffer& message, Done done) {
 Job Exchange::MakeJob(Device device) const {
   Target target = resources_.executor.target();
   if (device != target.device) target = {device, target.limits, /*threads=*/1};
-  Job job(work_.op->MakePlan(*work_.arguments, target), regions_->destinations());
+  Job job(op()->MakePlan(*work_.arguments, target), regions_->destinations());
   if (work_.prefers_runs) job.PreferRuns();
   return job;
 }
 
 // The task keeps the call alive, whose handler keeps the exchange until it is done.
-void Exchange::Submit(Job job) { resources_.executor.Submit({call_.shared_from_this(), this}, std::move(job)); }
+void Exchange::Submit(Job job) {
+  outcome_.device = choice_.device;
+  resources_.executor.Submit({call_.shared_from_this(), this}, std::move(job));
+}
 
 void Exchange::OnStart() { started_ = Clock::now(); }
 
@@ -85,10 +91,22 @@ void Exchange::Finish(std::exception_ptr failure) noexcept {
   }
   request_.reset();
   regions_.reset();
-  OnEnd(!failure);
+  const grpc::Status status = failure ? ToStatus(failure) : grpc::Status::OK;
+  Record(status);
   // `done` may let go of this exchange.
   const Done done = std::move(done_);
-  failure ? done(ReportFailure(call_.method(), failure), {}) : done(grpc::Status::OK, grpc::ByteBuffer(&reply_, 1));
+  done(status, failure ? grpc::ByteBuffer() : grpc::ByteBuffer(&reply_, 1));
+}
+
+void Exchange::Record(const grpc::Status& status) {
+  outcome_.op = op();
+  outcome_.code = status.error_code();
+  outcome_.total = Clock::now() - arrived_;
+  outcome_.phases = phases();
+  outcome_.sent_bytes = status.ok() ? static_cast<int64_t>(reply_.size()) : 0;
+  resources_.metrics.Count(outcome_);
+  LogEnd(call_, status, &outcome_);
+  OnEnd(outcome_);
 }
 
 }  // namespace aftermath::server

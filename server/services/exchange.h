@@ -11,6 +11,7 @@
 #include "server/executor/executor.h"
 #include "server/executor/router.h"
 #include "server/models.h"
+#include "server/monitoring/metrics.h"
 #include "server/regions/region_use.h"
 #include "server/rpc/call.h"
 #include "server/rpc/messages.h"
@@ -25,6 +26,7 @@ struct Resources {
   Router& router;
   HeldBytes& held;
   RegionRegistry& regions;
+  Metrics& metrics;
 };
 
 // A protocol says how to read the request, stage its inputs (Task::Stage) and write the reply. This class sees to the
@@ -47,13 +49,13 @@ class Exchange : public Task {
   }
 
  protected:
-  // Both must live as long as the exchange.
   struct Work {
-    const Operator* op;
-    const Arguments* arguments;
-    bool prefers_runs = false;  // Write then takes Result::runs too.
+    const Arguments* arguments;  // Must live as long as the exchange.
+    bool prefers_runs = false;   // Write then takes Result::runs too.
   };
 
+  // Null until it is known, which is during Read at the latest.
+  [[nodiscard]] virtual const Operator* op() const = 0;
   // The request's bytes stay valid until Write has returned. Tensors in regions go through regions().
   virtual Work Read(const Bytes& request) = 0;
   // A chance to refuse before any work is done.
@@ -61,13 +63,11 @@ class Exchange : public Task {
   // Fills what AllocateReply returns. Results that went to a region have no `data`.
   virtual void Write(std::span<const Result> results) = 0;
   // Comes before the caller can learn the outcome.
-  virtual void OnEnd(bool /*succeeded*/) noexcept {}
+  virtual void OnEnd(const RequestOutcome& /*outcome*/) noexcept {}
 
   std::span<std::byte> AllocateReply(size_t bytes);
   [[nodiscard]] const Config& config() const { return resources_.config; }
   [[nodiscard]] const Models& models() const { return resources_.models; }
-  // When the request left the queue.
-  [[nodiscard]] Clock::time_point started() const { return started_; }
   [[nodiscard]] RegionUse& regions() { return *regions_; }
   // Where the request runs.
   [[nodiscard]] Device device() const { return choice_.device; }
@@ -75,10 +75,12 @@ class Exchange : public Task {
  private:
   [[nodiscard]] Job MakeJob(Device device) const;
   void Submit(Job job);
+  [[nodiscard]] std::string_view name() const final { return op()->name; }
   void OnStart() final;
   void CheckInTime() const final;
   void Collect(std::span<const Result> results) final;
   void Finish(std::exception_ptr failure) noexcept final;
+  void Record(const grpc::Status& status);
 
   const Resources& resources_;
   Call& call_;
@@ -87,6 +89,8 @@ class Exchange : public Task {
   std::optional<RegionUse> regions_;
   Work work_{};
   Router::Choice choice_;
+  RequestOutcome outcome_;
+  Clock::time_point arrived_;
   Clock::time_point started_;
   HeldBytes::Hold reply_hold_;
   grpc::Slice reply_;

@@ -32,30 +32,30 @@ class CheckCall final : public Handler {
 
   void OnMessage(grpc::ByteBuffer& message) override {
     if (!AsksForKnownService(message, services_)) return call().Finish({grpc::NOT_FOUND, "there is no such service"});
-    call().Reply(Response(call().draining() ? HealthCheckResponse::NOT_SERVING : HealthCheckResponse::SERVING));
+    call().Reply(Response(call().ready() ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING));
   }
 
  private:
   const Services& services_;
 };
 
-// The status changes once, when the server starts to drain, and the call ends with that news.
+// The status changes once, when the server is told to stop, and the call ends with that news.
 class WatchCall final : public Handler {
  public:
   WatchCall(Call& call, const Services& services) : Handler(call), services_(services) {}
 
   void OnMessage(grpc::ByteBuffer& message) override {
     const bool known = AsksForKnownService(message, services_);
-    if (call().draining()) return call().Reply(Response(HealthCheckResponse::NOT_SERVING));
+    if (!call().ready()) return call().Reply(Response(HealthCheckResponse::NOT_SERVING));
     call().Write(Response(known ? HealthCheckResponse::SERVING : HealthCheckResponse::SERVICE_UNKNOWN));
   }
 
   void OnWritten() override {
     waiting_ = true;
-    if (call().draining()) OnDraining();
+    if (!call().ready()) OnUnready();
   }
 
-  void OnDraining() override {
+  void OnUnready() override {
     if (waiting_.exchange(false)) call().Reply(Response(HealthCheckResponse::NOT_SERVING));
   }
 

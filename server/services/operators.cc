@@ -62,11 +62,13 @@ class TypedExchange final : public Exchange {
     return request;
   }
 
+  [[nodiscard]] const Operator* op() const override { return endpoint_ != nullptr ? endpoint_->op : nullptr; }
+
   Work Read(const Bytes& message) override {
     const Bytes request = streamed_ ? Unwrap(message) : message;
     reader_.emplace(*endpoint_->method->input_type(), request, config().max_list_length, regions());
     if (reader_->preset()) reader_->Inherit(models().Preset(*reader_->preset(), *endpoint_->op).parameters);
-    return {endpoint_->op, &reader_->arguments(), reader_->output_encoding() == v1::Tensor::RUNS};
+    return {&reader_->arguments(), reader_->output_encoding() == v1::Tensor::RUNS};
   }
 
   void CheckPlan(const Plan& plan) override {

@@ -3,9 +3,11 @@
 #include <grpc/grpc.h>
 
 #include <csignal>
+#include <filesystem>
 #include <random>
 #include <thread>
 
+#include "proto/wire/address.h"
 #include "tests/server/served_test.h"
 
 namespace aftermath::test {
@@ -148,8 +150,8 @@ TEST_P(Pressure, SigtermFinishesWhatWasAcceptedAndRefusesMore) {
 
   kill(server.process().pid(), SIGTERM);
   EXPECT_EQ(watch.Finish().text(), "status: NOT_SERVING");
-  EXPECT_EQ(caller.Health(), "status: NOT_SERVING");
-  EXPECT_EQ(caller.Call(request).text(), "UNAVAILABLE: the server is stopping");
+  while (std::filesystem::exists(wire::Address::Parse(server.address()).path)) std::this_thread::yield();
+  EXPECT_THAT(Caller(server.address()).Call(request).text(), StartsWith("UNAVAILABLE"));
   accepted.Send(request.bytes);
   EXPECT_THAT(accepted.Finish().text(), HasSubstr(kTwoKept));
   EXPECT_EQ(server.process().Wait(), 0);
