@@ -51,13 +51,13 @@ Outputs Run(const Request& request, bool shrink, const Deadline& deadline, const
 }  // namespace
 
 Client::Client(std::string_view address, const Options& options)
-    : options_(options), connection_(std::make_shared<const Connection>(address, options.wait_for_server)) {
+    : options_(options), connection_(std::make_shared<const Connection>(address, options)) {
   if (!options.shared_memory) return;
   if (!connection_->address().is_unix()) {
     throw Error(Status::kPermissionDenied,
                 fmt::format("shared_memory: got the address {}; expected unix:PATH", address));
   }
-  region_connection_ = std::make_shared<const Connection>(address, options.wait_for_server);
+  region_connection_ = std::make_shared<const Connection>(address, options);
 }
 
 Outputs Client::Call(const Request& request, std::optional<milliseconds> timeout) const {

@@ -10,6 +10,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -26,6 +27,14 @@ namespace aftermath::client {
 class Connection;
 class OpenCall;
 
+// The files are in PEM form. They are read again every second, and new connections use what they then hold.
+struct Tls {
+  std::string ca{};           // The authorities that may sign the server's certificate. Default: the system's.
+  std::string cert{};         // The client's certificate chain, for a server that demands one.
+  std::string key{};          // That certificate's private key.
+  std::string server_name{};  // The name that the server's certificate must have. Default: the address's host.
+};
+
 struct Options {
   // For a whole call, retries included.
   std::chrono::milliseconds timeout = std::chrono::seconds(30);
@@ -36,6 +45,11 @@ struct Options {
   bool shared_memory = false;
   // Sends only the anchors that can pass, and label maps as runs, where that is smaller. Answers are the same.
   bool shrink = true;
+  // For a "host:port" address. A Unix socket never has TLS.
+  std::optional<Tls> tls{};
+  // Asked at each call, on the caller's thread, for its W3C traceparent, whose ids the server logs. It may return an
+  // empty string. A Stream's requests carry none.
+  std::function<std::string()> traceparent{};
 };
 
 struct ServerInfo {

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <climits>
+#include <regex>
 
 #include "client/error.h"
 #include "proto/wire/schema.h"
+#include "proto/wire/tls.h"
 
 namespace aftermath::client {
 namespace {
@@ -31,7 +33,15 @@ constexpr const char* kServiceConfig = R"({
 // A longer timeout is as good as none, and could overflow the clock.
 constexpr milliseconds kLongestTimeout = std::chrono::years(1);
 
-std::shared_ptr<grpc::Channel> OpenChannel(const wire::Address& address) {
+std::shared_ptr<grpc::ChannelCredentials> TlsCredentials(const Tls& tls) try {
+  const wire::TlsFiles files{tls.ca, tls.cert, tls.key};
+  files.Check();
+  return wire::ClientTls(files);
+} catch (const std::invalid_argument& error) {
+  throw Error(Status::kInvalidArgument, error.what());
+}
+
+std::shared_ptr<grpc::Channel> OpenChannel(const wire::Address& address, const std::optional<Tls>& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetServiceConfigJSON(kServiceConfig);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
@@ -41,10 +51,33 @@ std::shared_ptr<grpc::Channel> OpenChannel(const wire::Address& address) {
   // By default a server that comes back can go unnoticed for two minutes.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // And the servers that replace it for 30 s.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // A proxy in the environment is meant for the internet, not for the caller's tensors.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(address.ToTarget(), grpc::InsecureChannelCredentials(), arguments);
+  const bool secure = tls && !address.is_unix();
+  if (secure && !tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
+  return grpc::CreateCustomChannel(address.ToTarget(),
+                                   secure ? TlsCredentials(*tls) : grpc::InsecureChannelCredentials(), arguments);
+}
+
+// `cause` is gRPC's account of why it has no connection.
+std::string ExplainNoConnection(const wire::Address& address, const std::string& cause) {
+  // Something did answer, but TLS failed or only one end speaks it.
+  const std::regex no_handshake("handshake|verification|socket closed|reset by peer|broken pipe", std::regex::icase);
+  if (!address.is_unix() && std::regex_search(cause, no_handshake)) {
+    return fmt::format("the handshake with {} failed. Check the TLS settings of both ends\n({})", address.ToString(),
+                       cause);
+  }
+  return fmt::format("no server answers at {0}. Start one with: aftermath-server --listen {0}\n({1})",
+                     address.ToString(), cause);
+}
+
+// gRPC aborts the process over a header with a control character, and the text may have come from outside.
+void AddTraceParent(const std::string& header, grpc::ClientContext& context) {
+  const bool printable = std::ranges::all_of(header, [](char letter) { return letter >= ' ' && letter <= '~'; });
+  if (printable && !header.empty()) context.AddMetadata("traceparent", header);
 }
 
 // Shares the pieces' memory with gRPC.
@@ -70,14 +103,15 @@ Deadline::Deadline(milliseconds allowed)
 
 std::string PathOf(const std::string& method) { return wire::MethodPath(*wire::Service().FindMethodByName(method)); }
 
-Connection::Connection(std::string_view address, bool wait_for_server)
-    : address_(ParseAddress(address)), wait_for_server_(wait_for_server), channel_(OpenChannel(address_)) {}
+Connection::Connection(std::string_view address, Options options)
+    : address_(ParseAddress(address)), options_(std::move(options)), channel_(OpenChannel(address_, options_.tls)) {}
 
 void Connection::Call(const std::string& path, const std::vector<Piece>& request, const Deadline& deadline,
                       Message& response) const {
   grpc::ClientContext context;
   context.set_deadline(deadline.end);
-  context.set_wait_for_ready(wait_for_server_);
+  context.set_wait_for_ready(options_.wait_for_server);
+  if (options_.traceparent) AddTraceParent(options_.traceparent(), context);
 
   grpc::CompletionQueue queue;
   grpc::Status status;
@@ -97,8 +131,7 @@ void Connection::Check(const grpc::Status& status, const std::string& path, cons
   const grpc_connectivity_state state = channel_->GetState(/*try_to_connect=*/false);
   std::string message = status.error_message();
   if ((timed_out || status.error_code() == grpc::UNAVAILABLE) && state == GRPC_CHANNEL_TRANSIENT_FAILURE) {
-    message =
-        fmt::format("no server answers at {0}. Start one with: aftermath-server --listen {0}\n({1})", address, message);
+    message = ExplainNoConnection(address_, message);
   } else if (timed_out) {
     message = fmt::format("no answer from {} within the timeout of {} s", address, deadline.timeout.count() / 1e3);
   } else if (status.error_code() == grpc::UNIMPLEMENTED && message.empty()) {
@@ -108,7 +141,7 @@ void Connection::Check(const grpc::Status& status, const std::string& path, cons
 }
 
 OpenCall::OpenCall(const Connection& connection, const std::string& path) {
-  context_.set_wait_for_ready(connection.wait_for_server_);
+  context_.set_wait_for_ready(connection.options_.wait_for_server);
   context_.set_initial_metadata_corked(true);  // The call starts with its first message, and StartCall has no event.
   call_ = Stub(connection.channel_).PrepareCall(&context_, path, &queue_);
   call_->StartCall(nullptr);

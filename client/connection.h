@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/client.h"
 #include "client/codec.h"
 #include "proto/wire/address.h"
 
@@ -28,7 +29,7 @@ std::string PathOf(const std::string& method);
 
 class Connection {
  public:
-  Connection(std::string_view address, bool wait_for_server);
+  Connection(std::string_view address, Options options);
 
   [[nodiscard]] const wire::Address& address() const { return address_; }
 
@@ -42,7 +43,7 @@ class Connection {
   friend class OpenCall;
 
   wire::Address address_;
-  bool wait_for_server_;
+  Options options_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 

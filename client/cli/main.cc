@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "client/cli/command.h"
@@ -30,11 +31,33 @@ struct Settings {
   std::string server{wire::kDefaultAddress};
   double timeout_seconds = std::chrono::duration<double>(client::Options{}.timeout).count();
   bool wait = false;
+  bool use_tls = false;
+  client::Tls tls;
+  std::string traceparent;
   Invocation invocation;
+
+  // Not CLI11's envname, by which a subcommand would override an option that came before it.
+  void ReadVariables() {
+    std::string tls_switch = "false";
+    for (const auto& [name, value] : {std::pair{kServerVariable, &server},
+                                      {"AFTERMATH_CLIENT_TLS", &tls_switch},
+                                      {"AFTERMATH_CLIENT_TLS_CA", &tls.ca},
+                                      {"AFTERMATH_CLIENT_TLS_CERT", &tls.cert},
+                                      {"AFTERMATH_CLIENT_TLS_KEY", &tls.key},
+                                      {"AFTERMATH_CLIENT_TLS_SERVER_NAME", &tls.server_name},
+                                      {"TRACEPARENT", &traceparent}}) {
+      if (const char* text = std::getenv(name); text != nullptr && *text != 0) *value = text;
+    }
+    use_tls = tls_switch == "true";
+    if (!use_tls && tls_switch != "false") Fail("AFTERMATH_CLIENT_TLS: got '{}'; expected true or false", tls_switch);
+  }
 
   [[nodiscard]] client::Client Connect() const {
     const std::chrono::duration<double> timeout(timeout_seconds);
-    return client::Client(server, {std::chrono::ceil<std::chrono::milliseconds>(timeout), wait});
+    client::Options options{std::chrono::ceil<std::chrono::milliseconds>(timeout), wait};
+    if (use_tls || !(tls.ca + tls.cert + tls.key + tls.server_name).empty()) options.tls = tls;
+    options.traceparent = [this] { return traceparent; };
+    return client::Client(server, options);
   }
 };
 
@@ -122,6 +145,16 @@ void AddSharedOptions(CLI::App& command, Settings& settings) {
       ->check(CLI::Range(0.001, kYear).description(""));
   command.add_flag("--wait", settings.wait, "Wait until the timeout for a server that is not up yet");
   command.add_flag("--json", settings.invocation.json, "Print JSON");
+  const auto add_tls = [&](const std::string& name, const char* type, std::string& value, const std::string& help) {
+    command.add_option(name, value, help)->type_name(type)->group("TLS");
+  };
+  command.add_flag("--tls", settings.use_tls, "Use TLS, as each option below does too")->group("TLS");
+  add_tls("--tls-ca", "FILE", settings.tls.ca,
+          "Who may sign the server's certificate. Default: the system's authorities");
+  add_tls("--tls-cert", "FILE", settings.tls.cert, "The client's certificate, for a server that demands one");
+  add_tls("--tls-key", "FILE", settings.tls.key, "That certificate's private key");
+  add_tls("--tls-server-name", "NAME", settings.tls.server_name,
+          "The name in the server's certificate. Default: its host");
 }
 
 // In CLI11's order, last first. An option may be spelled as its field is, with underscores.
@@ -135,8 +168,7 @@ std::vector<std::string> ReadArguments(int argc, char** argv) {
 
 int Run(int argc, char** argv) {
   Settings settings;
-  // Not CLI11's envname, by which a subcommand would override an option that came before it.
-  if (const char* server = std::getenv(kServerVariable); server != nullptr && *server != 0) settings.server = server;
+  settings.ReadVariables();
   CLI::App app("Calls an Aftermath server. 'aftermath OPERATOR --help' describes an operator.", "aftermath");
   app.set_version_flag("--version", AFTERMATH_VERSION);
   app.require_subcommand(0, 1);

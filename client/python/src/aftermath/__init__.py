@@ -15,6 +15,7 @@ from aftermath.errors import (
 )
 from aftermath.masks import Mask
 from aftermath.panoptic import Panoptic, Segment
+from aftermath.tls import Tls
 
 __all__ = [
     "AftermathError",
@@ -32,5 +33,6 @@ __all__ = [
     "Segment",
     "ServerInfo",
     "TensorLike",
+    "Tls",
     "UnavailableError",
 ]

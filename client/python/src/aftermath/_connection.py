@@ -7,7 +7,9 @@ import math
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 from urllib.parse import quote
 
@@ -21,6 +23,7 @@ from aftermath._exchange import LONGEST_TIMEOUT, Call, Exchange, Result
 from aftermath._regions import Regions
 from aftermath._tensors import Array
 from aftermath.errors import AftermathError, InvalidArgumentError, from_status
+from aftermath.tls import Credentials, Tls, from_environment
 
 if TYPE_CHECKING:
     import torch
@@ -29,8 +32,12 @@ SHARED_FOLDER = "/dev/shm"
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 DEFAULT_TIMEOUT = 30.0
 MAX_PORT = 65535
+# gRPC's longer form of host:port, which may name a DNS server.
+DNS_PREFIX = re.compile("^dns://[^/]*/")
 # How gRPC says that it reached no server. Its asyncio and blocking channels have no common way to ask.
 NOT_CONNECTED = re.compile("failed to connect|all backends failing|resolving|resolution failed")
+# How it says that something did answer, but TLS failed or only one end speaks it.
+NO_HANDSHAKE = re.compile("handshake|verification|socket closed|reset by peer|broken pipe", re.IGNORECASE)
 
 # Operators have no side effects, so any call may be repeated. Five attempts are the most that gRPC allows.
 RETRY_POLICY = {
@@ -53,6 +60,8 @@ CHANNEL_OPTIONS = {
     # By default a server that comes back can go unnoticed for two minutes.
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
+    # And the servers that replace it for 30 s.
+    "grpc.dns_min_time_between_resolutions_ms": 1000,
     # A proxy in the environment is meant for the internet, not for the caller's tensors.
     "grpc.enable_http_proxy": 0,
     "grpc.use_local_subchannel_pool": 1,
@@ -62,7 +71,10 @@ CHANNEL_OPTIONS = {
 def explain(address: str, failure: Any, method: str) -> AftermathError:
     code, message = failure.code(), failure.details()
     if code == grpc.StatusCode.UNAVAILABLE and NOT_CONNECTED.search(message):
-        message = f"no server answers at {address}. Start one with aftermath-server --listen ({message})"
+        if not address.startswith("unix:") and NO_HANDSHAKE.search(message):
+            message = f"the handshake with {address} failed. Check the TLS settings of both ends ({message})"
+        else:
+            message = f"no server answers at {address}. Start one with aftermath-server --listen ({message})"
     elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
         message = f"no answer from {address} within the timeout ({message})"
     elif code == grpc.StatusCode.UNIMPLEMENTED:
@@ -79,6 +91,8 @@ class Connection:
         wait_for_server: bool = False,
         shared_memory: bool | str = False,
         shrink: bool = True,
+        tls: Tls | bool | None = None,
+        traceparent: Callable[[], str | None] | None = None,
         channel_options: Mapping[str, int | str] | None = None,
     ) -> None:
         """Connects on the first call, and again whenever the connection is lost.
@@ -90,20 +104,31 @@ class Connection:
             shared_memory: For a `unix:` address: pass large tensors through /dev/shm, or the folder given here, and
                 CUDA tensors through GPU memory. See also `empty`.
             shrink: Otherwise send only the anchors that can pass, and label maps as runs. Answers are the same.
+            tls: For a `host:port` address: True, False, or a `Tls`. Default: from $AFTERMATH_CLIENT_TLS*.
+            traceparent: Asked at each call for its W3C `traceparent`, whose ids the server logs.
             channel_options: gRPC's channel arguments, over the client's own.
         """
         self.address = (os.environ.get("AFTERMATH_SERVER") or DEFAULT_ADDRESS) if address is None else address
         self.timeout = timeout
         self._wait_for_server = wait_for_server
         self._shrink = shrink
-        self._options = list({**CHANNEL_OPTIONS, **(channel_options or {})}.items())
+        self._traceparent = traceparent
+        self._credentials = None
+        is_unix = self._target.startswith("unix:")
+        options = dict(CHANNEL_OPTIONS)
+        tls = from_environment() if tls is None else Tls() if tls is True else tls
+        if not is_unix and tls:
+            self._credentials = Credentials(tls)
+            if tls.server_name:
+                options["grpc.ssl_target_name_override"] = tls.server_name
+        self._options = list({**options, **(channel_options or {})}.items())
         self._closed = False
         self._regions = None
         if shared_memory:
-            if not self._target.startswith("unix:"):
+            if not is_unix:
                 raise InvalidArgumentError(f"address: got {self.address!r}; expected unix:PATH for shared memory")
             # Regions outlive calls and event loops, so they have a blocking channel of their own.
-            channel = grpc.insecure_channel(self._target, self._options)
+            channel = self._new_channel(grpc, None)
             folder = SHARED_FOLDER if shared_memory is True else shared_memory
             self._regions = Regions(channel, folder, functools.partial(explain, self.address))
         self._open()
@@ -111,12 +136,20 @@ class Connection:
     def _open(self) -> None:
         raise NotImplementedError
 
-    @property
+    def _current_credentials(self) -> grpc.ChannelCredentials | None:
+        return self._credentials.current() if self._credentials else None
+
+    def _new_channel(self, api: Any, credentials: grpc.ChannelCredentials | None) -> Any:
+        if credentials is None:
+            return api.insecure_channel(self._target, self._options)
+        return api.secure_channel(self._target, credentials, self._options)
+
+    @functools.cached_property
     def _target(self) -> str:
         path = self.address.removeprefix("unix:")
         if path and path != self.address:
             return f"unix:{quote(path.removeprefix('//') if path.startswith('///') else path)}"
-        host, _, port = self.address.rpartition(":")
+        host, _, port = DNS_PREFIX.sub("", self.address).rpartition(":")
         # gRPC would wrap a larger port round, to someone else's.
         if not host or "/" in host or not port.isdecimal() or int(port) > MAX_PORT:
             raise InvalidArgumentError(f"address: got {self.address!r}; expected host:port or unix:PATH")
@@ -163,7 +196,14 @@ class Connection:
 
     def _send(self, channel: Any, call: Call[Any], exchange: Exchange[Any]) -> Any:
         method = channel.unary_unary(_wire.path(call.method))
-        return method(exchange.request, timeout=exchange.seconds_left, wait_for_ready=self._wait_for_server)
+        parent = self._traceparent() if self._traceparent else None
+        sendable = parent and parent.isascii() and parent.isprintable()
+        return method(
+            exchange.request,
+            timeout=exchange.seconds_left,
+            metadata=(("traceparent", parent),) if sendable else None,
+            wait_for_ready=self._wait_for_server,
+        )
 
     def _recover(self, failure: Any, call: Call[Any], exchange: Exchange[Any]) -> None:
         if not exchange.recover(failure.code()):
@@ -177,7 +217,24 @@ class Connection:
 
 class BlockingConnection(Connection):
     def _open(self) -> None:
-        self._channel = grpc.insecure_channel(self._target, self._options)
+        self._lock = threading.Lock()
+        # One that has been replaced closes when its last call lets go of it.
+        self._channels: weakref.WeakSet[grpc.Channel] = weakref.WeakSet()
+        self._replace_channel(self._current_credentials())
+
+    def _replace_channel(self, credentials: grpc.ChannelCredentials | None) -> None:
+        self._latest: grpc.Channel = self._new_channel(grpc, credentials)
+        self._channels.add(self._latest)
+        self._opened_with = credentials
+
+    @property
+    def _channel(self) -> grpc.Channel:
+        if self._current_credentials() is not self._opened_with:
+            with self._lock:
+                self._check_open()
+                if (credentials := self._current_credentials()) is not self._opened_with:
+                    self._replace_channel(credentials)
+        return self._latest
 
     def _call(self, call: Call[Result]) -> Result:
         exchange = self._begin(call)
@@ -190,7 +247,9 @@ class BlockingConnection(Connection):
     def close(self) -> None:
         """Cancels the calls in progress, and releases the shared regions. Buffers stay usable as plain memory."""
         self._end()
-        self._channel.close()
+        with self._lock:
+            for channel in self._channels:
+                channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -202,16 +261,23 @@ class BlockingConnection(Connection):
 class AsyncConnection(Connection):
     def _open(self) -> None:
         # A channel belongs to an event loop, and the client may be made before there is one, or outlive it.
-        self._resolved = self._target
-        self._channels: dict[asyncio.AbstractEventLoop, grpc.aio.Channel] = {}
+        self._channels: dict[asyncio.AbstractEventLoop, tuple[grpc.aio.Channel, grpc.ChannelCredentials | None]] = {}
+        # Those that have been replaced, by the task that closes each after its last call.
+        self._retiring: dict[asyncio.Task[None], grpc.aio.Channel] = {}
 
     @property
     def _channel(self) -> grpc.aio.Channel:
-        loop = asyncio.get_running_loop()
-        if loop not in self._channels:
-            self._channels = {old: channel for old, channel in self._channels.items() if not old.is_closed()}
-            self._channels[loop] = grpc.aio.insecure_channel(self._resolved, self._options)
-        return self._channels[loop]
+        loop, credentials = asyncio.get_running_loop(), self._current_credentials()
+        channel, opened_with = self._channels.get(loop, (None, None))
+        if channel is not None:
+            if opened_with is credentials:
+                return channel
+            closing = loop.create_task(channel.close(grace=LONGEST_TIMEOUT))
+            self._retiring[closing] = channel
+            closing.add_done_callback(self._retiring.pop)
+        self._channels = {old: entry for old, entry in self._channels.items() if not old.is_closed()}
+        self._channels[loop] = self._new_channel(grpc.aio, credentials), credentials
+        return self._channels[loop][0]
 
     async def _call(self, call: Call[Result]) -> Result:
         exchange = self._begin(call)
@@ -224,7 +290,11 @@ class AsyncConnection(Connection):
     async def close(self) -> None:
         """Cancels the calls in progress, and releases the shared regions. Buffers stay usable as plain memory."""
         self._end()
-        if channel := self._channels.pop(asyncio.get_running_loop(), None):
+        loop = asyncio.get_running_loop()
+        channels = [channel for closing, channel in self._retiring.items() if closing.get_loop() is loop]
+        if loop in self._channels:
+            channels.append(self._channels.pop(loop)[0])
+        for channel in channels:
             await channel.close()
 
     async def __aenter__(self) -> Self:
