@@ -119,7 +119,8 @@ Outputs Stream::Call(const Request& request, std::optional<milliseconds> timeout
     } else {
       call_.reset();
     }
-    if (status.error_code() == grpc::UNAVAILABLE) {  // gRPC retries only a call of its own.
+    // gRPC retries only a call of its own.
+    if (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED) {
       return connection.Call(wire::MethodPath(FindMethod(request.name())), pieces, deadline, response);
     }
     connection.Check(status, path, deadline);

@@ -21,12 +21,13 @@ using std::chrono::system_clock;
 using Stub = grpc::TemplatedGenericStub<grpc::ByteBuffer, Message>;
 
 // Operators have no side effects, so any call may be repeated. Five attempts are the most that gRPC allows.
+// gRPC answers CANCELLED to one that crosses a stopping server's GOAWAY; the caller's own cancelling is never retried.
 constexpr const char* kServiceConfig = R"({
   "loadBalancingConfig": [{"round_robin": {}}],
   "methodConfig": [{
     "name": [{}],
     "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.01s", "maxBackoff": "1s", "backoffMultiplier": 3,
-                    "retryableStatusCodes": ["UNAVAILABLE"]}
+                    "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]}
   }]
 })";
 

@@ -108,7 +108,16 @@ TEST_F(ClientTest, RetriesALargeMessageWhileTheServerIsUnavailable) {
   EXPECT_EQ(scores.As<float>().back(), kCount - 1);
 }
 
-TEST_F(ClientTest, RepeatsOnlyUnavailableCallsAndKeepsTheServersMessage) {
+TEST_F(ClientTest, RepeatsACallThatAStoppingServerCancelled) {
+  std::atomic<int> attempts = 0;
+  Serve([&](const std::string& request, std::string& response) {
+    return ++attempts % 2 == 1 ? grpc::Status::CANCELLED : EchoScores(request, response);
+  });
+  EXPECT_EQ(client_.Call(Scores(2))["scores"].As<float>()[1], 1);
+  EXPECT_EQ(Stream(client_).Call(Scores(2))["scores"].As<float>()[1], 1);
+}
+
+TEST_F(ClientTest, RepeatsNoRefusalAndKeepsTheServersMessage) {
   std::atomic<int> attempts = 0;
   std::atomic<grpc::StatusCode> code = grpc::RESOURCE_EXHAUSTED;
   Serve([&](const std::string&, std::string&) {

@@ -79,7 +79,7 @@ def test_unavailable_is_retried_whatever_the_size(socket_address, call, size):
     [
         (grpc.StatusCode.INVALID_ARGUMENT, aftermath.InvalidArgumentError, 1),
         (grpc.StatusCode.RESOURCE_EXHAUSTED, aftermath.ResourceExhaustedError, 1),
-        (grpc.StatusCode.CANCELLED, aftermath.CancelledError, 1),
+        (grpc.StatusCode.CANCELLED, aftermath.CancelledError, 5),
         (grpc.StatusCode.UNAVAILABLE, aftermath.UnavailableError, 5),
         (grpc.StatusCode.INTERNAL, aftermath.AftermathError, 1),
     ],

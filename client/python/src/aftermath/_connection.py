@@ -40,12 +40,13 @@ NOT_CONNECTED = re.compile("failed to connect|all backends failing|resolving|res
 NO_HANDSHAKE = re.compile("handshake|verification|socket closed|reset by peer|broken pipe", re.IGNORECASE)
 
 # Operators have no side effects, so any call may be repeated. Five attempts are the most that gRPC allows.
+# gRPC answers CANCELLED to one that crosses a stopping server's GOAWAY; the caller's own cancelling is never retried.
 RETRY_POLICY = {
     "maxAttempts": 5,
     "initialBackoff": "0.01s",
     "maxBackoff": "1s",
     "backoffMultiplier": 3,
-    "retryableStatusCodes": ["UNAVAILABLE"],
+    "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"],
 }
 SERVICE_CONFIG = {
     "loadBalancingConfig": [{"round_robin": {}}],
