@@ -111,7 +111,8 @@ TEST_F(ClientTest, RetriesALargeMessageWhileTheServerIsUnavailable) {
 TEST_F(ClientTest, RepeatsACallThatAStoppingServerCancelled) {
   std::atomic<int> attempts = 0;
   Serve([&](const std::string& request, std::string& response) {
-    return ++attempts % 2 == 1 ? grpc::Status::CANCELLED : EchoScores(request, response);
+    const bool on_stream = !v1::NmsRequest().ParseFromString(request);
+    return ++attempts == 1 || on_stream ? grpc::Status::CANCELLED : EchoScores(request, response);
   });
   EXPECT_EQ(client_.Call(Scores(2))["scores"].As<float>()[1], 1);
   EXPECT_EQ(Stream(client_).Call(Scores(2))["scores"].As<float>()[1], 1);

@@ -21,12 +21,12 @@ class ServerExitedError(Exception):
         self.status = status
 
 
-def wait_until(condition):
+def wait_until(condition, seconds=START_SECONDS, pause=0.01):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.01)
+        time.sleep(pause)
     return value
 
 

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import ssl
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -77,10 +78,10 @@ def from_asyncio(address, tls):
         return str(error)
 
 
-def from_command(address, tls):
+def from_command(address, tls, *more_flags):
     given = {name: value for name, value in vars(tls or Tls()).items() if value}
     flags = [f"--tls-{name}={value}" for name, value in given.items()]
-    result = Command(address).run("health", *(flags or (["--tls"] if tls else [])))
+    result = Command(address).run("health", *(flags or (["--tls"] if tls else [])), *more_flags)
     return "cpu" if result.returncode == 0 else result.stderr
 
 
@@ -208,6 +209,15 @@ def test_the_server_recovers_from_a_broken_rotation(servers):
         server.logged("warning")
         servers.rotate(signer=OTHER)
         wait_until(lambda: presents(server, OTHER))
+
+
+def test_the_cpp_client_takes_new_files(servers, clients):
+    clients.rotate(signer=OTHER)
+    with monitored_server(*servers.flags(mutual=True), "--log-level=debug") as server, ThreadPoolExecutor() as pool:
+        answer = pool.submit(from_command, server.tcp_address, clients.tls, "--wait")
+        server.logged("Handshake failed")
+        clients.rotate()
+        assert answer.result() == "cpu"
 
 
 @contextlib.contextmanager
