@@ -16,6 +16,8 @@ namespace {
 // The work between two looks at the deadline and the limit, in IoU tests; a candidate costs some besides its own.
 constexpr int64_t kTestsBetweenChecks = 1 << 21;
 constexpr int64_t kCandidateCost = 64;
+// Clipping two polygons takes as long as this many tests of upright boxes.
+constexpr int64_t kOrientedTestCost = 256;
 // Fewer candidates than this are not worth waking another thread for.
 constexpr int64_t kCandidatesPerTask = 2048;
 
@@ -124,7 +126,7 @@ class Walk {
   // False once the request is past its limit.
   bool Charge(int tests) {
     tests_ += tests;
-    effort_ += tests + kCandidateCost;
+    effort_ += tests * (std::is_same_v<Box, AxisBox> ? 1 : kOrientedTestCost) + kCandidateCost;
     return effort_ < kTestsBetweenChecks || Settle();
   }
 
