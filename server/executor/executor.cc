@@ -9,8 +9,11 @@
 namespace aftermath::server {
 namespace {
 
-// A request that holds a slot for longer is slow. This is also the most work that moving one to a lane throws away.
-constexpr auto kSlowAfter = std::chrono::milliseconds(10);
+// A request that holds a slot for longer is slow. When all are, the latest has to start over in a lane: from then on if
+// that helps another at once, usually a little later, and late if the lanes' queue would refuse it.
+constexpr auto kSlowAfter = std::chrono::milliseconds(2);
+constexpr auto kEvictAfter = std::chrono::milliseconds(10);
+constexpr auto kRefuseAfter = std::chrono::milliseconds(100);
 
 // Thrown at a checkpoint to take a slow request out of its slot.
 struct Evicted : std::exception {};
@@ -128,15 +131,26 @@ void Executor::RunSmallRequests(Lock& lock) {
   }
 }
 
+// Under overload every move throws work away, and shortens nobody's wait.
+bool Executor::ShouldEvict(Clock::duration held) const {
+  const Lock lock(mutex_);
+  if (held > (std::ssize(large_queue_) < options_.max_queue ? kEvictAfter : kRefuseAfter)) return true;
+  const bool lane_is_idle = large_queue_.empty() && busy_lanes_ < options_.large_lanes;
+  return lane_is_idle && !small_queue_.empty() && std::ssize(small_queue_) <= options_.slots;
+}
+
 Executor::Outcome Executor::RunInSlot(Request& request, const Slot& slot) {
-  const Clock::time_point slow_from = Clock::now() + kSlowAfter;
+  const Clock::time_point start = Clock::now();
   std::atomic<bool> slow = false;
-  bool evicted = false;
+  std::atomic<bool> evicted = false;
   const Checkpoint checkpoint = [&] {
     CheckWanted(*request.task);
     request.task->CheckInTime();
+    const Clock::duration held = Clock::now() - start;
+    if (held < kSlowAfter) return;
     // One slot always stays for quick requests.
-    if (Clock::now() > slow_from && !slow.exchange(true) && ++slow_in_slots_ >= options_.slots) {
+    if (!slow.exchange(true) && ++slow_in_slots_ >= options_.slots) latest_slow_ = &slot;
+    if (slow_in_slots_ >= options_.slots && latest_slow_ == &slot && ShouldEvict(held)) {
       evicted = true;
       throw Evicted();
     }

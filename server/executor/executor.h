@@ -73,6 +73,7 @@ class Executor {
   [[nodiscard]] bool FitsSlot(const Job& job) const;
   void Enqueue(Request request, std::deque<Request>& queue, Lock& lock);
   void RunSmallRequests(Lock& lock);
+  [[nodiscard]] bool ShouldEvict(Clock::duration held) const;
   Outcome RunInSlot(Request& request, const Slot& slot);
   void RunLargeRequests(const CudaStream* stream);
   Outcome Attempt(Request& request, const CudaStream* stream, Arena arena, const Checkpoint& checkpoint);
@@ -87,6 +88,7 @@ class Executor {
   std::deque<Slot> slots_;
   std::deque<CudaStream> lane_streams_;
   std::atomic<int> slow_in_slots_ = 0;
+  std::atomic<const Slot*> latest_slow_ = nullptr;
   std::atomic<bool> lost_ = false;
 
   mutable std::mutex mutex_;

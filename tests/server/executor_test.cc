@@ -175,6 +175,17 @@ TEST_F(ExecutorTest, SlowRequestsCannotHoldEverySlot) {
   for (const TaskPtr& task : slow) EXPECT_EQ(task->outcome(), "OK");
 }
 
+TEST_F(ExecutorTest, SlowRequestsCannotHoldEverySlotEvenIfTheLanesHaveNoRoom) {
+  for (int lane = 0; lane < 2; ++lane) Occupy(kHalf);
+  const std::array queued = {Submit(kHalf), Submit(kHalf)};
+  const std::array slow = {Occupy(kSmall, true), Occupy(kSmall, true)};
+  EXPECT_EQ(Submit(kSmall)->outcome(), "OK");
+  Release();
+  for (const TaskPtr& task : queued) EXPECT_EQ(task->outcome(), "OK");
+  EXPECT_THAT((std::array{slow[0]->outcome(), slow[1]->outcome()}),
+              testing::UnorderedElementsAre("OK", HasSubstr("--max-queue")));
+}
+
 TEST_F(ExecutorTest, CancellingAWaitingRequestFreesItsPlaceAtOnce) {
   Occupy(kSmall);
   Occupy(kSmall);
