@@ -173,6 +173,12 @@ Tensor::Encoding TensorReader::encoding() const {
   return has_runs_ ? Tensor::RUNS : Tensor::DATA;
 }
 
+void TensorReader::CheckLongRuns(const Input& input) const {
+  constexpr int64_t kLongRun = 1024;
+  if (!has_runs_ || run_values_ >= input.shape.elements() / kLongRun) return;
+  ReadRuns(wire::RunChecker(ToWire(input.dtype), input.shape.elements()), [] {});
+}
+
 void TensorReader::Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const {
   if (encoding() == Tensor::NUMBERS) return StageNumbers(dtype, staging, checkpoint);
   if (encoding() == Tensor::RUNS) return ReadRuns(wire::RunExpander(ToWire(dtype), staging), checkpoint);

@@ -39,6 +39,9 @@ class TensorReader {
   // The encoding that answers this tensor's.
   [[nodiscard]] v1::Tensor::Encoding encoding() const;
 
+  // Throws now what Stage would, if a few runs stand for so many elements that finding room for those costs far more.
+  void CheckLongRuns(const Input& input) const;
+
   // `dtype` is the one that the plan settled on, and `device` the one that will read the staging.
   void Stage(DType dtype, std::span<std::byte> staging, const Checkpoint& checkpoint, Device device) const;
   // Leaves the expanding of runs to the job, if the tensor has runs and the job would rather.

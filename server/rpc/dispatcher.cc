@@ -277,7 +277,7 @@ void Dispatcher::WatchTransfers() {
     const Clock::time_point next_due = CancelStalledCalls();
     ShedArrivingRequests();
     lock.lock();
-    watching_closely_ = work_calls_ > 1;
+    watching_closely_ = work_calls_ > 1 || drain_timed_out_;
     watch_needed_.wait_until(lock, next_due, [this] { return stopped_ || watching_closely_; });
   }
 }
@@ -287,12 +287,11 @@ Dispatcher::Clock::time_point Dispatcher::CancelStalledCalls() {
   Clock::time_point next_due = now + transfer_timeout_;
   for (const auto& call : LiveCalls()) {
     const Clock::time_point due = call->transfer_due();
-    if (due <= now) {
-      call->CancelAsStalled();
-    } else {
-      next_due = std::min(next_due, due);
-    }
+    if (due <= now) call->CancelAsStalled();
+    next_due = std::min(next_due, due);
   }
+  // A call stays overdue until it has really ended.
+  next_due <= now || drain_timed_out_ ? frozen_.Sweep() : frozen_.Forget();
   return next_due;
 }
 
@@ -324,7 +323,10 @@ bool Dispatcher::Drain(Clock::duration timeout) {
   draining_ = true;
   for (const auto& call : LiveCalls()) call->Notify(&Handler::OnDraining);
   std::unique_lock lock(mutex_);
-  return stop_progressed_.wait_for(lock, timeout, [this] { return work_calls_ == 0; });
+  if (stop_progressed_.wait_for(lock, timeout, [this] { return work_calls_ == 0; })) return true;
+  watching_closely_ = drain_timed_out_ = true;
+  watch_needed_.notify_one();
+  return false;
 }
 
 void Dispatcher::Stop() {

@@ -17,6 +17,7 @@
 
 #include "server/monitoring/metrics.h"
 #include "server/rpc/call.h"
+#include "server/rpc/frozen_connections.h"
 #include "server/rpc/poller_gate.h"
 
 namespace aftermath::server {
@@ -62,9 +63,11 @@ class Dispatcher {
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   PollerGate gate_;
+  FrozenConnections frozen_;
   int64_t page_faults_ = 0;
   std::atomic<bool> ready_ = true;
   std::atomic<bool> draining_ = false;
+  std::atomic<bool> drain_timed_out_ = false;
 
   std::mutex mutex_;
   std::condition_variable stop_progressed_;

@@ -73,6 +73,7 @@ class TypedExchange final : public Exchange {
 
   void CheckPlan(const Plan& plan) override {
     ResponseWriter::CheckPlan(plan, reader_->output_encoding(), config().max_message_bytes, regions());
+    for (const Input& input : plan.inputs()) reader_->tensor(input).CheckLongRuns(input);
   }
 
   void Stage(const Input& input, std::span<std::byte> staging, const Checkpoint& checkpoint) override {

@@ -9,6 +9,7 @@
 
 #include "proto/wire/address.h"
 #include "tests/server/served_test.h"
+#include "tests/stress/slow_link.h"
 
 namespace aftermath::test {
 namespace {
@@ -137,6 +138,45 @@ TEST_P(Pressure, AnUnreadReplyCountsAsHeldUntilItsCallerIsCutOff) {
 
   server.process().WaitForErr("--transfer-timeout-ms");
   EXPECT_EQ(caller.Call(large_reply).tensors().at("panoptic").bytes.size(), 36'000'000);
+}
+
+// Asks for 36 MB, and stops taking them from its socket.
+class FrozenReader {
+ public:
+  explicit FrozenReader(const ServerProcess& server)
+      : link_(server.address(), SlowLink::Direction::kFromServer, 0),
+        reader_([this] { std::ignore = Caller(link_.address()).Call(UniformMaps(3000, "output_encoding: DATA")); }) {}
+  FrozenReader(const FrozenReader&) = delete;
+  FrozenReader& operator=(const FrozenReader&) = delete;
+  ~FrozenReader() { link_.Hurry(); }
+
+ private:
+  SlowLink link_;
+  std::jthread reader_;
+};
+
+TEST_P(Pressure, ACallerThatStopsReadingItsSocketLosesItsConnection) {
+  ServerProcess server(GetParam(), {"--transfer-timeout-ms=2000"});
+  const FrozenReader frozen(server);
+  server.process().WaitForErr("whose caller has stopped reading");
+  EXPECT_EQ(server.Stop(), 0);
+  EXPECT_THAT(server.process().err(), testing::Not(HasSubstr("--drain-timeout-ms")));
+}
+
+TEST_P(Pressure, ACallerThatStopsReadingItsSocketCannotKeepTheServerFromEnding) {
+  ServerProcess server(GetParam(), {"--transfer-timeout-ms=600000", "--drain-timeout-ms=1000", "--log-requests=all"});
+  const FrozenReader frozen(server);
+  server.process().WaitForErr("PanopticMerge succeeded");
+  EXPECT_EQ(server.Stop(), 0);
+}
+
+TEST_P(Pressure, WrongRunsAreRefusedWithoutWaitingForRoomToExpandThem) {
+  const ServerProcess server(GetParam(), kOneLaneAndNoWorkLimit);
+  const Caller caller(server.address());
+  const OpenCall holds_the_lane = caller.Send(EndlessSuppression());
+  const std::string map = "{ shape: [7500,7500] runs { values: 7 lengths: 56249999 } }";
+  EXPECT_THAT(caller.Ask("PanopticMerge", "semantic " + map + " instance " + map + " thing_ids: 7"),
+              StartsWith("INVALID_ARGUMENT: semantic.runs.lengths: they add up to 56249999"));
 }
 
 TEST_P(Pressure, SigtermFinishesWhatWasAcceptedAndRefusesMore) {
