@@ -11,11 +11,11 @@
 #include "aftermath/v1/tensor.pb.h"
 #include "aftermath/v1/transport.pb.h"
 #include "client/error.h"
+#include "client/label_maps.h"
 #include "client/parameters.h"
 #include "client/region.h"
 #include "client/schema.h"
 #include "client/shrink.h"
-#include "proto/wire/runs.h"
 #include "proto/wire/schema.h"
 
 namespace aftermath::client {
@@ -26,8 +26,6 @@ using google::protobuf::Message;
 
 // What protobuf can parse, less room for a stream's wrapping.
 constexpr size_t kLargestMessage = INT_MAX - 1024;
-// A run takes about 5 bytes on the wire, but also time at both ends.
-constexpr size_t kBytesWorthARun = 16;
 
 // What stands before a length-delimited field's contents.
 std::string FieldPrefix(int number, size_t length) {
@@ -58,7 +56,7 @@ bool AppendInput(const FieldDescriptor& field, const Tensor& tensor, bool use_ru
       use_runs && !tensor.region() && !IsFloat(tensor.dtype()) && tensor.bytes().size() > kTooSmallToShrink;
   if (tensor.region()) header.mutable_shared()->set_region(tensor.region()->name());
   if (try_runs) {
-    auto runs = wire::EncodeRuns(header.dtype(), tensor.bytes(), tensor.bytes().size() / kBytesWorthARun);
+    auto runs = ToRuns(header.dtype(), tensor.bytes());
     if (runs) *header.mutable_runs() = std::move(*runs);
   }
   // Inline elements come last in their message, as a piece of their own.
@@ -108,7 +106,7 @@ Tensor DecodeOutput(const v1::Tensor& tensor, const std::shared_ptr<const Messag
                 fmt::format("got a buffer of {} bytes; the output needs {}", buffer->bytes().size(), bytes));
   }
   if (tensor.has_runs()) {
-    wire::DecodeRuns(tensor.runs(), tensor.dtype(), memory);
+    FromRuns(tensor.runs(), tensor.dtype(), memory);
   } else {
     std::ranges::copy(Tensor(dtype, shape, std::as_bytes(std::span(tensor.data())), response).bytes(), memory.begin());
   }

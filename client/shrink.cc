@@ -8,6 +8,8 @@
 #include <cstring>
 #include <vector>
 
+#include "client/parts.h"
+
 namespace aftermath::client {
 namespace {
 
@@ -163,11 +165,14 @@ Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
                  head.has_objectness, head.has_objectness};
   const auto bytes = std::make_shared<std::vector<std::byte>>(anchors.size() * head.channels * kElementBytes);
   for (int64_t image = 0; image < head.images; ++image) {
-    for (int64_t slot = 0; slot < count; ++slot) {
-      for (int64_t channel = 0; channel < head.channels; ++channel) {
-        std::memcpy(&(*bytes)[few.Position(image, slot, channel) * kElementBytes],
-                    &head.tensor.bytes()[head.Position(image, anchors[image * count + slot], channel) * kElementBytes],
-                    kElementBytes);
+    const auto copy = [&, to = bytes->data(), from = head.tensor.bytes().data()](int64_t slot, int64_t channel) {
+      std::memcpy(to + few.Position(image, slot, channel) * kElementBytes,
+                  from + head.Position(image, anchors[image * count + slot], channel) * kElementBytes, kElementBytes);
+    };
+    // In the order of the head's memory, which the processor fetches ahead.
+    for (int64_t outer = 0; outer < (head.channels_last ? count : head.channels); ++outer) {
+      for (int64_t inner = 0; inner < (head.channels_last ? head.channels : count); ++inner) {
+        head.channels_last ? copy(outer, inner) : copy(inner, outer);
       }
     }
   }
@@ -187,14 +192,18 @@ std::optional<Request> WithFewerAnchors(const Request& request) {
   const std::optional<Head> head = ReadHead(request);
   if (!head) return std::nullopt;
 
-  std::vector<std::vector<int32_t>> possible;
+  std::vector<std::vector<int32_t>> possible(head->images);
+  const size_t parts = std::min(PartsFor(head->tensor.bytes().size()), possible.size());
+  ForEachPart(parts, [&](size_t part) {
+    for (size_t image = part; image < possible.size(); image += parts) {
+      possible[image] = FindPossible(*head, static_cast<int64_t>(image), LowestThreshold(request));
+    }
+  });
   int64_t most = 1;
-  for (int64_t image = 0; image < head->images; ++image) {
-    possible.push_back(FindPossible(*head, image, LowestThreshold(request)));
-    most = std::max(most, std::ranges::count(possible.back(), 1));
-    const int64_t anchor_bytes = head->channels * SizeOf(head->tensor.dtype());
-    if (most * (anchor_bytes + SizeOf(DType::kInt32)) >= head->anchors * anchor_bytes) return std::nullopt;
-  }
+  for (const std::vector<int32_t>& image : possible) most = std::max(most, std::ranges::count(image, 1));
+  const int64_t anchor_bytes = head->channels * SizeOf(head->tensor.dtype());
+  if (most * (anchor_bytes + SizeOf(DType::kInt32)) >= head->anchors * anchor_bytes) return std::nullopt;
+
   std::vector<int32_t> anchors;
   for (const std::vector<int32_t>& image : possible) AppendAnchors(image, most, anchors);
   Request thinned = request;

@@ -11,7 +11,7 @@ namespace aftermath {
 namespace {
 
 // Outputs up to this size come back whole with the report, unused rows too, which saves a second wait.
-constexpr size_t kEagerDownloadBytes = 256 << 10;
+constexpr size_t kEagerDownloadBytes = 512 << 10;
 // Data that stays put needs a few attempts at most.
 constexpr int kMaxAttempts = 16;
 

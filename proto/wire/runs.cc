@@ -108,11 +108,4 @@ void RunChecker::Finish() const {
                               std::to_string(elements_) + ", the elements of the shape");
 }
 
-void DecodeRuns(const v1::Tensor::Runs& runs, DataType dtype, std::span<std::byte> data) {
-  if (runs.values_size() != runs.lengths_size()) throw std::invalid_argument("runs: expected a length for each value");
-  RunExpander expander(dtype, data);
-  for (int run = 0; run < runs.values_size(); ++run) expander.Append(runs.values(run), runs.lengths(run));
-  expander.Finish();
-}
-
 }  // namespace aftermath::wire

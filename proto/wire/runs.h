@@ -50,7 +50,4 @@ class RunExpander {
   RunChecker checker_;
 };
 
-// Throws as RunExpander does.
-void DecodeRuns(const v1::Tensor::Runs& runs, DataType dtype, std::span<std::byte> data);
-
 }  // namespace aftermath::wire

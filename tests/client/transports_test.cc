@@ -159,6 +159,19 @@ TEST_P(Transports, RunsAndStreamsGiveTheSameResultsAndErrors) {
   EXPECT_LT(fewest_bytes, 1000);
 }
 
+TEST_P(Transports, MapsThatAreCodedInPartsGiveTheSameResults) {
+  const Client plain = Connect({.shrink = false});
+  const Client shrinking = Connect();
+  for (const size_t run : {97, 300'000, 2'000'000}) {
+    std::vector<int32_t> labels(size_t{1031} * 1031);
+    for (size_t at = 0; at < labels.size(); ++at) labels[at] = static_cast<int32_t>(at / run % 5);
+    const Request request = Merge(Tensor({1031, 1031}, labels));
+    EXPECT_TRUE(std::ranges::equal(shrinking.Call(request)["panoptic"].As<int32_t>(),
+                                   plain.Call(request)["panoptic"].As<int32_t>()))
+        << "runs of " << run;
+  }
+}
+
 TEST_P(Transports, BuffersWorkAlikeSharedOrNot) {
   for (const bool shared : {false, true}) {
     const Client client = Connect({.shared_memory = shared});

@@ -232,6 +232,35 @@ def test_gpu_tensors_are_read_after_their_stream_and_answered_on_the_gpu(cuda_cl
 
 
 @needs_torch_gpu
+def test_results_on_the_gpu_stay_whole_however_many_are_kept(cuda_client):
+    with Client(cuda_client.address, shared_memory=True) as sharing:
+        features = torch.from_numpy(MAP).cuda()
+        kept = [sharing.roi_pool(features + i, **POOL)[0] for i in range(20)]
+        assert all(torch.equal(result, features[0] + i) for i, result in enumerate(kept))
+        assert regions_settle_at(cuda_client, 5)
+        del kept
+        places = {sharing.roi_pool(features, **POOL).data_ptr() for _ in range(20)}
+        assert len(places) <= 5
+        assert regions_settle_at(cuda_client, 5)
+
+
+@needs_torch_gpu
+def test_a_dropped_result_is_not_overwritten_while_its_stream_reads_it(cuda_client):
+    with Client(cuda_client.address, shared_memory=True) as sharing:
+        features, zeros = torch.from_numpy(MAP).cuda(), torch.zeros(MAP.shape, device="cuda")
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            result = sharing.roi_pool(features, **POOL)
+            torch.cuda._sleep(100_000_000)
+            copy = result.clone()
+            del result
+        with torch.cuda.stream(torch.cuda.Stream()):
+            sharing.roi_pool(zeros, **POOL)
+        torch.cuda.synchronize()
+        assert torch.equal(copy, features)
+
+
+@needs_torch_gpu
 def test_a_server_without_a_gpu_gets_gpu_tensors_inline(cpu_client):
     features = torch.from_numpy(MAP).cuda()
     with Client(cpu_client.address, shared_memory=True) as sharing, pytest.warns(match="copied to the host"):

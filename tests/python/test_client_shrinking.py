@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import heads
-from aftermath import Client, _wire
+from aftermath import Client, _varints, _wire
 from aftermath._shrink import shrink
 from aftermath_bench.workloads.panoptic import Scenes
 from aftermath_bench.workloads.real import REAL
@@ -45,7 +45,7 @@ def random_request(rng):
     arguments = {"head": head[0] if len(head) == 1 else head, "layout": layout, "num_classes": classes}
     arguments |= {"extra_channels": extras, "input_height": rng.choice([320, 320, 313, 352]), "input_width": 320}
     options = {
-        "score_threshold": rng.choice([-1, 0, 0.1, 0.25, 0.3, 1]),
+        "score_threshold": rng.choice([-1, -0.0, 0, 0.1, 0.25, 0.3, 1]),
         "class_thresholds": rng.uniform(0.05, 0.9, classes),
         "multi_label": True,
         "class_agnostic": True,
@@ -98,6 +98,24 @@ def test_label_maps(assert_unchanged, dtype):
         result, share = assert_unchanged(case.op, case.inputs | case.params | {"void_label": -1})
         assert isinstance(result, list)
         assert share <= most
+
+
+def test_maps_large_enough_for_a_second_thread(assert_unchanged):
+    case = Scenes(batch=1, height=1030, width=1030, classes=19, first_thing=11, objects=12).merge().case(seed=1)
+    inputs = {name: array.astype(np.int32) for name, array in case.inputs.items()}
+    result, share = assert_unchanged(case.op, inputs | case.params)
+    assert isinstance(result, list)
+    assert share < 0.05
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000])
+@pytest.mark.parametrize("bits", [1, 7, 8, 15, 32, 64])
+def test_lists_of_integers_are_coded_as_protobuf_codes_them(rng, count, bits):
+    values = (rng.integers(0, 2**bits, count, np.uint64) >> rng.integers(0, bits, count, np.uint64)).view(np.int64)
+    message = _wire.message_class(_wire.TENSOR)(shape=values.tolist()).SerializeToString()
+    packed = b"".join(body for _, _, body in _wire._fields(memoryview(message)))
+    assert _varints.encode(values) == packed
+    np.testing.assert_array_equal(_varints.decode(packed), values)
 
 
 @pytest.mark.parametrize("label", [-1, 2**40])

@@ -154,8 +154,9 @@ TEST(ResponseWriter, WritesWhatProtobufWouldWithTheFewestRuns) {
 
     ASSERT_FALSE(wire::EncodeRuns(ToWire(tensor.dtype), tensor.bytes, runs.values_size() - 1));
     std::vector<std::byte> decoded(tensor.bytes.size());
-    wire::DecodeRuns(*wire::EncodeRuns(ToWire(tensor.dtype), tensor.bytes, runs.values_size()), ToWire(tensor.dtype),
-                     decoded);
+    ASSERT_TRUE(wire::EncodeRuns(ToWire(tensor.dtype), tensor.bytes, runs.values_size()));
+    wire::RunExpander expander(ToWire(tensor.dtype), decoded);
+    for (int run = 0; run < runs.values_size(); ++run) expander.Append(runs.values(run), runs.lengths(run));
     ASSERT_EQ(decoded, tensor.bytes);
   }
 }

@@ -14,7 +14,8 @@ from aftermath_bench.peers.peer import Peer, to_torch
 
 # A product of two such matrices fills any GPU for a millisecond or more, as a model's larger layers do.
 BUSY_SIDE = 8192
-BUSY_QUEUE = 8
+# So many are queued at a time that the thread that does it seldom takes the interpreter from the one that is timed.
+BUSY_QUEUE = 200
 
 
 @torch.inference_mode()
@@ -39,10 +40,12 @@ def saturated_gpu() -> Iterator[None]:
     def work() -> None:
         with torch.cuda.stream(torch.cuda.Stream()):
             matrix = torch.zeros(BUSY_SIDE, BUSY_SIDE, dtype=torch.float16, device="cuda")
-            product, earlier = matrix.clone(), torch.cuda.Event(blocking=True)
-            while not stop.is_set():
+            product, earlier, graph = matrix @ matrix, torch.cuda.Event(blocking=True), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
                 for _ in range(BUSY_QUEUE):
                     torch.mm(matrix, matrix, out=product)
+            while not stop.is_set():
+                graph.replay()
                 started.set()
                 earlier.synchronize()
                 earlier.record()

@@ -19,7 +19,7 @@ LONGEST_TIMEOUT = 365 * 24 * 3600.0
 REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call(Generic[Result]):
     """A method, its arguments by field name with perhaps a `timeout`, and what makes a result of the response."""
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from aftermath._regions import Device, Region, Regions
 from aftermath._shrink import SMALL_BYTES
-from aftermath._tensors import SENT_AS, STORAGE, Shared, WireTensor, is_torch, to_wire
+from aftermath._tensors import SENT_AS, STORAGE, Shared, WireTensor, is_torch, kind_of, to_wire
 
 ALIGNMENT = 256
 # Past the server's default limit for a request. Larger outputs get no room, so that a mistake allocates nothing.
 MOST_OUTPUT_BYTES = 1 << 30
+ELEMENT_BYTES = {name: np.dtype(storage).itemsize for name, storage in STORAGE.items()}
 TORCH_TYPES = {"FP32": "float32", "FP16": "float16", "BF16": "bfloat16"}
 
 
@@ -24,7 +25,7 @@ class GpuTensor(NamedTuple):
 
 def keep_on_gpu(name: str, value: Any) -> WireTensor | GpuTensor:
     if is_torch(value) and value.is_cuda and value.numel() and not value.is_sparse:
-        kind = str(value.dtype).removeprefix("torch.")
+        kind = kind_of(value.dtype)
         if kind in SENT_AS and kind != "uint64":
             return GpuTensor(SENT_AS[kind], value.detach())
     return to_wire(name, value)
@@ -46,6 +47,8 @@ class Placement:
         self._offsets: dict[str, tuple[Device, int]] = {}
         self._sizes: dict[Device, int] = {}
         self._scratch: dict[Device, Region] = {}
+        self._streams: dict[Device, Any] = {}
+        self._lent: Any = None
         for name, tensor in prepared.items():
             if isinstance(tensor, GpuTensor) or (isinstance(tensor, WireTensor) and tensor.dtype):
                 self._plan_input(name, tensor)
@@ -77,6 +80,8 @@ class Placement:
                 self.settle()
                 return None
             self._scratch[device] = region
+            if region.reader is not None:
+                region.reader.synchronize()
         arguments, outputs = dict(self._prepared), {}
         for name, (region, offset) in self._in_place.items():
             arguments[name] = Shared(arguments[name].dtype, arguments[name].array.shape, region.name, offset)
@@ -89,18 +94,25 @@ class Placement:
             target = self._view(name, dtype, array.shape)
             target[...] = array
             arguments[name] = Shared(dtype, array.shape, region.name, offset)
-        for device in {*self._sizes, *(region.device for region, _ in self._in_place.values())} - {None}:
-            sys.modules["torch"].cuda.current_stream(device).synchronize()
+        for region in (*self._scratch.values(), *(region for region, _ in self._in_place.values())):
+            if region.device is not None and region.device not in self._streams:
+                self._streams[region.device] = sys.modules["torch"].cuda.current_stream(region.device)
+                self._streams[region.device].synchronize()
         return arguments | {"shared_outputs": outputs} if outputs else arguments
 
     def fetch(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
-        """A copy, since the scratch space serves the next call."""
-        output = self._view(name, dtype, shape)
-        if not is_torch(output):
-            return output.copy()
-        copy = output.clone()
-        sys.modules["torch"].cuda.current_stream(copy.device).synchronize()
-        return copy
+        """On a GPU, where a copy would make it change processes twice, the result borrows the scratch space."""
+        device, _ = self._offsets[name]
+        if device is None:
+            return self._view(name, dtype, shape).copy()
+        if self._lent is None:
+            self._lent = self._regions.lend(self._scratch[device], sum(self._outputs.values()))
+            if self._lent is not None:
+                self._scratch.pop(device).reader = self._streams[device]
+        if self._lent is not None:
+            return self._view(name, dtype, shape)
+        self._scratch[device].reader = self._streams[device]
+        return self._view(name, dtype, shape).clone()
 
     def settle(self) -> None:
         """Frees the space for other calls. Only once the server has answered: until then it may still write."""
@@ -114,7 +126,8 @@ class Placement:
 
     def _view(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
         device, offset = self._offsets[name]
-        memory = self._scratch[device].memory[offset : offset + math.prod(shape) * np.dtype(STORAGE[dtype]).itemsize]
+        space = self._scratch[device].memory if self._lent is None else self._lent
+        memory = space[offset : offset + math.prod(shape) * ELEMENT_BYTES[dtype]]
         return memory.view(STORAGE[dtype] if device is None else _torch_type(dtype)).reshape(shape)
 
 
@@ -127,7 +140,7 @@ def _device(tensor: WireTensor | GpuTensor) -> Device:
 
 
 def _bytes(tensor: WireTensor | GpuTensor) -> int:
-    return math.prod(tensor.array.shape) * np.dtype(STORAGE[tensor.dtype]).itemsize
+    return math.prod(tensor.array.shape) * ELEMENT_BYTES[tensor.dtype]
 
 
 def _large_outputs(method: str, given: Mapping[str, Any]) -> tuple[str, dict[str, int]]:
@@ -148,9 +161,9 @@ def _large_outputs(method: str, given: Mapping[str, Any]) -> tuple[str, dict[str
             targets = 4 * rois * given["mask_height"] * given["mask_width"]
             compact = {"targets": targets, "weights": 4 * rois}
             sizes = compact if given.get("compact") else dict.fromkeys(compact, targets * given["num_classes"])
-        elif "features" in given and "preset" not in given:  # A preset may say where the channels are.
+        elif "features" in given:
             count = math.prod(shape("rois")[:-1]) * shape("features")[3 if given.get("channels_last") else 1]
-            element = np.dtype(STORAGE[given["features"].dtype]).itemsize
+            element = ELEMENT_BYTES[given["features"].dtype]
             if method == "RotatedPsRoiAlign":
                 sizes = {"pooled": count * element, "argmax": count * 4}
             else:

@@ -20,6 +20,9 @@ Device = int | None
 # Calls in progress beyond this many go inline, so that a burst cannot use up the server's regions.
 MOST_SCRATCH_REGIONS = 8
 SCRATCH_GRANULE = 2 << 20
+# Results that a caller keeps may hold this many of those regions, each of at most this many times their own size.
+MOST_LENT_REGIONS = 4
+MOST_LENT_EXCESS = 4
 
 
 class Region:
@@ -31,6 +34,8 @@ class Region:
         self.name = name
         self.size = len(memory)
         self.address: int = memory.ctypes.data if device is None else memory.data_ptr()
+        self.reader: Any = None
+        """The CUDA stream that may still be reading a result from it."""
         self._registration = registration
         weakref.finalize(self, registration.cancel)
 
@@ -38,6 +43,11 @@ class Region:
     def is_registered(self) -> bool:
         """False once the server has gone."""
         return bool(self._registration.is_active())
+
+    def view(self, exposed: Exposed) -> Any:
+        if self.device is None:
+            return np.asarray(exposed)
+        return sys.modules["torch"].as_tensor(exposed, device=self.memory.device)
 
 
 class Regions:
@@ -51,6 +61,7 @@ class Regions:
         self._buffers: list[weakref.ref[Region]] = []
         self._scratch: weakref.WeakSet[Region] = weakref.WeakSet()
         self._idle: list[Region] = []
+        self._loans: weakref.WeakSet[Exposed] = weakref.WeakSet()
         self._refused_gpus: set[int] = set()
 
     def buffer(self, size: int, device: Device, timeout: float, wait: bool) -> Any:
@@ -58,11 +69,7 @@ class Regions:
         region = self._register(max(size, 1), device, timeout, wait)
         with self._lock:
             self._buffers = [*(known for known in self._buffers if known()), weakref.ref(region)]
-        exposed = Exposed(region.address, region.size, region)
-        memory = (
-            np.asarray(exposed) if device is None else sys.modules["torch"].as_tensor(exposed, device=f"cuda:{device}")
-        )
-        return memory[:size]
+        return region.view(Exposed(region.address, region.size, region))[:size]
 
     def containing(self, address: int, device: Device) -> Region | None:
         for known in self._buffers:
@@ -74,7 +81,7 @@ class Regions:
     def lease(self, size: int, device: Device, timeout: float, wait: bool) -> Region | None:
         """Scratch space, unless too many calls have some. It is released if dropped, and kept if given back."""
         with self._lock:
-            self._idle = [region for region in self._idle if region.is_registered]
+            self._forget_lost_regions()
             idle = sorted((region for region in self._idle if region.device == device), key=lambda region: region.size)
             if idle:
                 region = next((region for region in idle if region.size >= size), idle[-1])
@@ -103,12 +110,25 @@ class Regions:
             return region
 
     def give_back(self, region: Region) -> None:
+        """Takes no lock, since the garbage collector may call it at any point."""
+        self._idle.append(region)
+
+    def lend(self, region: Region, used_bytes: int) -> Any:
+        """The bytes of leased space, which is given back with their last view. None if it cannot be spared."""
         with self._lock:
-            self._idle.append(region)
+            if len(self._loans) >= MOST_LENT_REGIONS or region.size > MOST_LENT_EXCESS * used_bytes + SCRATCH_GRANULE:
+                return None
+            self._loans.add(loan := Exposed(region.address, region.size))
+        weakref.finalize(loan, self.give_back, region).atexit = False
+        return region.view(loan)
 
     def close(self) -> None:
         self._channel.close()
-        self._idle = []
+        self._idle.clear()
+
+    def _forget_lost_regions(self) -> None:
+        for region in [region for region in self._idle if not region.is_registered]:
+            self._idle.remove(region)
 
     def _register(self, size: int, device: Device, timeout: float, wait: bool) -> Region:
         method = _wire.SERVICE.methods_by_name["RegisterRegion"]

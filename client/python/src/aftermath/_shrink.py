@@ -5,6 +5,7 @@ shrunken request the original is sent, so that the error speaks of what the call
 """
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from math import ceil
 from typing import Any
 
@@ -22,6 +23,10 @@ FIRST_CLASS = {"yolov8": 4, "yolov5": 5, "yolox": 5}
 YOLOX_STRIDES = (8, 16, 32)
 # The most that a run's value and length usually take on the wire.
 BYTES_PER_RUN = 8
+# One core reads a map that is larger than the caches at a fraction of the speed of two.
+BYTES_WORTH_A_THREAD = 4 << 20
+INFINITY_BITS = 0x7F800000
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def shrink(method: str, arguments: Arguments) -> dict[str, Any]:
@@ -34,18 +39,29 @@ def shrink(method: str, arguments: Arguments) -> dict[str, Any]:
 
 
 def _label_maps(arguments: Arguments) -> dict[str, Any]:
-    changes: dict[str, Any] = {"output_encoding": "RUNS"}
-    for name in ("semantic", "instance"):
-        tensor = arguments.get(name)
-        if isinstance(tensor, WireTensor) and "INT" in tensor.dtype and tensor.array.nbytes > SMALL_BYTES:
-            flat = tensor.array.reshape(-1)
-            differs = flat[1:] != flat[:-1]
-            if np.count_nonzero(differs) * BYTES_PER_RUN >= flat.nbytes:
-                changes.pop("output_encoding", None)  # The result will be as noisy.
-                continue
-            starts = np.concatenate([[0], np.flatnonzero(differs) + 1])
-            changes[name] = Runs(tensor.dtype, tensor.array.shape, flat[starts], np.diff(starts, append=flat.size))
-    return changes
+    maps = {
+        name: tensor
+        for name in ("semantic", "instance")
+        if isinstance(tensor := arguments.get(name), WireTensor)
+        and "INT" in tensor.dtype
+        and tensor.array.nbytes > SMALL_BYTES
+    }
+    with ThreadPoolExecutor(1) as helper:
+        large = "instance" in maps and maps["instance"].array.nbytes >= BYTES_WORTH_A_THREAD
+        aside = helper.submit(_runs, maps.pop("instance")) if large else None
+        found = {name: _runs(tensor) for name, tensor in maps.items()} | ({"instance": aside.result()} if aside else {})
+    changes: dict[str, Any] = {name: runs for name, runs in found.items() if runs}
+    # The result of a noisy map will be as noisy.
+    return changes | {"output_encoding": "RUNS"} if len(changes) == len(found) else changes
+
+
+def _runs(tensor: WireTensor) -> Runs | None:
+    flat = tensor.array.reshape(-1)
+    differs = flat[1:] != flat[:-1]
+    if np.count_nonzero(differs) * BYTES_PER_RUN >= flat.nbytes:
+        return None
+    edges = np.concatenate([[-1], differs.nonzero()[0], [flat.size - 1]])
+    return Runs(tensor.dtype, tensor.array.shape, flat[edges[1:]], edges[1:] - edges[:-1])
 
 
 def _anchors(given: Arguments) -> dict[str, Any]:
@@ -58,20 +74,30 @@ def _anchors(given: Arguments) -> dict[str, Any]:
     rows = _by_anchor(given, head.array, layout)
     if rows is None:
         return {}
+    lowest = min(given.get("class_thresholds", [given.get("score_threshold", DEFAULT_SCORE_THRESHOLD)]))
+    if not 0 <= lowest <= LARGEST_FLOAT:
+        return {}
 
-    sent = _can_pass(given, rows, head.dtype, FIRST_CLASS[layout])
-    counts = sent.sum(1)
-    most = max(int(counts.max()), 1)
+    sent = _can_pass(rows, head.dtype, FIRST_CLASS[layout], given["num_classes"], np.float32(abs(lowest)))
+    counts = [int(np.count_nonzero(image)) for image in sent]
+    most = max(*counts, 1)
     if most * (rows[0, 0].nbytes + 4) >= rows[0].nbytes:
         return {}
-    # Images with fewer are filled up with anchors that cannot pass, of which the first `most` have enough.
-    for image, lacking in zip(sent, (most - counts).tolist(), strict=True):
-        image[np.flatnonzero(~image[:most])[:lacking]] = True
-    anchors = sent.nonzero()[1].reshape(len(rows), most)
-    kept = rows[np.arange(len(rows))[:, None], anchors]
+    anchors = np.empty((len(rows), most), "<i4")
     # In the layout's own order of axes, which wins if there happen to be as many anchors as channels.
-    kept = np.ascontiguousarray(kept.swapaxes(1, 2)) if layout == "yolov8" else kept
-    return {"head": WireTensor(head.dtype, kept), "anchor_indices": WireTensor("INT32", anchors.astype("<i4"))}
+    channels_first = layout == "yolov8"
+    kept = np.empty((len(rows), rows.shape[2], most) if channels_first else (*anchors.shape, rows.shape[2]), rows.dtype)
+    for image, count in enumerate(counts):
+        if count < most:  # Filled up with anchors that cannot pass, of which the first `most` have enough.
+            sent[image, np.flatnonzero(~sent[image, :most])[: most - count]] = True
+        anchors[image] = chosen = sent[image].nonzero()[0]
+        (kept[image].T if channels_first else kept[image])[...] = _take_rows(rows[image], chosen)
+    return {"head": WireTensor(head.dtype, kept), "anchor_indices": WireTensor("INT32", anchors)}
+
+
+def _take_rows(rows: Array, chosen: Array) -> Array:
+    """In the order of the head's memory. NumPy would first copy all of a transposed array."""
+    return rows.take(chosen, 0) if rows.flags.c_contiguous else rows.T.take(chosen, 1).T
 
 
 def _by_anchor(given: Arguments, head: Array, layout: str) -> Array | None:
@@ -89,20 +115,18 @@ def _by_anchor(given: Arguments, head: Array, layout: str) -> Array | None:
     return rows
 
 
-def _can_pass(given: Arguments, rows: Array, dtype: str, first_class: int) -> Array:
-    """[N,A]. Errs towards true, and is true wherever a score is NaN."""
-    thresholds = given.get("class_thresholds", [given.get("score_threshold", DEFAULT_SCORE_THRESHOLD)])
+def _can_pass(rows: Array, dtype: str, first_class: int, classes: int, threshold: np.float32) -> Array:
+    """[N,A], for a threshold without a sign. Errs towards true, and is true wherever a score is NaN."""
     # As unsigned integers, positive floats keep their order, and NaNs and negative ones come after all of them. That
     # is also far quicker than NumPy's maximum of half floats.
     bits = rows.view(f"<u{rows.itemsize}")
-    best = _widen(bits[..., first_class : first_class + given["num_classes"]].max(2), dtype)
-    doubtful = np.signbit(best) | ~np.isfinite(best)
+    best = _widen(bits[..., first_class : first_class + classes].max(2), dtype)
+    if first_class == FIRST_CLASS["yolov8"]:
+        return np.asarray(best.view(np.uint32) > threshold.view(np.uint32))
+    objectness = _widen(bits[..., first_class - 1], dtype)
+    doubtful = np.maximum(best.view(np.uint32), objectness.view(np.uint32)) >= INFINITY_BITS
     with np.errstate(all="ignore"):
-        if first_class > FIRST_CLASS["yolov8"]:
-            objectness = _widen(bits[..., first_class - 1], dtype)
-            doubtful |= np.signbit(objectness) | ~np.isfinite(objectness)
-            best = best * objectness
-        return np.asarray(doubtful | ~(best <= np.asarray(thresholds, np.float32).min()))
+        return np.asarray(doubtful | (best * objectness > threshold))
 
 
 def _widen(bits: Array, dtype: str) -> Array:

@@ -1,5 +1,6 @@
 """Callers' arrays as the API's element types, and back. PyTorch is never imported unless the caller has done so."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Union
@@ -61,17 +62,23 @@ def is_torch(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+@functools.lru_cache
+def kind_of(dtype: Any) -> str:
+    """NumPy's name for its own or PyTorch's type, which either takes microseconds to tell."""
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
 def to_wire(name: str, value: Any) -> WireTensor:
     """Copies only what is not on the host, in C order and of one of the API's types already."""
-    is_literal = isinstance(value, (list, tuple))
+    is_literal, from_torch = isinstance(value, (list, tuple)), is_torch(value)
     try:
-        if not is_torch(value):
+        if not from_torch:
             value = np.asarray(value)
-        kind = str(value.dtype).removeprefix("torch.") if is_torch(value) else value.dtype.name
+        kind = kind_of(value.dtype)
         if kind not in SENT_AS:
             raise TypeError(f"got elements of type {kind}; expected floats, integers or booleans")
-        if is_torch(value):
-            value = value.detach().contiguous()
+        if from_torch:
+            value = value.contiguous()
             value = (value.view(sys.modules["torch"].int16) if kind == "bfloat16" else value).numpy(force=True)
         elif kind == "bfloat16":
             value = value.view(np.int16)

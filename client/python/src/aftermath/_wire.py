@@ -13,10 +13,12 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 
+from aftermath import _varints
 from aftermath._tensors import STORAGE, Array, Runs, Shared, WireTensor, to_wire
 from aftermath.errors import InvalidArgumentError
 
-VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+VARINT, DELIMITED = 0, 2
+FIXED_BYTES = {1: 8, 5: 4}
 # Below this, protobuf's copies of a response cost less than walking it in Python.
 QUICKER_TO_COPY_BYTES = 128 << 10
 # Fields that belong to the transport, not to the caller.
@@ -40,6 +42,17 @@ SERVICE = _load_service()
 TENSOR = SERVICE.file.pool.FindMessageTypeByName("aftermath.v1.Tensor")
 DATA = TENSOR.fields_by_name["data"].number
 DTYPE_NAMES = {value.number: value.name for value in TENSOR.enum_types_by_name["DataType"].values}
+ELEMENTS = {number: np.dtype(STORAGE[name]) for number, name in DTYPE_NAMES.items() if number}
+RUNS = TENSOR.fields_by_name["runs"]
+VALUES, LENGTHS = (RUNS.message_type.fields_by_name[name].number for name in ("values", "lengths"))
+# For each method, the numbers of its request's tensors, and None for its parameters.
+FIELDS = {
+    method.name: {
+        field.name: field.number if field.message_type == TENSOR else None for field in method.input_type.fields
+    }
+    for method in SERVICE.methods
+}
+SCALARS = {bool, int, float, str}
 
 
 @functools.cache
@@ -47,21 +60,24 @@ def message_class(descriptor: Any) -> Any:
     return message_factory.GetMessageClass(descriptor)
 
 
+@functools.cache
 def path(method: str) -> str:
     return f"/{SERVICE.full_name}/{method}"
 
 
 def prepare(method: str, arguments: Mapping[str, Any], convert: Callable[[str, Any], Any] = to_wire) -> dict[str, Any]:
     """Converts tensors, and makes parameters plain Python. What is None is left to the server's defaults."""
-    fields = SERVICE.methods_by_name[method].input_type.fields_by_name
+    fields = FIELDS[method]
     prepared: dict[str, Any] = {"output_encoding": "DATA"} if "output_encoding" in fields else {}
     for name, value in arguments.items():
         if name not in fields or name in CLIENTS_OWN:
             raise TypeError(f"{method} got an unexpected keyword argument {name!r}")
         if value is None:
             continue
-        if fields[name].message_type == TENSOR:
+        if fields[name]:
             prepared[name] = convert(name, value)
+        elif type(value) in SCALARS:
+            prepared[name] = value
         elif hasattr(value, "tolist"):  # NumPy's and PyTorch's scalars and vectors.
             prepared[name] = value.tolist()
         else:
@@ -70,18 +86,27 @@ def prepare(method: str, arguments: Mapping[str, Any], convert: Callable[[str, A
 
 
 def encode_request(method: str, prepared: Mapping[str, Any]) -> bytes:
-    descriptor = SERVICE.methods_by_name[method].input_type
-    request = message_class(descriptor)()
-    tensors: list[Any] = []
+    fields = FIELDS[method]
+    pieces: list[Any] = []
     for name, value in prepared.items():
-        field = descriptor.fields_by_name[name]
-        if field.message_type == TENSOR:
-            tensors += _delimited(field.number, *_encode_tensor(value))
-        elif name in CLIENTS_OWN:
-            request.MergeFrom(type(request)(**{name: value}))
+        if number := fields[name]:
+            pieces += _delimited(number, *_encode_tensor(value))
         else:
-            _set_parameter(request, field, value)
-    return b"".join([request.SerializeToString(), *tensors])
+            pieces.append((_encode_scalar if type(value) in SCALARS else _encode_parameter)(method, name, value))
+    return b"".join(pieces)
+
+
+def _encode_parameter(method: str, name: str, value: Any) -> bytes:
+    descriptor = SERVICE.methods_by_name[method].input_type
+    if name in CLIENTS_OWN:
+        request = message_class(descriptor)(**{name: value})
+    else:
+        _set_parameter(request := message_class(descriptor)(), descriptor.fields_by_name[name], value)
+    return bytes(request.SerializeToString())
+
+
+# A program passes the same few values in every call.
+_encode_scalar = functools.lru_cache(maxsize=1024, typed=True)(_encode_parameter)
 
 
 def _set_parameter(request: Any, field: Any, value: Any) -> None:
@@ -105,31 +130,26 @@ def _set_parameter(request: Any, field: Any, value: Any) -> None:
 
 
 def _encode_tensor(tensor: WireTensor | Runs | Shared) -> list[Any]:
-    message = message_class(TENSOR)
     if isinstance(tensor, Shared):
-        place = {"region": tensor.region, "offset": tensor.offset}
-        return [message(dtype=tensor.dtype, shape=tensor.shape, shared=place).SerializeToString()]
+        return [_encode_header(*tensor)]
     if isinstance(tensor, Runs):
-        runs = {"values": tensor.values.tolist(), "lengths": tensor.lengths.tolist()}
-        return [message(dtype=tensor.dtype, shape=tensor.shape, runs=runs).SerializeToString()]
+        values, lengths = _varints.encode(tensor.values), _varints.encode(tensor.lengths)
+        runs = _delimited(RUNS.number, *_delimited(VALUES, values), *_delimited(LENGTHS, lengths))
+        return [_encode_header(tensor.dtype, tensor.shape), *runs]
     dtype, array = tensor
     if not dtype:
-        return [message(shape=array.shape, ints=array.ravel().tolist()).SerializeToString()]
-    header = message(dtype=dtype, shape=array.shape).SerializeToString()
-    return [header, *_delimited(DATA, array.reshape(-1).view(np.uint8).data)]
+        return [message_class(TENSOR)(shape=array.shape, ints=array.ravel().tolist()).SerializeToString()]
+    return [_encode_header(dtype, array.shape), *_delimited(DATA, array.reshape(-1).view(np.uint8).data)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _encode_header(dtype: str, shape: tuple[int, ...], region: str | None = None, offset: int = 0) -> bytes:
+    place = None if region is None else {"region": region, "offset": offset}
+    return bytes(message_class(TENSOR)(dtype=dtype, shape=shape, shared=place).SerializeToString())
 
 
 def _delimited(number: int, *pieces: Any) -> list[Any]:
-    return [_varint(number << 3 | DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
-
-
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
+    return [_varints.encode_one(number << 3 | DELIMITED) + _varints.encode_one(sum(map(len, pieces))), *pieces]
 
 
 def decode_message(method: str, response: bytes) -> Any:
@@ -139,12 +159,11 @@ def decode_message(method: str, response: bytes) -> Any:
 def decode_tensors(method: str, response: bytes, fetch: Fetch | None) -> dict[str, Array]:
     """An operator's outputs, as arrays of their own. Those that only a newer server knows are left out."""
     if len(response) < QUICKER_TO_COPY_BYTES:
-        outputs = [(field.name, tensor, tensor.data) for field, tensor in decode_message(method, response).ListFields()]
-    else:
-        known = SERVICE.methods_by_name[method].output_type.fields_by_number
-        fields = _fields(memoryview(response))
-        outputs = [(known[number].name, *_split_tensor(body)) for number, _, body in fields if number in known]
-    return {name: _decode_tensor(name, header, data, fetch) for name, header, data in outputs}
+        outputs = decode_message(method, response).ListFields()
+        return {field.name: _decode_tensor(field.name, tensor, tensor.data, fetch) for field, tensor in outputs}
+    known = SERVICE.methods_by_name[method].output_type.fields_by_number
+    bodies = {known[number].name: body for number, _, body in _fields(memoryview(response)) if number in known}
+    return {name: _decode_tensor(name, *_split_tensor(body), fetch) for name, body in bodies.items()}
 
 
 def _split_tensor(message: memoryview) -> tuple[Any, memoryview]:
@@ -158,37 +177,26 @@ def _split_tensor(message: memoryview) -> tuple[Any, memoryview]:
 
 
 def _decode_tensor(name: str, header: Any, data: bytes | memoryview, fetch: Fetch | None) -> Any:
-    if fetch and header.HasField("shared"):
-        return fetch(name, DTYPE_NAMES[header.dtype], tuple(header.shape))
-    dtype = STORAGE[DTYPE_NAMES[header.dtype]]
-    if header.HasField("runs"):
-        return (
-            np.array(header.runs.values)
-            .astype(dtype)
-            .repeat(np.array(header.runs.lengths, np.intp))
-            .reshape(header.shape[:])
-        )
-    return np.frombuffer(data, dtype).reshape(header.shape[:]).copy()
+    shape, dtype = header.shape[:], ELEMENTS[header.dtype]
+    if not data and fetch and header.HasField("shared"):
+        return fetch(name, DTYPE_NAMES[header.dtype], tuple(shape))
+    if not data and header.HasField("runs"):
+        # Reading protobuf's lists would make an object of every number.
+        lists = {number: body for number, _, body in _fields(memoryview(header.runs.SerializeToString()))}
+        values, lengths = (_varints.decode(lists.get(number, b"")) for number in (VALUES, LENGTHS))
+        return values.astype(dtype).repeat(lengths).reshape(shape)
+    return np.ndarray(shape, dtype, data).copy()
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
     """Each field's number, all of its bytes, and those of its value."""
     start = 0
     while start < len(message):
-        tag, body = _read_varint(message, start)
+        tag, body = _varints.decode_one(message, start)
         if tag & 7 == DELIMITED:
-            length, body = _read_varint(message, body)
+            length, body = _varints.decode_one(message, body)
             end = body + length
         else:
-            end = _read_varint(message, body)[1] if tag & 7 == VARINT else body + {FIXED64: 8, FIXED32: 4}[tag & 7]
+            end = _varints.decode_one(message, body)[1] if tag & 7 == VARINT else body + FIXED_BYTES[tag & 7]
         yield tag >> 3, message[start:end], message[body:end]
         start = end
-
-
-def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while message[position] & 0x80:
-        value |= (message[position] & 0x7F) << shift
-        shift += 7
-        position += 1
-    return value | message[position] << shift, position + 1

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 UNIT_SQUARE = np.array([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]], np.float32)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Detections:
     """K detections, the best first."""
 

@@ -1,5 +1,6 @@
 """Each operator's signature, documentation and result. Arguments have the names of the request's fields."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -39,4 +40,4 @@ def operator(method: str, parameters: Mapping[str, Any], finish: Callable[[Outpu
 
 def slices(counts: Array) -> list[slice]:
     """Where each group of rows lies, given how many rows each has."""
-    return [slice(end - count, end) for count, end in zip(counts.tolist(), counts.cumsum().tolist(), strict=True)]
+    return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(counts.tolist(), initial=0))))

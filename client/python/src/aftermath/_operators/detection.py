@@ -1,3 +1,5 @@
+import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -8,6 +10,9 @@ from aftermath._operators import OperatorOptions, Outputs, operator, slices
 from aftermath._tensors import TensorLike, to_wire
 from aftermath.detections import Detections
 from aftermath.masks import Mask
+
+DETECTION_FIELDS = [field.name for field in dataclasses.fields(Detections)]
+NONES = itertools.repeat(None)
 
 
 class SuppressionOptions(OperatorOptions, total=False):
@@ -134,4 +139,5 @@ def _per_image(outputs: Outputs, options: SuppressionOptions) -> list[Detections
         size_of_each = [size for size, rows in zip(sizes, images, strict=True) for _ in range(rows.start, rows.stop)]
         parts = slices(outputs.pop("mask_counts"))
         columns["masks"] = [Mask(size[0], size[1], runs[part]) for size, part in zip(size_of_each, parts, strict=True)]
-    return [Detections(**{name: column[rows] for name, column in columns.items()}) for rows in images]
+    parts_by_field = (map(columns[name].__getitem__, images) if name in columns else NONES for name in DETECTION_FIELDS)
+    return list(map(Detections, *parts_by_field))
