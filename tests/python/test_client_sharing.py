@@ -4,6 +4,7 @@ import asyncio
 import gc
 import subprocess
 import sys
+import threading
 import time
 
 import grpc
@@ -59,6 +60,10 @@ def message_sizes(monkeypatch):
     monkeypatch.setattr(_wire, "encode_request", encode_request)
     monkeypatch.setattr(_wire, "decode_tensors", decode_tensors)
     return sizes
+
+
+def open_calls():
+    return sum(type(each).__name__ == "_CallState" for each in gc.get_objects())
 
 
 def regions_settle_at(client, count):
@@ -168,6 +173,17 @@ def test_a_buffer_lasts_as_long_as_its_last_view(client, sharing):
     assert regions_settle_at(sharing, 1)
     del view
     assert regions_settle_at(client, 0)
+
+
+def test_regions_need_no_thread_and_leave_no_call_behind(client, sharing):
+    threads, calls = set(threading.enumerate()), open_calls()
+    buffer = sharing.empty([9])
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(10)
+        assert not thread.is_alive()
+    del buffer
+    assert regions_settle_at(client, 0)
+    assert open_calls() <= calls
 
 
 def test_closing_releases_regions_and_keeps_buffers_usable(client):

@@ -20,7 +20,7 @@ from typing_extensions import Self
 
 from aftermath import _wire
 from aftermath._exchange import LONGEST_TIMEOUT, Call, Exchange, Result
-from aftermath._regions import Regions
+from aftermath._regions import REGION_CHANNEL_OPTION, Regions
 from aftermath._tensors import Array
 from aftermath.errors import AftermathError, InvalidArgumentError, from_status
 from aftermath.tls import Credentials, Tls, from_environment
@@ -129,7 +129,7 @@ class Connection:
             if not is_unix:
                 raise InvalidArgumentError(f"address: got {self.address!r}; expected unix:PATH for shared memory")
             # Regions outlive calls and event loops, so they have a blocking channel of their own.
-            channel = self._new_channel(grpc, None)
+            channel = grpc.insecure_channel(self._target, [*self._options, REGION_CHANNEL_OPTION])
             folder = SHARED_FOLDER if shared_memory is True else shared_memory
             self._regions = Regions(channel, folder, functools.partial(explain, self.address))
         self._open()
@@ -207,7 +207,7 @@ class Connection:
         )
 
     def _recover(self, failure: Any, call: Call[Any], exchange: Exchange[Any]) -> None:
-        if not exchange.recover(failure.code()):
+        if not exchange.recover(failure.code(), failure.details()):
             raise explain(self.address, failure, call.method) from None
 
     def _end(self) -> None:

@@ -11,6 +11,7 @@ from aftermath import _wire
 from aftermath._placement import Placement, keep_on_gpu, on_host
 from aftermath._regions import Regions
 from aftermath._shrink import shrink
+from aftermath._tensors import to_wire
 
 Result = TypeVar("Result")
 
@@ -31,46 +32,47 @@ class Call(Generic[Result]):
 class Exchange(Generic[Result]):
     """Send `request`. Then call `finish`, or `recover` and, if that says so, send `request` again."""
 
+    _placement: Placement | None
+
     def __init__(self, call: Call[Result], timeout: float, shrinks: bool, regions: Regions | None, wait: bool) -> None:
         self._call = call
         arguments = dict(call.arguments)
         own_timeout = arguments.pop("timeout", None)
         self._deadline = time.monotonic() + min(timeout if own_timeout is None else own_timeout, LONGEST_TIMEOUT)
-        self._placement: Placement | None = None
-        self._shrunk = False
-        if regions:
-            self._prepared = _wire.prepare(call.method, arguments, keep_on_gpu)
-            if self._share(regions, wait):
-                return
-        else:
-            self._prepared = _wire.prepare(call.method, arguments)
-        self._prepared = on_host(self._prepared)
-        changes = shrink(call.method, self._prepared) if shrinks else {}
-        self._shrunk = bool(changes)
-        self.request = _wire.encode_request(call.method, self._prepared | changes)
+        self._shrinks = shrinks
+        self._regions = regions
+        self._wait = wait
+        self._prepared = _wire.prepare(call.method, arguments, keep_on_gpu if regions else to_wire)
+        self._encode()
 
     @property
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _share(self, regions: Regions, wait: bool) -> bool:
-        placement = Placement(self._call.method, self._prepared, regions)
-        arguments = placement.fill(lambda size, device: regions.lease(size, device, self.seconds_left, wait))
-        if arguments is not None:
-            self._placement = placement
-            self.request = _wire.encode_request(self._call.method, arguments)
-        return arguments is not None
+    def _encode(self) -> None:
+        method = self._call.method
+        self._placement, self._shrunk = None, False
+        if regions := self._regions:
+            placement = Placement(method, self._prepared, regions)
+            arguments = placement.fill(lambda size, device: regions.lease(size, device, self.seconds_left, self._wait))
+            if arguments is not None:
+                self._placement, self.request = placement, _wire.encode_request(method, arguments)
+                return
+            self._prepared = on_host(self._prepared)
+        changes = shrink(method, self._prepared) if self._shrinks else {}
+        self._shrunk, self.request = bool(changes), _wire.encode_request(method, self._prepared | changes)
 
-    def recover(self, code: grpc.StatusCode) -> bool:
-        """Whether to send the request again as the caller gave it: for an error in its terms, or to a new server."""
+    def recover(self, code: grpc.StatusCode, message: str) -> bool:
+        """Whether to send the request again: whole, for an error in the caller's terms, or to a server that is new."""
         placement, self._placement = self._placement, None
         if code not in REFUSALS:
             return False
-        again, self._shrunk = placement.lost_a_region if placement else self._shrunk, False
+        again = placement.notice_lost_region(message) if placement else self._shrunk
         if placement:
             placement.settle()
         if again:
-            self.request = _wire.encode_request(self._call.method, on_host(self._prepared))
+            self._shrinks = self._shrinks and not self._shrunk
+            self._encode()
         return again
 
     def finish(self, response: bytes) -> Result:

@@ -119,10 +119,13 @@ class Placement:
         while self._scratch:
             self._regions.give_back(self._scratch.popitem()[1])
 
-    @property
-    def lost_a_region(self) -> bool:
+    def notice_lost_region(self, refusal: str) -> bool:
+        """Whether the server refused because it does not know one of the regions, whose names are random."""
         regions = [*self._scratch.values(), *(region for region, _ in self._in_place.values())]
-        return not all(region.is_registered for region in regions)
+        lost = [region for region in regions if region.name in refusal]
+        for region in lost:
+            region.is_registered = False
+        return bool(lost)
 
     def _view(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
         device, offset = self._offsets[name]

@@ -17,12 +17,22 @@ from aftermath.errors import AftermathError, DeadlineExceededError, InvalidArgum
 # A GPU's ordinal, or None for the host.
 Device = int | None
 
+# Otherwise a thread waits on each registration, reads every other call's reply too, and has to wake its caller.
+REGION_CHANNEL_OPTION = ("SingleThreadedUnaryStream", 1)
+
 # Calls in progress beyond this many go inline, so that a burst cannot use up the server's regions.
 MOST_SCRATCH_REGIONS = 8
 SCRATCH_GRANULE = 2 << 20
 # Results that a caller keeps may hold this many of those regions, each of at most this many times their own size.
 MOST_LENT_REGIONS = 4
 MOST_LENT_EXCESS = 4
+
+
+def _release(registration: Any) -> None:
+    registration.cancel()
+    # With no thread to take a cancelled call's last events, gRPC would never free it, and has no public way to.
+    while registration._state.due:  # noqa: SLF001
+        registration._consume_next_event()  # noqa: SLF001
 
 
 class Region:
@@ -36,13 +46,9 @@ class Region:
         self.address: int = memory.ctypes.data if device is None else memory.data_ptr()
         self.reader: Any = None
         """The CUDA stream that may still be reading a result from it."""
-        self._registration = registration
-        weakref.finalize(self, registration.cancel)
-
-    @property
-    def is_registered(self) -> bool:
-        """False once the server has gone."""
-        return bool(self._registration.is_active())
+        self.is_registered = True
+        """False once a refusal has shown that the server that knew it has gone."""
+        weakref.finalize(self, _release, registration)
 
     def view(self, exposed: Exposed) -> Any:
         if self.device is None:
@@ -142,6 +148,7 @@ class Regions:
                 response = next(registration)
             except grpc.RpcError as failure:
                 if registration.cancelled():
+                    _release(registration)
                     raise DeadlineExceededError(
                         "the server did not register shared memory within the timeout"
                     ) from None
