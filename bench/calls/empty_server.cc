@@ -17,12 +17,13 @@ namespace {
 // Deletes itself when its call is over.
 class Call {
  public:
-  Call(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue) : service_(service), queue_(queue) {
+  Call(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue, std::chrono::microseconds busy)
+      : service_(service), queue_(queue), busy_(busy) {
     service.RequestCall(&context_, &stream_, &queue, &queue, this);
   }
 
   void Proceed(bool ok) {
-    if (awaited_ == Awaited::kCall) new Call(service_, queue_);
+    if (awaited_ == Awaited::kCall) new Call(service_, queue_, busy_);
     if (awaited_ == Awaited::kEnd) {
       delete this;
     } else if (!ok) {
@@ -40,6 +41,8 @@ class Call {
   enum class Awaited : uint8_t { kCall, kRead, kWrite, kEnd };
 
   void Answer() {
+    for (const auto end = std::chrono::steady_clock::now() + busy_; std::chrono::steady_clock::now() < end;) {
+    }
     const grpc::Slice nothing;
     const grpc::ByteBuffer empty(&nothing, 1);
     awaited_ = context_.method().ends_with("/Stream") ? Awaited::kWrite : Awaited::kEnd;
@@ -49,6 +52,7 @@ class Call {
 
   grpc::AsyncGenericService& service_;
   grpc::ServerCompletionQueue& queue_;
+  std::chrono::microseconds busy_;
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
   grpc::ByteBuffer request_;
@@ -57,7 +61,7 @@ class Call {
 
 }  // namespace
 
-void ServeEmpty(const std::vector<std::string>& addresses) {
+void ServeEmpty(const std::vector<std::string>& addresses, std::chrono::microseconds busy) {
   constexpr unsigned kMostThreads = 8;
   grpc::AsyncGenericService service;
   grpc::ServerBuilder builder;
@@ -82,7 +86,7 @@ void ServeEmpty(const std::vector<std::string>& addresses) {
   threads.reserve(queues.size());
   for (const auto& queue : queues) {
     threads.emplace_back([&] {
-      new Call(service, *queue);
+      new Call(service, *queue, busy);
       void* tag = nullptr;
       for (bool ok = false; queue->Next(&tag, &ok);) static_cast<Call*>(tag)->Proceed(ok);
     });

@@ -79,6 +79,7 @@ int Run(int argc, char** argv) {
   Settings settings;
   std::vector<std::string> listen;
   bool tuned = false;
+  int busy_us = 0;
   CLI::App app("Times whole calls from the C++ client, and prints the result as JSON.", "aftermath-calls");
   app.add_option("operator", settings.op);
   app.add_option("files", settings.files, "The inputs and parameters, as for the aftermath command");
@@ -89,13 +90,14 @@ int Run(int argc, char** argv) {
   app.add_option("--seconds", settings.seconds)->check(CLI::PositiveNumber);
   app.add_option("--serve-empty", listen, "Instead, serve an empty handler at these addresses until killed");
   app.add_flag("--tuned", tuned, "Tune the empty handler's process as aftermath-server's is");
+  app.add_option("--busy-us", busy_us, "Have the empty handler spin for so long before it answers");
   CLI11_PARSE(app, argc, argv);
 
   if (listen.empty() || tuned) {
     wire::AvoidGrpcThreadHandOffs();
     wire::KeepFreedPages();
   }
-  if (!listen.empty()) ServeEmpty(listen);
+  if (!listen.empty()) ServeEmpty(listen, std::chrono::microseconds(busy_us));
   Measure(settings);
   return 0;
 }

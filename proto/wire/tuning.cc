@@ -4,6 +4,8 @@
 #include <malloc.h>
 
 #include <cstdlib>
+#include <cstring>
+#include <vector>
 
 namespace aftermath::wire {
 
@@ -21,6 +23,12 @@ void KeepFreedPages() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);  // The most that glibc allows.
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
   mallopt(M_TOP_PAD, 16 << 20);
+}
+
+void FaultInPages() {
+  constexpr size_t kBytes = 4 << 20;  // One detector's head.
+  std::vector<std::byte> block(kBytes);
+  explicit_bzero(block.data(), block.size());  // Or the compiler would drop the block.
 }
 
 }  // namespace aftermath::wire

@@ -11,4 +11,7 @@ void AvoidGrpcThreadHandOffs();
 // Has malloc keep freed pages, so that the buffers of one large message are not faulted in again for the next.
 void KeepFreedPages();
 
+// Has it keep some for the calling thread's first messages too. Comes after KeepFreedPages, on each thread.
+void FaultInPages();
+
 }  // namespace aftermath::wire

@@ -32,6 +32,22 @@ def pytorch(case: Case, on_gpu: bool, seconds: float) -> Latency:
     return min(times, key=lambda latency: latency.p50_us)
 
 
+def read_once(case: Case, seconds: float) -> float:
+    """Microseconds for one core to read the inputs."""
+    words = [array.reshape(-1).view("u4") for array in case.inputs.values()]
+    return measure(lambda: [each.max() for each in words], seconds).p50_us
+
+
+def copy_once(case: Case, source: str, target: str, seconds: float) -> float:
+    """Microseconds to copy the inputs between pinned memory and the GPU, and to wait for that."""
+    size = sum(array.nbytes for array in case.inputs.values())
+    ends = {
+        "cpu": torch.zeros(size, dtype=torch.uint8).pin_memory(),
+        "cuda": torch.zeros(size, dtype=torch.uint8, device="cuda"),
+    }
+    return measure(functools.partial(ends[target].copy_, ends[source]), seconds).p50_us
+
+
 @contextlib.contextmanager
 def saturated_gpu() -> Iterator[None]:
     """Keeps work queued on a stream of its own."""

@@ -1,6 +1,6 @@
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +13,8 @@ class Latency:
     p50_us: float
     p99_us: float
     calls_per_s: float
+    profile: dict[str, float] = field(default_factory=dict)
+    """Means, in microseconds unless the name says otherwise."""
 
     def __str__(self) -> str:
         return f"{self.p50_us:.0f} / {self.p99_us:.0f}"

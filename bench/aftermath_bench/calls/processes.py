@@ -27,11 +27,15 @@ class Listener:
     tcp: str
 
 
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
 @contextlib.contextmanager
 def serving(program: str, address_flag: str, *flags: str) -> Iterator[Listener]:
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            listener = Listener(f"unix:{folder}/socket", f"127.0.0.1:{probe.getsockname()[1]}")
+        listener = Listener(f"unix:{folder}/socket", free_address())
         command: list[Any] = [BIN / program, address_flag, listener.unix, address_flag, listener.tcp, *flags]
         with subprocess.Popen(command, stdout=log, stderr=log) as process:
             try:

@@ -6,16 +6,16 @@ import json
 import multiprocessing
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from aftermath import AftermathError, Client
-from aftermath_bench.calls import in_process, stock
+from aftermath_bench.calls import in_process, profile, stock
 from aftermath_bench.calls.latency import Latency, measure
-from aftermath_bench.calls.processes import call_from_cpp, serving
+from aftermath_bench.calls.processes import call_from_cpp, free_address, serving
 from aftermath_bench.case import Case
 from aftermath_bench.workloads.detection import uniform_nms
 from aftermath_bench.workloads.real import NoDataError
@@ -32,6 +32,16 @@ class Row:
     alternative: str
     target: str
     met: bool
+    floors: dict[str, float] = field(default_factory=dict)
+    """Microseconds that parts of the call cannot take less than."""
+
+    def explained(self) -> str:
+        groups = {"means": self.ours.profile, "floors": self.floors}
+        return "; ".join(
+            f"{title}: {', '.join(f'{name} {value:.0f}' for name, value in parts.items())}"
+            for title, parts in groups.items()
+            if parts
+        )
 
 
 def within(target_us: float, ours: Latency, floor: Latency, alternative: str) -> Row:
@@ -43,7 +53,10 @@ class Rows:
         self.seconds: float = options.seconds
         self.case: Callable[[str], Case] = functools.cache(lambda name: TARGETS[name].case(options.seed))
         self.small = SMALL.case(options.seed)
-        self.server = stack.enter_context(serving("aftermath-server", "--listen", "--device", options.device))
+        metrics = free_address()
+        flags = ["--device", options.device, "--http-listen", metrics]
+        self.server = stack.enter_context(serving("aftermath-server", "--listen", *flags))
+        self.profiled = functools.partial(profile.in_server, metrics)
         self.empty = stack.enter_context(serving("aftermath-calls", "--serve-empty", "--tuned"))
         self.untuned = stack.enter_context(serving("aftermath-calls", "--serve-empty"))
         self.plain = stack.enter_context(Client(self.server.unix, shrink=False))
@@ -67,31 +80,32 @@ class Rows:
 
     def shared_from_python(self) -> Row:
         ours, floor = self._in_buffers("detect/b1", "cpu"), self._empty_call(self.empty.unix)
-        return within(floor.p50_us + 130, ours, floor, f"PyTorch {self.pytorch('detect/b1')}")
+        row = within(floor.p50_us + 130, ours, floor, f"PyTorch {self.pytorch('detect/b1')}")
+        return replace(row, floors=self._host_floors() | self._as_slow_as(ours, self._empty_call))
 
     def shared_from_cpp(self) -> Row:
-        ours = call_from_cpp(self.case("detect/b1"), self.server.unix, "shared", self.seconds)
-        floor = call_from_cpp(self.small, self.empty.unix, "inline", self.seconds)
-        return within(floor.p50_us + 130, ours, floor, f"PyTorch {self.pytorch('detect/b1')}")
+        ours, floor = self._from_cpp("detect/b1", self.server.unix, "shared"), self._empty_cpp_call(self.empty.unix)
+        row = within(floor.p50_us + 130, ours, floor, f"PyTorch {self.pytorch('detect/b1')}")
+        return replace(row, floors=self._host_floors() | self._as_slow_as(ours, self._empty_cpp_call))
 
     def stream_from_cpp(self) -> Row:
-        ours = call_from_cpp(self.case("detect/b1"), self.server.unix, "shared-stream", self.seconds)
-        floor, peer = call_from_cpp(self.small, self.empty.unix, "stream", self.seconds), self.pytorch("detect/b1")
-        return within(peer.p50_us / 2, ours, floor, f"PyTorch {peer}")
+        ours, peer = self._from_cpp("detect/b1", self.server.unix, "shared-stream"), self.pytorch("detect/b1")
+        row = within(peer.p50_us / 2, ours, self._empty_cpp_call(self.empty.unix, "stream"), f"PyTorch {peer}")
+        return replace(row, floors=self._host_floors())
 
     def cuda_ipc(self, name: str) -> Row:
-        return within(
-            600, self._in_buffers(name, "cuda"), self._empty_call(self.empty.unix), f"PyTorch {self.pytorch(name)}"
-        )
+        ours = self._in_buffers(name, "cuda")
+        row = within(600, ours, self._empty_call(self.empty.unix), f"PyTorch {self.pytorch(name)}")
+        return replace(row, floors=self._as_slow_as(ours, self._empty_call))
 
     def busy_gpu(self) -> Row:
+        case = self.case("detect/b1")
         ours = self._in_buffers("detect/b1", "cuda", in_process.saturated_gpu)
+        floors = {"copy from the GPU": in_process.copy_once(case, "cuda", "cpu", self.seconds / 10)}
         with in_process.saturated_gpu():
-            floor, peer = (
-                self._empty_call(self.empty.unix),
-                in_process.pytorch(self.case("detect/b1"), True, self.seconds),
-            )
-        return Row(ours, floor, f"PyTorch {peer}", "p99 1000", ours.p99_us < 1000)
+            floor, peer = self._empty_call(self.empty.unix), in_process.pytorch(case, True, self.seconds)
+        floors |= self._read_floor(case)
+        return Row(ours, floor, f"PyTorch {peer}", "p99 1000", ours.p99_us < 1000, floors)
 
     def stock_client(self) -> Row:
         with multiprocessing.get_context("spawn").Pool(1) as process:
@@ -103,21 +117,23 @@ class Rows:
 
     def tcp_from_python(self, name: str, target_us: float) -> Row:
         case = self.case(name)
-        with Client(self.server.tcp) as client, Client(self.server.tcp, shrink=False) as unshrunk:
-            ours, whole = (self._checked(each, case, case.inputs) for each in (client, unshrunk))
-        return within(target_us, ours, self._empty_call(self.empty.tcp), f"every byte sent {whole}")
+        with profile.TimedClient(self.server.tcp) as client:
+            ours = self._checked(client, case, case.inputs)
+        with profile.TimedClient(self.server.tcp, shrink=False) as client:
+            whole = self._checked(client, case, case.inputs)
+        row = within(target_us, ours, self._empty_call(self.empty.tcp), f"every byte sent {whole}")
+        return replace(row, floors=self._read_floor(case))
 
     def tcp_from_cpp(self, name: str, target_us: float) -> Row:
-        ours, whole = (
-            call_from_cpp(self.case(name), self.server.tcp, way, self.seconds) for way in ("shrunk", "inline")
-        )
-        floor = call_from_cpp(self.small, self.empty.tcp, "inline", self.seconds)
-        return within(target_us, ours, floor, f"every byte sent {whole}")
+        ours, whole = (self._from_cpp(name, self.server.tcp, way) for way in ("shrunk", "inline"))
+        row = within(target_us, ours, self._empty_cpp_call(self.empty.tcp), f"every byte sent {whole}")
+        unanswered = call_from_cpp(self.case(name), self.empty.tcp, "shrunk", self.seconds)
+        floors = self._read_floor(self.case(name)) | {"the same request to the empty handler": unanswered.p50_us}
+        return replace(row, floors=floors)
 
     def small_calls(self) -> Row:
-        ours, floor = (
-            call_from_cpp(self.small, to.unix, "inline", self.seconds, 8) for to in (self.server, self.empty)
-        )
+        call = functools.partial(call_from_cpp, self.small, transport="inline", seconds=self.seconds, clients=8)
+        ours, floor = self.profiled(lambda: call(self.server.unix)), call(self.empty.unix)
         rates = f"ours {ours.calls_per_s:.0f}/s, floor {floor.calls_per_s:.0f}/s"
         return Row(ours, floor, rates, "30000/s, p99 1000", ours.calls_per_s >= 30_000 and ours.p99_us < 1000)
 
@@ -125,10 +141,31 @@ class Rows:
         with Client(address) as client:
             return measure(client.info, self.seconds)
 
+    def _empty_cpp_call(self, address: str, transport: str = "inline") -> Latency:
+        return call_from_cpp(self.small, address, transport, self.seconds)
+
+    def _from_cpp(self, name: str, address: str, transport: str) -> Latency:
+        return self.profiled(lambda: call_from_cpp(self.case(name), address, transport, self.seconds))
+
+    def _read_floor(self, case: Case) -> dict[str, float]:
+        return {"one core's read of the inputs": in_process.read_once(case, self.seconds / 10)}
+
+    def _host_floors(self) -> dict[str, float]:
+        case = self.case("detect/b1")
+        if not self.on_gpu:
+            return self._read_floor(case)
+        return self._read_floor(case) | {"copy to the GPU": in_process.copy_once(case, "cpu", "cuda", self.seconds / 10)}
+
+    def _as_slow_as(self, ours: Latency, call: Callable[[str], Latency]) -> dict[str, float]:
+        """A caller that waits longer sleeps deeper, and takes longer to wake."""
+        busy = f"--busy-us={ours.profile['compute']:.0f}"
+        with serving("aftermath-calls", "--serve-empty", "--tuned", busy) as slow:
+            return {"an empty handler that spins for the compute time": call(slow.unix).p50_us}
+
     def _in_buffers(self, name: str, device: str, conditions: Callable[[], Any] = contextlib.nullcontext) -> Latency:
         """The inputs lie in the client's buffers, as when the model has written them there."""
         case = self.case(name)
-        with Client(self.server.unix, shared_memory=True) as client:
+        with profile.TimedClient(self.server.unix, shared_memory=True) as client:
             tensors = {key: torch.from_numpy(array) for key, array in case.inputs.items()}
             inputs = {
                 key: client.empty(value.shape, value.dtype, device).copy_(value) for key, value in tensors.items()
@@ -136,13 +173,14 @@ class Rows:
             with conditions():
                 return self._checked(client, case, inputs)
 
-    def _checked(self, client: Client, case: Case, inputs: dict[str, Any]) -> Latency:
+    def _checked(self, client: profile.TimedClient, case: Case, inputs: dict[str, Any]) -> Latency:
         params = case.params | ({"with_segments": False} if case.op == "panoptic_merge" else {})
         call = functools.partial(getattr(client, case.op), **inputs, **params)
-        latency = measure(call, self.seconds)
-        field = "map" if case.op == "panoptic_merge" else "boxes"
+        call()  # The first registers scratch space.
+        latency = self.profiled(lambda: client.profile(lambda: measure(call, self.seconds)))
+        output = "map" if case.op == "panoptic_merge" else "boxes"
         for got, expected in zip(call(), getattr(self.plain, case.op)(**case.inputs, **params), strict=True):
-            if not np.array_equal(getattr(got, field), getattr(expected, field)):
+            if not np.array_equal(getattr(got, output), getattr(expected, output)):
                 raise RuntimeError("the answer is not that of a plain inline call")
         return latency
 
@@ -166,8 +204,9 @@ def run(options: Namespace) -> int:
             else:
                 verdict = f"{row.target} {'met' if row.met else 'missed'}"
                 print(f"{name:44}{row.ours!s:>15}{row.floor!s:>15}  {verdict:25}{row.alternative}", flush=True)
+                if explained := row.explained():
+                    print(f"    {explained}", flush=True)
                 report[name] = asdict(row)
-        print("Requests by back end:", rows.plain.info().requests)
     if options.json:
         options.json.write_text(json.dumps({"device": rows.info.device_name, "rows": report}, indent=1) + "\n")
     return int(any("fault" in row for row in report.values()))
