@@ -92,13 +92,19 @@ float ValueAt(const AnyArray& values, int64_t position) {
   return IsFloat(values.dtype) ? values.Float(position) : values.As<uint8_t>()[position];
 }
 
+// Whether it pays to read every column that the RoI spans, by vectors, instead of only those that it samples.
+bool ReadsWholeRows(const Features& map, const AxisTable& columns) {
+  const int lanes = LaneCount();
+  return map.pixel_stride() == 1 && map.width >= lanes && columns.end() - columns.first() <= columns.taps() * lanes;
+}
+
 // Reduces a bin's rows to table.line, in every column that the RoI reads.
 template <class Axis>
-void ReduceRows(const Features& map, int64_t plane, std::span<const Tap> rows, const TapTable& table) {
+HWY_INLINE void ReduceRows(const Features& map, int64_t plane, std::span<const Tap> rows, const TapTable& table) {
   const int lanes = LaneCount();
   const AxisTable& columns = table.columns;
   const AnyArray values = map.values;
-  if (map.pixel_stride() == 1 && map.width >= lanes && columns.end() - columns.first() <= columns.taps() * lanes) {
+  if (ReadsWholeRows(map, columns)) {
     for (int x = columns.first(); x < columns.end(); x += lanes) {
       const int first = std::min(x, map.width - lanes);
       Vector line = hn::Set(Floats(), Axis::kIdentity);
@@ -123,15 +129,22 @@ void ReduceRows(const Features& map, int64_t plane, std::span<const Tap> rows, c
 
 template <class Axis>
 void PoolPlaneBy(const Features& map, int64_t plane, const TapTable& table, Destination pooled) {
+  const AxisTable& columns = table.columns;
+  const bool prefetches = ReadsWholeRows(map, columns) && columns.end() > columns.first();
   for (int y = 0; y < table.rows.bins(); ++y) {
     const std::span<const Tap> rows = table.rows[y];
     ReduceRows<Axis>(map, plane, rows, table);
-    for (int x = 0; x < table.columns.bins(); ++x) {
-      float bin = Axis::kIdentity;
-      for (const Tap& column : table.columns[x]) bin = Axis::Reduce(bin, table.line[column.pixel], column.weight);
-      pooled.Set(x, Axis::Finish(bin, rows.empty() || table.columns[x].empty()));
+    if (prefetches && y + 1 < table.rows.bins()) {
+      for (const Tap& row : table.rows[y + 1]) {
+        Prefetch(map.values, plane + row.pixel * map.width + columns.first(), columns.end() - columns.first());
+      }
     }
-    pooled.start += table.columns.bins();
+    for (int x = 0; x < columns.bins(); ++x) {
+      float bin = Axis::kIdentity;
+      for (const Tap& column : columns[x]) bin = Axis::Reduce(bin, table.line[column.pixel], column.weight);
+      pooled.Set(x, Axis::Finish(bin, rows.empty() || columns[x].empty()));
+    }
+    pooled.start += columns.bins();
   }
 }
 

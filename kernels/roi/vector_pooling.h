@@ -42,7 +42,11 @@ struct Destination {
   DType dtype;
   int64_t start;
 
-  void Set(int64_t offset, float value) const {
+  [[gnu::always_inline]] void Set(int64_t offset, float value) const {
+    if (dtype == DType::kFp32) {
+      static_cast<float*>(values)[start + offset] = value;
+      return;
+    }
     VisitFloatType(dtype, [&]<class T>(T) { static_cast<T*>(values)[start + offset] = Narrow<T>(value); });
   }
 };

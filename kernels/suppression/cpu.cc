@@ -2,6 +2,7 @@
 #include "kernels/suppression/cpu.h"
 
 #include <atomic>
+#include <climits>
 #include <numeric>
 #include <span>
 #include <unordered_map>
@@ -32,14 +33,14 @@ class AxisBlockers {
  public:
   [[nodiscard]] int size() const { return size_; }
 
-  void Add(const AxisBox& box) {
+  void Add(const AxisBox& box, const Metric& metric) {
     if (size_ < kFew) {
       few_[size_++] = box;
       return;
     }
     if (size_ == kFew || size_ % BoxTile::kSize == 0) tiles_.emplace_back();
-    for (int i = 0; i < kFew && size_ == kFew; ++i) tiles_.back().Set(i, few_[i]);
-    tiles_.back().Set(size_++ % BoxTile::kSize, box);
+    for (int i = 0; i < kFew && size_ == kFew; ++i) tiles_.back().Set(i, few_[i], metric.pixel);
+    tiles_.back().Set(size_++ % BoxTile::kSize, box, metric.pixel);
   }
 
   [[nodiscard]] bool Suppress(const AxisBox& box, const Metric& metric) const {
@@ -59,7 +60,7 @@ class OrientedBlockers {
  public:
   [[nodiscard]] int size() const { return static_cast<int>(boxes_.size()); }
 
-  void Add(const OrientedBox& box) { boxes_.push_back(box); }
+  void Add(const OrientedBox& box, const Metric& /*metric*/) { boxes_.push_back(box); }
 
   [[nodiscard]] bool Suppress(const OrientedBox& box, const Metric& metric) const {
     return AnySuppresses<OrientedBox>(boxes_, box, metric);
@@ -97,7 +98,7 @@ class Walk {
         const Box box = task_.source.Load<Box>(candidate);
         keep = keep &&
                !blockers.Suppress(box, {rules.Threshold(of_class.kept), rules.metric.pixel, rules.metric.gaussian});
-        if (keep || rules.all_entered_block) blockers.Add(box);
+        if (keep || rules.all_entered_block) blockers.Add(box, rules.metric);
       }
       if (!keep) continue;
       ++of_class.kept;
@@ -204,6 +205,24 @@ void SuppressAndEmit(const Task& task, const CpuContext& context) {
   }
 }
 
+// Where most boxes are candidates, looking at all that lie between two is quicker than finding each.
+bool AreSurelyFinite(const Source& source, int image, std::span<const int> indices) {
+  constexpr int kValues = 4;
+  constexpr int kSparsest = 8;
+  const BoxRows& rows = source.boxes;
+  const bool packed = rows.values.dtype == DType::kFp32 && rows.box_stride == kValues && rows.value_stride == 1;
+  if (!packed || rows.class_stride != 0 || source.oriented() || source.format == BoxFormat::kYolox) return false;
+  int first = INT_MAX;
+  int last = 0;
+  for (const int index : indices) {
+    first = std::min(first, index);
+    last = std::max(last, index);
+  }
+  if (last - first >= kSparsest * std::ssize(indices)) return false;
+  return AreModest({rows.values.As<float>() + source.Position(rows, {image, 0, first}, 0),
+                    static_cast<size_t>(last + 1 - first) * kValues});
+}
+
 }  // namespace
 
 void Appender::Flush() {
@@ -212,11 +231,13 @@ void Appender::Flush() {
   const Source source = task_.source;  // A copy stays in registers.
   if (std::cmp_less_equal(place + size_, task_.candidates.partition.Size(image_))) {
     Key* keys = task_.candidates.Of(image_) + place;
-    for (size_t i = 0; i < size_; ++i) keys[i] = source.MakeKey(scores_[i], {image_, labels_[i], indices_[i]});
+    for (size_t i = 0, size = size_; i < size; ++i) keys[i] = source.MakeKey(scores_[i], {image_, labels_[i], indices_[i]});
   }
-  bool finite = true;
-  for (size_t i = 0; i < size_; ++i) finite &= source.HasFiniteBox({image_, labels_[i], indices_[i]});
-  for (size_t i = 0; i < size_ && !finite; ++i) task_.CheckBox({image_, labels_[i], indices_[i]});
+  if (!AreSurelyFinite(source, image_, std::span(indices_).first(size_))) {
+    bool finite = true;
+    for (size_t i = 0; i < size_; ++i) finite &= source.HasFiniteBox({image_, labels_[i], indices_[i]});
+    for (size_t i = 0; i < size_ && !finite; ++i) task_.CheckBox({image_, labels_[i], indices_[i]});
+  }
   size_ = 0;
 }
 

@@ -1,6 +1,8 @@
 #include "kernels/suppression/vectors.h"
 
+#include <algorithm>
 #include <bit>
+#include <cfloat>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/suppression/vectors.cc"
@@ -42,29 +44,50 @@ int FindNotBelow(AnyArray values, int first, int size, float floor, int* positio
   return FindNotBelowIn(values.As<Bf16>(), first, size, floor, positions);
 }
 
-// The lanes apply the test with which Iou() spares itself a division; Overlap() then decides on the few that pass.
+bool AreModest(std::span<const float> values) {
+  constexpr float kModest = 1e37F;
+  const Floats d;
+  auto modest = hn::FirstN(d, hn::Lanes(d));
+  for (; values.size() >= hn::Lanes(d); values = values.subspan(hn::Lanes(d))) {
+    modest = hn::And(modest, hn::Lt(hn::Abs(hn::LoadU(d, values.data())), hn::Set(d, kModest)));
+  }
+  return hn::AllTrue(d, modest) && std::ranges::all_of(values, [](float value) { return fabsf(value) < kModest; });
+}
+
+// No branch could predict which tile suppresses a box, so a group of tiles is tested without one. The lanes need no
+// division to see that an IoU is below the floor or well above it; Overlap() decides the rare rest.
 bool AnyOverlapsAboveFloor(std::span<const BoxTile> tiles, const suppression::AxisBox& box,
                            const suppression::Metric& metric) {
+  constexpr size_t kGroup = 6;
   const Floats d;
   const auto pixel = hn::Set(d, metric.pixel);
   const auto area = hn::Set(d, Area(box, metric.pixel));
-  const auto product = [&](auto width, auto height)
-                           HWY_ATTR { return hn::Mul(hn::Add(width, pixel), hn::Add(height, pixel)); };
-  for (const BoxTile& tile : tiles) {
-    for (size_t i = 0; i < BoxTile::kSize; i += hn::Lanes(d)) {
-      const auto x1 = hn::Load(d, &tile.x1[i]);
-      const auto y1 = hn::Load(d, &tile.y1[i]);
-      const auto x2 = hn::Load(d, &tile.x2[i]);
-      const auto y2 = hn::Load(d, &tile.y2[i]);
-      const auto width = hn::Sub(hn::Min(x2, hn::Set(d, box.x2)), hn::Max(x1, hn::Set(d, box.x1)));
-      const auto height = hn::Sub(hn::Min(y2, hn::Set(d, box.y2)), hn::Max(y1, hn::Set(d, box.y1)));
-      const auto intersection = product(width, height);
-      const auto combined = hn::Sub(hn::Add(product(hn::Sub(x2, x1), hn::Sub(y2, y1)), area), intersection);
-      const auto possible = hn::And(hn::Ge(hn::Min(width, height), hn::Zero(d)),
-                                    hn::Ge(intersection, hn::Mul(hn::Set(d, metric.floor), combined)));
-      for (uint64_t bits = BitsOf(d, possible); bits != 0; bits &= bits - 1) {
-        if (Overlap(tile.Get(i + std::countr_zero(bits)), box, metric) > metric.floor) return true;
+  const auto floor = hn::Set(d, metric.floor);
+  const auto well_above = hn::Set(d, metric.floor + 0x1p-20F);
+  for (size_t first = 0; first < tiles.size(); first += kGroup) {
+    const std::span<const BoxTile> group = tiles.subspan(first, std::min(kGroup, tiles.size() - first));
+    auto any_possible = hn::FirstN(d, 0);
+    auto any_sure = any_possible;
+    for (const BoxTile& tile : group) {
+      for (size_t i = 0; i < BoxTile::kSize; i += hn::Lanes(d)) {
+        const auto width = hn::Sub(hn::Min(hn::Load(d, &tile.x2[i]), hn::Set(d, box.x2)),
+                                   hn::Max(hn::Load(d, &tile.x1[i]), hn::Set(d, box.x1)));
+        const auto height = hn::Sub(hn::Min(hn::Load(d, &tile.y2[i]), hn::Set(d, box.y2)),
+                                    hn::Max(hn::Load(d, &tile.y1[i]), hn::Set(d, box.y1)));
+        const auto intersection = hn::Mul(hn::Add(width, pixel), hn::Add(height, pixel));
+        const auto combined = hn::Sub(hn::Add(hn::Load(d, &tile.area[i]), area), intersection);
+        const auto meet = hn::And(hn::Ge(hn::Min(width, height), hn::Zero(d)), hn::Gt(intersection, hn::Zero(d)));
+        const auto possible = hn::And(meet, hn::Ge(intersection, hn::Mul(floor, combined)));
+        // Below FLT_MIN the product is too coarse to tell.
+        const auto sure = hn::Gt(intersection, hn::MulAdd(well_above, combined, hn::Set(d, FLT_MIN)));
+        any_possible = hn::Or(any_possible, possible);
+        any_sure = hn::Or(any_sure, hn::And(possible, sure));
       }
+    }
+    if (!hn::AllFalse(d, any_sure)) return true;
+    if (hn::AllFalse(d, any_possible)) continue;
+    for (size_t i = 0; i < group.size() * BoxTile::kSize; ++i) {
+      if (Overlap(group[i / BoxTile::kSize].Get(i % BoxTile::kSize), box, metric) > metric.floor) return true;
     }
   }
   return false;
@@ -78,11 +101,14 @@ HWY_AFTER_NAMESPACE();
 namespace aftermath {
 
 HWY_EXPORT(FindNotBelow);
+HWY_EXPORT(AreModest);
 HWY_EXPORT(AnyOverlapsAboveFloor);
 
 int suppression::FindNotBelow(AnyArray values, int first, int size, float floor, int* positions) {
   return HWY_DYNAMIC_DISPATCH(FindNotBelow)(values, first, size, floor, positions);
 }
+
+bool suppression::AreModest(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(AreModest)(values); }
 
 bool suppression::AnyOverlapsAboveFloor(std::span<const BoxTile> tiles, const AxisBox& box, const Metric& metric) {
   return HWY_DYNAMIC_DISPATCH(AnyOverlapsAboveFloor)(tiles, box, metric);
