@@ -9,6 +9,7 @@
 #include <future>
 #include <stdexcept>
 
+#include "proto/wire/tuning.h"
 #include "server/log.h"
 #include "server/oip/service.h"
 #include "server/rpc/dispatcher.h"
@@ -93,7 +94,10 @@ Server::Server(const Config& config, const Backend& backend)
   umask(usual_umask);
   if (!server_) throw std::runtime_error("cannot listen on every address of --listen; one may be there twice");
 
-  dispatcher_->Start(DispatcherThreads(config), [&] { backend.executor->AttachThread(); });
+  dispatcher_->Start(DispatcherThreads(config), [&] {
+    backend.executor->AttachThread();
+    wire::FaultInPages();
+  });
 }
 
 Server::~Server() = default;
