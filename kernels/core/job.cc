@@ -69,8 +69,9 @@ void Job::LayOut() {
         "--max-request-bytes raises it",
         carver.bytes() + bytes_in_place, target.limits.request_bytes);
   }
-  footprint_ =
-      target.device == Device::kCpu ? Footprint{carver.bytes(), 0} : Footprint{layout_.workspace, carver.bytes()};
+  // Never empty, or an arena could be null, and to a kernel a null output is one that was not asked for.
+  const size_t bytes = std::max(carver.bytes(), Carver::kAlignment);
+  footprint_ = target.device == Device::kCpu ? Footprint{bytes, 0} : Footprint{layout_.workspace, bytes};
 }
 
 void Job::Place(const Arena& arena) {

@@ -100,6 +100,7 @@ TEST_P(PanopticMerge, InstancesUnderStuffDoNotMatter) {
 
 TEST_P(PanopticMerge, EmptyMapsKeepTheirShape) {
   for (const Shape& shape : {Shape{0, 4, 4}, Shape{3, 0, 4}, Shape{4, 0}}) {
+    ExpectPlainAnswer(Row({1, 0}, {1, 0}, {1}, {{"with_segments", true}}));  // Whose count of rows must not linger.
     ExpectPlainAnswer(Maps(shape, {}, {}, {1}, {{"with_segments", true}}));
   }
 }
