@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <thread>
 #include <regex>
 
 #include "client/error.h"
@@ -119,10 +120,21 @@ void Connection::Call(const std::string& path, const std::vector<Piece>& request
   const auto call = Stub(channel_).PrepareUnaryCall(&context, path, ToBuffer(request), &queue);
   call->StartCall();
   call->Finish(&response, &status, &status);
+  Await(queue, system_clock::time_point::max());
+  Check(status, path, deadline);
+}
+
+std::optional<bool> Connection::Await(grpc::CompletionQueue& queue, system_clock::time_point deadline) const {
+  using std::chrono::steady_clock;
   void* tag = nullptr;
   bool ok = false;
-  queue.Next(&tag, &ok);
-  Check(status, path, deadline);
+  const auto completes_by = [&](auto end) { return queue.AsyncNext(&tag, &ok, end) == grpc::CompletionQueue::GOT_EVENT; };
+  if (options_.shared_memory) {
+    for (const auto end = steady_clock::now() + options_.spin; steady_clock::now() < end; std::this_thread::yield()) {
+      if (completes_by(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return ok;
+    }
+  }
+  return completes_by(deadline) ? std::optional(ok) : std::nullopt;
 }
 
 void Connection::Check(const grpc::Status& status, const std::string& path, const Deadline& deadline) const {
@@ -141,7 +153,7 @@ void Connection::Check(const grpc::Status& status, const std::string& path, cons
   throw Error(static_cast<Status>(status.error_code()), message);
 }
 
-OpenCall::OpenCall(const Connection& connection, const std::string& path) {
+OpenCall::OpenCall(const Connection& connection, const std::string& path) : connection_(connection) {
   context_.set_wait_for_ready(connection.options_.wait_for_server);
   context_.set_initial_metadata_corked(true);  // The call starts with its first message, and StartCall has no event.
   call_ = Stub(connection.channel_).PrepareCall(&context_, path, &queue_);
@@ -179,10 +191,9 @@ bool OpenCall::HasEnded() {
 
 bool OpenCall::Await(system_clock::time_point deadline) {
   for (; pending_ > 0; --pending_) {
-    void* tag = nullptr;
-    bool ok = false;
-    if (queue_.AsyncNext(&tag, &ok, deadline) != grpc::CompletionQueue::GOT_EVENT) return false;
-    broken_ |= !ok;
+    const std::optional<bool> ok = connection_.Await(queue_, deadline);
+    if (!ok) return false;
+    broken_ |= !*ok;
   }
   return true;
 }

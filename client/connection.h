@@ -42,12 +42,15 @@ class Connection {
  private:
   friend class OpenCall;
 
+  // Whether the next operation succeeded, or nothing if the deadline came first.
+  std::optional<bool> Await(grpc::CompletionQueue& queue, std::chrono::system_clock::time_point deadline) const;
+
   wire::Address address_;
   Options options_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 
-// A streaming call, for one thread at a time. It is cancelled when this goes.
+// A streaming call, for one thread at a time. It is cancelled when this goes, which must be before its connection.
 class OpenCall {
  public:
   OpenCall(const Connection& connection, const std::string& path);
@@ -67,6 +70,7 @@ class OpenCall {
   bool Await(std::chrono::system_clock::time_point deadline);
   void AskForStatus();
 
+  const Connection& connection_;
   grpc::ClientContext context_;
   grpc::CompletionQueue queue_;
   std::unique_ptr<grpc::ClientAsyncReaderWriter<grpc::ByteBuffer, google::protobuf::Message>> call_;

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -114,17 +115,18 @@ float Load(const std::byte* elements, int64_t position) {
 }
 
 // Nonzero for each anchor of the image that has a score above the threshold, or NaN.
-template <DType kType>
+template <DType kType, bool kHasObjectness>
 std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
   const std::byte* const elements = head.tensor.bytes().data();
-  const int64_t first_class = kBoxChannels + (head.has_objectness ? 1 : 0);
+  const int64_t first_class = kBoxChannels + (kHasObjectness ? 1 : 0);
   const int64_t anchors = head.anchors;
-  std::vector<float> objectness(anchors, 1);
-  for (int64_t anchor = 0; head.has_objectness && anchor < anchors; ++anchor) {
+  std::vector<float> objectness(kHasObjectness ? anchors : 0);
+  for (int64_t anchor = 0; anchor < std::ssize(objectness); ++anchor) {
     objectness[anchor] = Load<kType>(elements, head.Position(image, anchor, kBoxChannels));
   }
   const auto may_pass = [&](int64_t position, int64_t anchor) {
-    return static_cast<int32_t>(!(Load<kType>(elements, position) * objectness[anchor] <= threshold));
+    const float value = Load<kType>(elements, position);
+    return -static_cast<int32_t>(!((kHasObjectness ? value * objectness[anchor] : value) <= threshold));
   };
   std::vector<int32_t> possible(anchors);
   if (head.channels_last) {
@@ -136,12 +138,24 @@ std::vector<int32_t> FindPossible(const Head& head, int64_t image, float thresho
     }
     return possible;
   }
-  for (int64_t label = 0; label < head.classes; ++label) {
-    const int64_t first = head.Position(image, 0, first_class + label);
-    for (int64_t anchor = 0; anchor < anchors; ++anchor) possible[anchor] |= may_pass(first + anchor, anchor);
+  // Four classes at a time, which takes fewer stores and keeps more loads in flight. The last may be seen again.
+  for (int64_t label = 0; label < head.classes; label += 4) {
+    const auto row = [&](int i) { return head.Position(image, 0, first_class + std::min(label + i, head.classes - 1)); };
+    const std::array rows = {row(0), row(1), row(2), row(3)};
+    for (int64_t anchor = 0; anchor < anchors; ++anchor) {
+      possible[anchor] |= may_pass(rows[0] + anchor, anchor) | may_pass(rows[1] + anchor, anchor) |
+                          may_pass(rows[2] + anchor, anchor) | may_pass(rows[3] + anchor, anchor);
+    }
   }
   return possible;
 }
+
+template <DType kType>
+std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
+  return (head.has_objectness ? FindPossible<kType, true> : FindPossible<kType, false>)(head, image, threshold);
+}
+
+int64_t CountOf(const std::vector<int32_t>& possible) { return std::ssize(possible) - std::ranges::count(possible, 0); }
 
 std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
   if (head.tensor.dtype() == DType::kFp32) return FindPossible<DType::kFp32>(head, image, threshold);
@@ -151,7 +165,7 @@ std::vector<int32_t> FindPossible(const Head& head, int64_t image, float thresho
 
 // In ascending order, which keeps the order of ties. An image with too few is filled up with anchors that cannot pass.
 void AppendAnchors(const std::vector<int32_t>& possible, int64_t count, std::vector<int32_t>& anchors) {
-  int64_t fillers = count - std::ranges::count(possible, 1);
+  int64_t fillers = count - CountOf(possible);
   for (int32_t anchor = 0; anchor < std::ssize(possible); ++anchor) {
     if (possible[anchor] != 0 || fillers-- > 0) anchors.push_back(anchor);
   }
@@ -165,15 +179,22 @@ Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
                  head.has_objectness, head.has_objectness};
   const auto bytes = std::make_shared<std::vector<std::byte>>(anchors.size() * head.channels * kElementBytes);
   for (int64_t image = 0; image < head.images; ++image) {
-    const auto copy = [&, to = bytes->data(), from = head.tensor.bytes().data()](int64_t slot, int64_t channel) {
-      std::memcpy(to + few.Position(image, slot, channel) * kElementBytes,
-                  from + head.Position(image, anchors[image * count + slot], channel) * kElementBytes, kElementBytes);
-    };
-    // In the order of the head's memory, which the processor fetches ahead.
-    for (int64_t outer = 0; outer < (head.channels_last ? count : head.channels); ++outer) {
-      for (int64_t inner = 0; inner < (head.channels_last ? head.channels : count); ++inner) {
-        head.channels_last ? copy(outer, inner) : copy(inner, outer);
+    const std::span<const int32_t> chosen = std::span(anchors).subspan(image * count, count);
+    const auto copy = [&](int64_t first_channel, int64_t slot_step, int64_t anchor_step, int64_t channels) {
+      std::byte* to = bytes->data() + few.Position(image, 0, first_channel) * kElementBytes;
+      const std::byte* from = head.tensor.bytes().data() + head.Position(image, 0, first_channel) * kElementBytes;
+      for (const int32_t anchor : chosen) {
+        std::memcpy(to, from + anchor * anchor_step * kElementBytes, channels * kElementBytes);
+        to += slot_step * kElementBytes;
       }
+    };
+    if (head.channels_last && few.channels_last) {
+      copy(0, head.channels, head.channels, head.channels);
+      continue;
+    }
+    // Backwards, as the last channels are still in the cache.
+    for (int64_t channel = head.channels - 1; channel >= 0; --channel) {
+      copy(channel, few.Position(0, 1, 0), head.Position(0, 1, 0), 1);
     }
   }
   const Shape shape =
@@ -200,7 +221,7 @@ std::optional<Request> WithFewerAnchors(const Request& request) {
     }
   });
   int64_t most = 1;
-  for (const std::vector<int32_t>& image : possible) most = std::max(most, std::ranges::count(image, 1));
+  for (const std::vector<int32_t>& image : possible) most = std::max(most, CountOf(image));
   const int64_t anchor_bytes = head->channels * SizeOf(head->tensor.dtype());
   if (most * (anchor_bytes + SizeOf(DType::kInt32)) >= head->anchors * anchor_bytes) return std::nullopt;
 

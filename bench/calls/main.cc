@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "bench/calls/empty_server.h"
+#include "bench/calls/sharing.h"
 #include "client/cli/gather.h"
 #include "client/client.h"
+#include "kernels/core/cuda.h"
 #include "proto/wire/tuning.h"
 
 namespace aftermath::bench {
@@ -23,34 +25,26 @@ struct Settings {
   std::string op;
   std::vector<std::string> files;
   std::string server;
-  std::string transport = "inline";
+  std::string memory = "none";
+  bool stream = false;
+  bool shrink = false;
+  int64_t spin_us = client::Options().spin.count();
   int clients = 1;
   double seconds = 1;
 };
 
-client::Request InSharedMemory(const client::Client& client, const client::Request& request) {
-  client::Request shared = request;
-  for (const auto& [name, value] : request.values()) {
-    if (const auto* tensor = std::get_if<client::Tensor>(&value)) {
-      const client::Buffer buffer = client.Allocate(tensor->dtype(), tensor->shape());
-      std::ranges::copy(tensor->bytes(), buffer.mutable_bytes().begin());
-      shared.Set(name, buffer);
-    }
-  }
-  return shared;
-}
-
 // Calls over a connection of its own until the time is up. The calls before `start` warm it up.
 std::vector<double> TimeCalls(const Settings& settings, const client::Request& given, Clock::time_point start) {
-  const bool shared = settings.transport.starts_with("shared");
-  const bool streamed = settings.transport.ends_with("stream");
-  const client::Client client(
-      settings.server, {.wait_for_server = true, .shared_memory = shared, .shrink = settings.transport == "shrunk"});
-  const client::Request request = shared ? InSharedMemory(client, given) : given;
+  const bool shared = settings.memory != "none";
+  const client::Client client(settings.server, {.wait_for_server = true,
+                                                .shared_memory = shared,
+                                                .spin = std::chrono::microseconds(settings.spin_us),
+                                                .shrink = settings.shrink});
+  const client::Request request = shared ? InSharedMemory(client, given, settings.memory == "cuda") : given;
   client::Stream stream(client);
   std::vector<double> microseconds;
   for (Clock::time_point now = Clock::now(); microseconds.empty() || now < start + Seconds(settings.seconds);) {
-    std::ignore = streamed ? stream.Call(request) : client.Call(request);
+    std::ignore = settings.stream ? stream.Call(request) : client.Call(request);
     const Clock::time_point began = std::exchange(now, Clock::now());
     if (began >= start) microseconds.push_back(Seconds(now - began).count() * 1e6);
   }
@@ -63,6 +57,7 @@ void Measure(const Settings& settings) {
   if (op == client::Operators().end()) throw std::runtime_error("expected an operator, or --serve-empty");
   const client::Request request = cli::GatherRequest(*op, {}, settings.files);
 
+  if (settings.memory == "cuda") std::ignore = CudaStream();  // Making a context takes longer than the warm-up.
   const Clock::time_point start = Clock::now() + kWarmUp;
   std::vector<std::future<std::vector<double>>> clients(settings.clients);
   for (auto& client : clients)
@@ -84,8 +79,11 @@ int Run(int argc, char** argv) {
   app.add_option("operator", settings.op);
   app.add_option("files", settings.files, "The inputs and parameters, as for the aftermath command");
   app.add_option("--server", settings.server);
-  app.add_option("--transport", settings.transport, "inline and stream send every byte; shrunk is the client's default")
-      ->check(CLI::IsMember({"inline", "shrunk", "shared", "stream", "shared-stream"}));
+  app.add_option("--memory", settings.memory, "The shared memory that large tensors lie in")
+      ->check(CLI::IsMember({"none", "host", "cuda"}));
+  app.add_flag("--stream", settings.stream, "Call over one long-lived stream");
+  app.add_flag("--shrink", settings.shrink, "Send fewer bytes, as the client does by default");
+  app.add_option("--spin-us", settings.spin_us, "With --memory, how long a call polls before it sleeps");
   app.add_option("--clients", settings.clients)->check(CLI::PositiveNumber);
   app.add_option("--seconds", settings.seconds)->check(CLI::PositiveNumber);
   app.add_option("--serve-empty", listen, "Instead, serve an empty handler at these addresses until killed");

@@ -100,14 +100,6 @@ def test_label_maps(assert_unchanged, dtype):
         assert share <= most
 
 
-def test_maps_large_enough_for_a_second_thread(assert_unchanged):
-    case = Scenes(batch=1, height=1030, width=1030, classes=19, first_thing=11, objects=12).merge().case(seed=1)
-    inputs = {name: array.astype(np.int32) for name, array in case.inputs.items()}
-    result, share = assert_unchanged(case.op, inputs | case.params)
-    assert isinstance(result, list)
-    assert share < 0.05
-
-
 @pytest.mark.parametrize("count", [0, 1, 1000])
 @pytest.mark.parametrize("bits", [1, 7, 8, 15, 32, 64])
 def test_lists_of_integers_are_coded_as_protobuf_codes_them(rng, count, bits):

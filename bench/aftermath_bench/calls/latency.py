@@ -1,6 +1,6 @@
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,11 @@ class Latency:
     calls_per_s: float
     profile: dict[str, float] = field(default_factory=dict)
     """Means, in microseconds unless the name says otherwise."""
+    floors: dict[str, float] = field(default_factory=dict)
+    """The medians of parts of the call, timed alone."""
+
+    def beside(self, floors: dict[str, float]) -> "Latency":
+        return replace(self, floors=self.floors | floors)
 
     def __str__(self) -> str:
         return f"{self.p50_us:.0f} / {self.p99_us:.0f}"

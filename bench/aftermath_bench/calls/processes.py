@@ -54,12 +54,11 @@ def _answers(address: str) -> bool:
     return False
 
 
-def call_from_cpp(case: Case, address: str, transport: str, seconds: float, clients: int = 1) -> Latency:
+def call_from_cpp(case: Case, address: str, seconds: float, *flags: str) -> Latency:
     with tempfile.NamedTemporaryFile(suffix=".npz") as request:
         arguments: dict[str, Any] = case.params | case.inputs
         np.savez(request.name, **arguments)
-        flags = {"server": address, "transport": transport, "clients": clients, "seconds": seconds}
-        command = [f"{BIN}/aftermath-calls", case.op, request.name, *(f"--{k}={v}" for k, v in flags.items())]
+        command = [f"{BIN}/aftermath-calls", case.op, request.name, "--server", address, f"--seconds={seconds}", *flags]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise RuntimeError(result.stderr.strip())

@@ -47,13 +47,18 @@ class TimedClient(Client):
     """Counts the time that it spends in gRPC, and so the time that is its own."""
 
     seconds_in_grpc = 0.0
+    latest: tuple[Any, ...] = ()
 
     def _send(self, *arguments: Any) -> Any:
-        start = time.perf_counter()
+        self.latest, start = arguments, time.perf_counter()
         try:
             return super()._send(*arguments)
         finally:
             self.seconds_in_grpc += time.perf_counter() - start
+
+    def send_again(self) -> None:
+        """The latest request, with nothing encoded or decoded."""
+        super()._send(*self.latest)
 
     def profile(self, measure: Callable[[], Latency]) -> Latency:
         before, start = self.seconds_in_grpc, time.perf_counter()

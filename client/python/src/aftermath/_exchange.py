@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 
 from aftermath import _wire
-from aftermath._placement import Placement, keep_on_gpu, on_host
+from aftermath._placement import Placement, keep_in_place, on_host
 from aftermath._regions import Regions
 from aftermath._shrink import shrink
 from aftermath._tensors import to_wire
@@ -42,7 +42,7 @@ class Exchange(Generic[Result]):
         self._shrinks = shrinks
         self._regions = regions
         self._wait = wait
-        self._prepared = _wire.prepare(call.method, arguments, keep_on_gpu if regions else to_wire)
+        self._prepared = _wire.prepare(call.method, arguments, keep_in_place if regions else to_wire)
         self._encode()
 
     @property

@@ -43,18 +43,18 @@ def cuda_block(size: int, device: int) -> Iterator[Block]:
     torch.cuda.init()
     pointer, handle = ctypes.c_uint64(), ctypes.create_string_buffer(IPC_HANDLE_BYTES)
     _driver_call(device, "cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(size))
-    allocation = Exposed(pointer.value, size)
+    allocation = Exposed(pointer.value, (size,))
     weakref.finalize(allocation, _driver_call, device, "cuMemFree_v2", pointer).atexit = False
     _driver_call(device, "cuIpcGetMemHandle", handle, pointer)
     yield torch.as_tensor(allocation, device=f"cuda:{device}"), {"cuda_handle": handle.raw}
 
 
 class Exposed:
-    """Bytes for NumPy or PyTorch to view. The views keep this object, and so `owner`, alive."""
+    """Memory for NumPy or PyTorch to view. The views keep this object, and so `owner`, alive."""
 
-    def __init__(self, address: int, size: int, owner: object = None) -> None:
+    def __init__(self, address: int, shape: tuple[int, ...], typestr: str = "|u1", owner: object = None) -> None:
         self.owner = owner
-        interface = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
+        interface = {"data": (address, False), "shape": shape, "typestr": typestr, "version": 3}
         self.__array_interface__ = self.__cuda_array_interface__ = interface
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aftermath._regions import Device, Region, Regions
+from aftermath._memory import Exposed
+from aftermath._regions import Device, Loan, Region, Regions
 from aftermath._shrink import SMALL_BYTES
 from aftermath._tensors import SENT_AS, STORAGE, Shared, WireTensor, is_torch, kind_of, to_wire
 
@@ -18,22 +19,26 @@ ELEMENT_BYTES = {name: np.dtype(storage).itemsize for name, storage in STORAGE.i
 TORCH_TYPES = {"FP32": "float32", "FP16": "float16", "BF16": "bfloat16"}
 
 
-class GpuTensor(NamedTuple):
+class TorchTensor(NamedTuple):
+    """One that may lie in a buffer or on a GPU. Each of PyTorch's operators takes many microseconds, so none has run."""
+
     dtype: str
     array: Any
+    device: Device
 
 
-def keep_on_gpu(name: str, value: Any) -> WireTensor | GpuTensor:
-    if is_torch(value) and value.is_cuda and value.numel() and not value.is_sparse:
+def keep_in_place(name: str, value: Any) -> WireTensor | TorchTensor:
+    if is_torch(value) and value.layout is sys.modules["torch"].strided and value.numel():
         kind = kind_of(value.dtype)
-        if kind in SENT_AS and kind != "uint64":
-            return GpuTensor(SENT_AS[kind], value.detach())
+        if kind in SENT_AS and kind != "uint64" and (value.is_cuda or value.is_cpu):
+            return TorchTensor(SENT_AS[kind], value, value.get_device() if value.is_cuda else None)
     return to_wire(name, value)
 
 
 def on_host(prepared: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: to_wire(name, value.array) if isinstance(value, GpuTensor) else value for name, value in prepared.items()
+        name: to_wire(name, value.array) if isinstance(value, TorchTensor) else value
+        for name, value in prepared.items()
     }
 
 
@@ -42,30 +47,34 @@ class Placement:
 
     def __init__(self, method: str, prepared: Mapping[str, Any], regions: Regions) -> None:
         self._regions = regions
-        self._prepared = prepared
-        self._in_place: dict[str, tuple[Region, int]] = {}
+        self._arguments = dict(prepared)
+        self._buffers: list[Region] = []
         self._offsets: dict[str, tuple[Device, int]] = {}
         self._sizes: dict[Device, int] = {}
         self._scratch: dict[Device, Region] = {}
         self._streams: dict[Device, Any] = {}
-        self._lent: Any = None
+        self._loan: Loan | None = None
         for name, tensor in prepared.items():
-            if isinstance(tensor, GpuTensor) or (isinstance(tensor, WireTensor) and tensor.dtype):
+            if isinstance(tensor, (TorchTensor, WireTensor)) and tensor.dtype:
                 self._plan_input(name, tensor)
         model, self._outputs = _large_outputs(method, prepared)
         for name, size in self._outputs.items():
             self._reserve(name, _device(prepared[model]), size)
 
-    def _plan_input(self, name: str, tensor: WireTensor | GpuTensor) -> None:
-        device, size = _device(tensor), _bytes(tensor)
+    def _plan_input(self, name: str, tensor: WireTensor | TorchTensor) -> None:
         array: Any = tensor.array
-        if device is None:
+        device, size = _device(tensor), math.prod(array.shape) * ELEMENT_BYTES[tensor.dtype]
+        if isinstance(tensor, WireTensor):
             address = array.__array_interface__["data"][0]
         else:
             address = array.data_ptr() if array.is_contiguous() and array.dtype == _torch_type(tensor.dtype) else 0
         if size and (region := self._regions.containing(address, device)):
-            self._in_place[name] = region, address - region.address
-        elif device is not None or size > SMALL_BYTES:
+            self._buffers.append(region)
+            self._arguments[name] = Shared(tensor.dtype, array.shape, region.name, address - region.address)
+            return
+        if isinstance(tensor, TorchTensor):
+            self._arguments[name] = to_wire(name, array) if device is None else tensor._replace(array=array.detach())
+        if device is not None or size > SMALL_BYTES:
             self._reserve(name, device, size)
 
     def _reserve(self, name: str, device: Device, size: int) -> None:
@@ -82,37 +91,36 @@ class Placement:
             self._scratch[device] = region
             if region.reader is not None:
                 region.reader.synchronize()
-        arguments, outputs = dict(self._prepared), {}
-        for name, (region, offset) in self._in_place.items():
-            arguments[name] = Shared(arguments[name].dtype, arguments[name].array.shape, region.name, offset)
+        arguments, outputs = self._arguments, {}
         for name, (device, offset) in self._offsets.items():
             region = self._scratch[device]
             if name in self._outputs:
                 outputs[name] = {"region": region.name, "offset": offset, "size": self._outputs[name]}
                 continue
-            dtype, array = arguments[name]
+            dtype, array = arguments[name][:2]
             target = self._view(name, dtype, array.shape)
             target[...] = array
             arguments[name] = Shared(dtype, array.shape, region.name, offset)
-        for region in (*self._scratch.values(), *(region for region, _ in self._in_place.values())):
+        for region in (*self._scratch.values(), *self._buffers):
             if region.device is not None and region.device not in self._streams:
-                self._streams[region.device] = sys.modules["torch"].cuda.current_stream(region.device)
-                self._streams[region.device].synchronize()
+                stream = self._streams[region.device] = sys.modules["torch"].cuda.current_stream(region.device)
+                stream.synchronize()
         return arguments | {"shared_outputs": outputs} if outputs else arguments
 
     def fetch(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
         """On a GPU, where a copy would make it change processes twice, the result borrows the scratch space."""
-        device, _ = self._offsets[name]
+        device, offset = self._offsets[name]
         if device is None:
             return self._view(name, dtype, shape).copy()
-        if self._lent is None:
-            self._lent = self._regions.lend(self._scratch[device], sum(self._outputs.values()))
-            if self._lent is not None:
-                self._scratch.pop(device).reader = self._streams[device]
-        if self._lent is not None:
-            return self._view(name, dtype, shape)
-        self._scratch[device].reader = self._streams[device]
-        return self._view(name, dtype, shape).clone()
+        if self._loan is None:
+            self._scratch[device].reader = self._streams[device]
+            self._loan = self._regions.lend(self._scratch[device], sum(self._outputs.values()))
+            if self._loan is None:
+                return self._view(name, dtype, shape).clone()
+            del self._scratch[device]
+        region = self._loan.region
+        exposed = Exposed(region.address + offset, shape, np.dtype(STORAGE[dtype]).str, self._loan)
+        return region.view(exposed).view(_torch_type(dtype)) if dtype == "BF16" else region.view(exposed)
 
     def settle(self) -> None:
         """Frees the space for other calls. Only once the server has answered: until then it may still write."""
@@ -121,7 +129,7 @@ class Placement:
 
     def notice_lost_region(self, refusal: str) -> bool:
         """Whether the server refused because it does not know one of the regions, whose names are random."""
-        regions = [*self._scratch.values(), *(region for region, _ in self._in_place.values())]
+        regions = [*self._scratch.values(), *self._buffers]
         lost = [region for region in regions if region.name in refusal]
         for region in lost:
             region.is_registered = False
@@ -129,8 +137,7 @@ class Placement:
 
     def _view(self, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
         device, offset = self._offsets[name]
-        space = self._scratch[device].memory if self._lent is None else self._lent
-        memory = space[offset : offset + math.prod(shape) * ELEMENT_BYTES[dtype]]
+        memory = self._scratch[device].memory[offset : offset + math.prod(shape) * ELEMENT_BYTES[dtype]]
         return memory.view(STORAGE[dtype] if device is None else _torch_type(dtype)).reshape(shape)
 
 
@@ -138,12 +145,8 @@ def _torch_type(dtype: str) -> Any:
     return getattr(sys.modules["torch"], TORCH_TYPES.get(dtype, dtype.lower()))
 
 
-def _device(tensor: WireTensor | GpuTensor) -> Device:
-    return int(tensor.array.device.index) if isinstance(tensor, GpuTensor) else None
-
-
-def _bytes(tensor: WireTensor | GpuTensor) -> int:
-    return math.prod(tensor.array.shape) * ELEMENT_BYTES[tensor.dtype]
+def _device(tensor: WireTensor | TorchTensor) -> Device:
+    return tensor.device if isinstance(tensor, TorchTensor) else None
 
 
 def _large_outputs(method: str, given: Mapping[str, Any]) -> tuple[str, dict[str, int]]:
@@ -153,6 +156,8 @@ def _large_outputs(method: str, given: Mapping[str, Any]) -> tuple[str, dict[str
         return tuple(given[name].array.shape)
 
     model, sizes = "features", {}
+    if method in {"Detect", "Nms"}:
+        return model, {}
     try:
         if method.startswith("Panoptic"):
             model = "semantic"

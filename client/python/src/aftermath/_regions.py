@@ -56,6 +56,17 @@ class Region:
         return sys.modules["torch"].as_tensor(exposed, device=self.memory.device)
 
 
+class Loan:
+    """Scratch space that results lie in. It is given back when the last of them lets go of this."""
+
+    def __init__(self, region: Region, give_back: Callable[[Region], None]) -> None:
+        self.region = region
+        self._give_back = give_back
+
+    def __del__(self) -> None:
+        self._give_back(self.region)
+
+
 class Regions:
     """Thread-safe."""
 
@@ -67,7 +78,7 @@ class Regions:
         self._buffers: list[weakref.ref[Region]] = []
         self._scratch: weakref.WeakSet[Region] = weakref.WeakSet()
         self._idle: list[Region] = []
-        self._loans: weakref.WeakSet[Exposed] = weakref.WeakSet()
+        self._loans: weakref.WeakSet[Loan] = weakref.WeakSet()
         self._refused_gpus: set[int] = set()
 
     def buffer(self, size: int, device: Device, timeout: float, wait: bool) -> Any:
@@ -75,7 +86,7 @@ class Regions:
         region = self._register(max(size, 1), device, timeout, wait)
         with self._lock:
             self._buffers = [*(known for known in self._buffers if known()), weakref.ref(region)]
-        return region.view(Exposed(region.address, region.size, region))[:size]
+        return region.view(Exposed(region.address, (region.size,), owner=region))[:size]
 
     def containing(self, address: int, device: Device) -> Region | None:
         for known in self._buffers:
@@ -119,14 +130,13 @@ class Regions:
         """Takes no lock, since the garbage collector may call it at any point."""
         self._idle.append(region)
 
-    def lend(self, region: Region, used_bytes: int) -> Any:
-        """The bytes of leased space, which is given back with their last view. None if it cannot be spared."""
+    def lend(self, region: Region, used_bytes: int) -> Loan | None:
+        """Makes leased space give itself back, unless it cannot be spared for long."""
         with self._lock:
             if len(self._loans) >= MOST_LENT_REGIONS or region.size > MOST_LENT_EXCESS * used_bytes + SCRATCH_GRANULE:
                 return None
-            self._loans.add(loan := Exposed(region.address, region.size))
-        weakref.finalize(loan, self.give_back, region).atexit = False
-        return region.view(loan)
+            self._loans.add(loan := Loan(region, self.give_back))
+            return loan
 
     def close(self) -> None:
         self._channel.close()

@@ -5,7 +5,6 @@ shrunken request the original is sent, so that the error speaks of what the call
 """
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from math import ceil
 from typing import Any
 
@@ -23,8 +22,6 @@ FIRST_CLASS = {"yolov8": 4, "yolov5": 5, "yolox": 5}
 YOLOX_STRIDES = (8, 16, 32)
 # The most that a run's value and length usually take on the wire.
 BYTES_PER_RUN = 8
-# One core reads a map that is larger than the caches at a fraction of the speed of two.
-BYTES_WORTH_A_THREAD = 4 << 20
 INFINITY_BITS = 0x7F800000
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -46,10 +43,7 @@ def _label_maps(arguments: Arguments) -> dict[str, Any]:
         and "INT" in tensor.dtype
         and tensor.array.nbytes > SMALL_BYTES
     }
-    with ThreadPoolExecutor(1) as helper:
-        large = "instance" in maps and maps["instance"].array.nbytes >= BYTES_WORTH_A_THREAD
-        aside = helper.submit(_runs, maps.pop("instance")) if large else None
-        found = {name: _runs(tensor) for name, tensor in maps.items()} | ({"instance": aside.result()} if aside else {})
+    found = {name: _runs(tensor) for name, tensor in maps.items()}
     changes: dict[str, Any] = {name: runs for name, runs in found.items() if runs}
     # The result of a noisy map will be as noisy.
     return changes | {"output_encoding": "RUNS"} if len(changes) == len(found) else changes
@@ -57,10 +51,14 @@ def _label_maps(arguments: Arguments) -> dict[str, Any]:
 
 def _runs(tensor: WireTensor) -> Runs | None:
     flat = tensor.array.reshape(-1)
-    differs = flat[1:] != flat[:-1]
+    # NumPy searches a sparse mask slowly, so it first gets one eighth as long.
+    packed = np.packbits(flat[1:] != flat[:-1], bitorder="little")
+    groups = (packed != 0).nonzero()[0]
+    differs = np.unpackbits(packed[groups], bitorder="little").view(bool)
     if np.count_nonzero(differs) * BYTES_PER_RUN >= flat.nbytes:
         return None
-    edges = np.concatenate([[-1], differs.nonzero()[0], [flat.size - 1]])
+    places = differs.nonzero()[0]
+    edges = np.concatenate([[-1], groups[places >> 3] * 8 + (places & 7), [flat.size - 1]])
     return Runs(tensor.dtype, tensor.array.shape, flat[edges[1:]], edges[1:] - edges[:-1])
 
 
@@ -91,13 +89,14 @@ def _anchors(given: Arguments) -> dict[str, Any]:
         if count < most:  # Filled up with anchors that cannot pass, of which the first `most` have enough.
             sent[image, np.flatnonzero(~sent[image, :most])[: most - count]] = True
         anchors[image] = chosen = sent[image].nonzero()[0]
-        (kept[image].T if channels_first else kept[image])[...] = _take_rows(rows[image], chosen)
+        _take_rows(rows[image], chosen, kept[image].T if channels_first else kept[image])
     return {"head": WireTensor(head.dtype, kept), "anchor_indices": WireTensor("INT32", anchors)}
 
 
-def _take_rows(rows: Array, chosen: Array) -> Array:
-    """In the order of the head's memory. NumPy would first copy all of a transposed array."""
-    return rows.take(chosen, 0) if rows.flags.c_contiguous else rows.T.take(chosen, 1).T
+def _take_rows(rows: Array, chosen: Array, into: Array) -> None:
+    """In the order of the head's memory, as NumPy would first copy all of a transposed array."""
+    rows, axis, into = (rows, 0, into) if rows.flags.c_contiguous else (rows.T, 1, into.T)
+    rows.take(chosen, axis, into, mode="clip")  # Any other mode writes to a buffer first.
 
 
 def _by_anchor(given: Arguments, head: Array, layout: str) -> Array | None:

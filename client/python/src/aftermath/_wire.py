@@ -91,6 +91,8 @@ def encode_request(method: str, prepared: Mapping[str, Any]) -> bytes:
     for name, value in prepared.items():
         if number := fields[name]:
             pieces += _delimited(number, *_encode_tensor(value))
+        elif name == "shared_outputs":
+            pieces += (_encode_place(method, output, **place) for output, place in value.items())
         else:
             pieces.append((_encode_scalar if type(value) in SCALARS else _encode_parameter)(method, name, value))
     return b"".join(pieces)
@@ -103,6 +105,11 @@ def _encode_parameter(method: str, name: str, value: Any) -> bytes:
     else:
         _set_parameter(request := message_class(descriptor)(), descriptor.fields_by_name[name], value)
     return bytes(request.SerializeToString())
+
+
+@functools.lru_cache(maxsize=1024)
+def _encode_place(method: str, output: str, **place: Any) -> bytes:
+    return _encode_parameter(method, "shared_outputs", {output: place})
 
 
 # A program passes the same few values in every call.
