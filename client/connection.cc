@@ -6,8 +6,8 @@
 
 #include <algorithm>
 #include <climits>
-#include <thread>
 #include <regex>
+#include <thread>
 
 #include "client/error.h"
 #include "proto/wire/schema.h"
@@ -128,7 +128,9 @@ std::optional<bool> Connection::Await(grpc::CompletionQueue& queue, system_clock
   using std::chrono::steady_clock;
   void* tag = nullptr;
   bool ok = false;
-  const auto completes_by = [&](auto end) { return queue.AsyncNext(&tag, &ok, end) == grpc::CompletionQueue::GOT_EVENT; };
+  const auto completes_by = [&](auto end) {
+    return queue.AsyncNext(&tag, &ok, end) == grpc::CompletionQueue::GOT_EVENT;
+  };
   if (options_.shared_memory) {
     for (const auto end = steady_clock::now() + options_.spin; steady_clock::now() < end; std::this_thread::yield()) {
       if (completes_by(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return ok;

@@ -140,7 +140,9 @@ std::vector<int32_t> FindPossible(const Head& head, int64_t image, float thresho
   }
   // Four classes at a time, which takes fewer stores and keeps more loads in flight. The last may be seen again.
   for (int64_t label = 0; label < head.classes; label += 4) {
-    const auto row = [&](int i) { return head.Position(image, 0, first_class + std::min(label + i, head.classes - 1)); };
+    const auto row = [&](int i) {
+      return head.Position(image, 0, first_class + std::min(label + i, head.classes - 1));
+    };
     const std::array rows = {row(0), row(1), row(2), row(3)};
     for (int64_t anchor = 0; anchor < anchors; ++anchor) {
       possible[anchor] |= may_pass(rows[0] + anchor, anchor) | may_pass(rows[1] + anchor, anchor) |

@@ -231,7 +231,8 @@ void Appender::Flush() {
   const Source source = task_.source;  // A copy stays in registers.
   if (std::cmp_less_equal(place + size_, task_.candidates.partition.Size(image_))) {
     Key* keys = task_.candidates.Of(image_) + place;
-    for (size_t i = 0, size = size_; i < size; ++i) keys[i] = source.MakeKey(scores_[i], {image_, labels_[i], indices_[i]});
+    for (size_t i = 0, size = size_; i < size; ++i)
+      keys[i] = source.MakeKey(scores_[i], {image_, labels_[i], indices_[i]});
   }
   if (!AreSurelyFinite(source, image_, std::span(indices_).first(size_))) {
     bool finite = true;

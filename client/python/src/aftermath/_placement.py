@@ -20,7 +20,7 @@ TORCH_TYPES = {"FP32": "float32", "FP16": "float16", "BF16": "bfloat16"}
 
 
 class TorchTensor(NamedTuple):
-    """One that may lie in a buffer or on a GPU. Each of PyTorch's operators takes many microseconds, so none has run."""
+    """As the caller gave it. It may lie in a buffer, and then needs none of PyTorch's slow operators."""
 
     dtype: str
     array: Any

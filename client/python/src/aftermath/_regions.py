@@ -31,8 +31,8 @@ MOST_LENT_EXCESS = 4
 def _release(registration: Any) -> None:
     registration.cancel()
     # With no thread to take a cancelled call's last events, gRPC would never free it, and has no public way to.
-    while registration._state.due:  # noqa: SLF001
-        registration._consume_next_event()  # noqa: SLF001
+    while registration._state.due:
+        registration._consume_next_event()
 
 
 class Region:
