@@ -43,9 +43,9 @@ struct Options {
   // Allocate hands out memory that the server reads and writes in place, and GPU memory can be shared. Needs a Unix
   // socket, and the same /dev/shm as the server.
   bool shared_memory = false;
-  // With shared memory, a call polls for its reply for this long before it sleeps, as a wait for the GPU would. Waking
-  // a core can take longer than the server's work.
-  std::chrono::microseconds spin{400};
+  // A call polls for its reply for this long before it sleeps. Waking a core can take longer than the server's work, so
+  // a few hundred microseconds shorten calls where a core is to spare. Where none is, they lengthen them.
+  std::chrono::microseconds spin{0};
   // Sends only the anchors that can pass, and label maps as runs, where that is smaller. Answers are the same.
   bool shrink = true;
   // For a "host:port" address. A Unix socket never has TLS.

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <climits>
 #include <regex>
-#include <thread>
 
 #include "client/error.h"
 #include "proto/wire/schema.h"
@@ -131,10 +130,8 @@ std::optional<bool> Connection::Await(grpc::CompletionQueue& queue, system_clock
   const auto completes_by = [&](auto end) {
     return queue.AsyncNext(&tag, &ok, end) == grpc::CompletionQueue::GOT_EVENT;
   };
-  if (options_.shared_memory) {
-    for (const auto end = steady_clock::now() + options_.spin; steady_clock::now() < end; std::this_thread::yield()) {
-      if (completes_by(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return ok;
-    }
+  for (const auto end = steady_clock::now() + options_.spin; steady_clock::now() < end;) {
+    if (completes_by(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return ok;
   }
   return completes_by(deadline) ? std::optional(ok) : std::nullopt;
 }

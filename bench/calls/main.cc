@@ -28,7 +28,7 @@ struct Settings {
   std::string memory = "none";
   bool stream = false;
   bool shrink = false;
-  int64_t spin_us = client::Options().spin.count();
+  int64_t spin_us = 0;
   int clients = 1;
   double seconds = 1;
 };
@@ -83,7 +83,7 @@ int Run(int argc, char** argv) {
       ->check(CLI::IsMember({"none", "host", "cuda"}));
   app.add_flag("--stream", settings.stream, "Call over one long-lived stream");
   app.add_flag("--shrink", settings.shrink, "Send fewer bytes, as the client does by default");
-  app.add_option("--spin-us", settings.spin_us, "With --memory, how long a call polls before it sleeps");
+  app.add_option("--spin-us", settings.spin_us, "How long a call polls before it sleeps");
   app.add_option("--clients", settings.clients)->check(CLI::PositiveNumber);
   app.add_option("--seconds", settings.seconds)->check(CLI::PositiveNumber);
   app.add_option("--serve-empty", listen, "Instead, serve an empty handler at these addresses until killed");

@@ -11,7 +11,7 @@ from aftermath_bench.calls.latency import Latency
 from aftermath_bench.calls.processes import serving
 
 HEAD = "detect/b1"
-HOST, CUDA = "--memory=host", "--memory=cuda"
+HOST, CUDA, SPIN = "--memory=host", "--memory=cuda", "--spin-us=400"
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,17 @@ def within(target_us: float, ours: Latency, floor: Latency, alternative: str) ->
 
 def shared_from_cpp(callers: Callers) -> Row:
     def empty_call(address: str) -> Latency:
-        return callers.cpp("small", address, HOST)
+        return callers.cpp("small", address, SPIN)
 
-    ours, floor = callers.cpp(HEAD, callers.server.unix, HOST), empty_call(callers.empty.unix)
+    ours, floor = callers.cpp(HEAD, callers.server.unix, HOST, SPIN), empty_call(callers.empty.unix)
     ours = ours.beside(moving_the_head(callers) | as_slow_as(ours, empty_call))
-    return within(floor.p50_us + 130, ours, floor, f"PyTorch {callers.pytorch(HEAD)}")
+    sleeping = callers.cpp(HEAD, callers.server.unix, HOST)
+    return within(floor.p50_us + 130, ours, floor, f"PyTorch {callers.pytorch(HEAD)}, ours without spinning {sleeping}")
 
 
 def stream_from_cpp(callers: Callers) -> Row:
-    ours = callers.cpp(HEAD, callers.server.unix, HOST, "--stream").beside(moving_the_head(callers))
-    floor, peer = callers.cpp("small", callers.empty.unix, HOST, "--stream"), callers.pytorch(HEAD)
+    ours = callers.cpp(HEAD, callers.server.unix, HOST, SPIN, "--stream").beside(moving_the_head(callers))
+    floor, peer = callers.cpp("small", callers.empty.unix, SPIN, "--stream"), callers.pytorch(HEAD)
     return within(peer.p50_us / 2, ours, floor, f"PyTorch {peer}")
 
 
@@ -67,7 +68,7 @@ def shared_from_python(callers: Callers) -> Row:
 
 
 def cuda_ipc_from_cpp(callers: Callers, name: str) -> Row:
-    ours, floor = callers.cpp(name, callers.server.unix, CUDA), callers.cpp("small", callers.empty.unix, HOST)
+    ours, floor = callers.cpp(name, callers.server.unix, CUDA, SPIN), callers.cpp("small", callers.empty.unix, SPIN)
     return within(600, ours, floor, f"PyTorch {callers.pytorch(name)}")
 
 
@@ -78,8 +79,8 @@ def cuda_ipc_from_python(callers: Callers, name: str) -> Row:
 
 def busy_gpu_from_cpp(callers: Callers) -> Row:
     with in_process.saturated_gpu():
-        ours = callers.cpp(HEAD, callers.server.unix, CUDA)
-    return beside_busy_gpu(callers, ours, partial(callers.cpp, "small", callers.empty.unix, HOST))
+        ours = callers.cpp(HEAD, callers.server.unix, CUDA, SPIN)
+    return beside_busy_gpu(callers, ours, partial(callers.cpp, "small", callers.empty.unix, SPIN))
 
 
 def busy_gpu_from_python(callers: Callers) -> Row:
