@@ -1,4 +1,4 @@
-"""Draws the README's chart from `aftermath-bench --json RESULTS`: scripts/chart.py RESULTS docs/speed.png"""
+"""Draws what `aftermath-bench --json RESULTS` wrote: python chart.py RESULTS PICTURE"""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 OURS, PEER, LINE = "#d95f02", "#4d5b6a", "#c9ced4"
-PEERS = {"paddle": "Paddle", "deeplab2": "DeepLab2", "opencv": "OpenCV", "mxnet": "MXNet", "upstream": "its authors'"}
+PEERS = {"paddle": "Paddle", "deeplab2": "DeepLab2", "opencv": "OpenCV", "mxnet": "MXNet", "upstream": "the original"}
 
 
 def main(results: str, picture: str) -> None:
@@ -21,7 +21,7 @@ def main(results: str, picture: str) -> None:
         theirs = row["peers_us"][peer]
         axes.plot([ours, theirs], [place, place], color=LINE, zorder=1)
         axes.scatter(ours, place, color=OURS, label=None if place else "Aftermath")
-        axes.scatter(theirs, place, color=PEER, marker="s", s=24, label=None if place else "Fastest peer")
+        axes.scatter(theirs, place, color=PEER, marker="s", s=24, label=None if place else "Fastest peer in the run")
         axes.text(theirs * 1.12, place, f"{theirs / ours:.1f}x {PEERS.get(peer, 'PyTorch')}", va="center", size=9)
     axes.set_yticks(range(len(rows)), [row["workload"] for row in rows], size=9)
     axes.set(xscale="log", xlim=(8, 12_000), ylim=(len(rows) - 0.3, -0.7))
