@@ -109,7 +109,7 @@ def test_a_client_verifies_the_server(ask, servers, tmp_path):
     with monitored_server(*servers.flags(mutual=False)) as server:
         assert ask(server.tcp_address, Tls(servers.ca, server_name=NAME)) == "cpu"
         stranger = Secret(tmp_path / "stranger", trusts=OTHER)
-        for wrong in (None, Tls(), Tls(servers.ca), Tls(stranger.ca, server_name=NAME)):
+        for wrong in (None, Tls(), Tls(servers.ca), stranger.tls, Tls(None, stranger.cert, stranger.key, NAME)):
             assert "Check the TLS settings" in ask(server.tcp_address, wrong), wrong
 
 
