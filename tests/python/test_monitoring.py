@@ -90,6 +90,19 @@ def test_sigterm_ends_readiness_before_service():
         assert server.process.wait() == 0
 
 
+def test_an_aged_connection_is_replaced_without_losing_a_call():
+    with monitored_server("--max-connection-age-ms=50") as server, grpc.insecure_channel(server.address) as channel:
+        watch = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
+        next(watch)
+        states = []
+        channel.subscribe(states.append)
+        with Client(server.tcp_address) as client:
+            wait_until(lambda: keep_one(client) or grpc.ChannelConnectivity.IDLE in states)
+            for _ in range(200):
+                keep_one(client)
+        assert watch.is_active()
+
+
 def test_silent_and_wrong_http_clients_hold_up_no_probe():
     with monitored_server() as server, contextlib.ExitStack() as stack:
         host, port = server.http_address.split(":")

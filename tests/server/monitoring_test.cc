@@ -15,9 +15,10 @@ namespace {
 
 const std::string kTrace = "0123456789abcdef0123456789abcdef";
 const std::string kSpan = "fedcba9876543210";
+const std::string kIds = "-" + kTrace + "-" + kSpan;
 
 TEST(TraceParentTest, GivesTheIdsOfThisAndLaterVersions) {
-  for (const std::string& header : {"00-" + kTrace + "-" + kSpan + "-01", "07-" + kTrace + "-" + kSpan + "-00-more"}) {
+  for (const std::string& header : {"00" + kIds + "-01", "07" + kIds + "-00-more"}) {
     const std::optional<TraceParent> parent = TraceParent::Parse(header);
     ASSERT_TRUE(parent) << header;
     EXPECT_EQ(parent->trace_id, kTrace);
@@ -26,10 +27,9 @@ TEST(TraceParentTest, GivesTheIdsOfThisAndLaterVersions) {
 }
 
 TEST(TraceParentTest, IgnoresAMalformedHeader) {
-  const std::string ids = "-" + kTrace + "-" + kSpan;
   for (const std::string& header :
-       {std::string(), "00" + ids, "00" + ids + "-1", "00" + ids + "-01-more", "07" + ids + "-01more",
-        "ff" + ids + "-01", "00-" + std::string(32, '0') + "-" + kSpan + "-01",
+       {std::string(), "00" + kIds, "00" + kIds + "-1", "00" + kIds + "-01-more", "07" + kIds + "-01more",
+        "ff" + kIds + "-01", "00-" + std::string(32, '0') + "-" + kSpan + "-01",
         "00-" + kTrace + "-" + std::string(16, '0') + "-01", "00-" + kTrace + "-FEDCBA9876543210-01",
         "00-" + kTrace + R"(-","level":"fake"-01)"}) {
     EXPECT_FALSE(TraceParent::Parse(header)) << header;
