@@ -64,7 +64,7 @@ class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
     }
     const Shape each_roi = {rois_.shape[0], rois_.shape[1]};
     reader.CheckImages(rois_, each_roi[0]);
-    roi::CheckRoiCount(rois_, each_roi.elements());
+    roi::CheckRoiCount(rois_);
     if (masks_.shape.rank() != 4 || masks_.shape[0] != each_roi[0]) {
       throw Invalid("masks: got shape {}; expected [{},M,H,W] to match rois", masks_.shape, each_roi[0]);
     }

@@ -10,6 +10,13 @@ namespace {
 
 constexpr int32_t kIntMax = std::numeric_limits<int32_t>::max();
 
+// An empty axis does not excuse the others, which are still counted in 32 bits.
+int64_t ProductOfFilled(std::span<const int64_t> sizes) {
+  int64_t product = 1;
+  for (const int64_t size : sizes) product = Product({product, std::max<int64_t>(size, 1)});
+  return product;
+}
+
 }  // namespace
 
 Features ReadFeatures(ArgumentReader& reader, const Input& features) {
@@ -30,7 +37,7 @@ void CheckMap(const Input& input, int64_t channels, int64_t height, int64_t widt
     throw Invalid("{}: got shape {}; expected a height and width of at most {}", input.name, input.shape,
                   Features::kMaxSide);
   }
-  if (Product({std::max<int64_t>(channels, 1), height, width}) > Features::kMaxImageValues) {
+  if (ProductOfFilled(std::array{channels, height, width}) > Features::kMaxImageValues) {
     throw Exhausted("{}: shape {} is past the limit of {} values in one map, which no flag raises", input.name,
                     input.shape, Features::kMaxImageValues);
   }
@@ -44,9 +51,9 @@ void CheckValues(const Output& output, int64_t parts, std::string_view part, con
                   output.capacity, Features::kMaxImageValues, part);
 }
 
-void CheckRoiCount(const Input& rois, int64_t count) {
+void CheckRoiCount(const Input& rois) {
   constexpr int64_t kMaxRois = 1 << 30;
-  if (count <= kMaxRois) return;
+  if (ProductOfFilled(rois.shape.sizes().first(rois.shape.rank() - 1)) <= kMaxRois) return;
   throw Exhausted("rois: shape {} is past the limit of {} RoIs, which no flag raises", rois.shape, kMaxRois);
 }
 

@@ -21,7 +21,7 @@ void CheckMap(const Input& input, int64_t channels, int64_t height, int64_t widt
 void CheckValues(const Output& output, int64_t parts, std::string_view part, const Limits& limits);
 
 // Refuses more RoIs than one launch has blocks.
-void CheckRoiCount(const Input& rois, int64_t count);
+void CheckRoiCount(const Input& rois);
 
 // A positive size.
 int ReadSize(ArgumentReader& reader, std::string_view name);

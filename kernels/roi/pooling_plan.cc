@@ -18,7 +18,7 @@ class PoolingPlan final : public RoiPlan<Pooling> {
     if (rois_.shape.rank() != 2 || rois_.shape[1] != Pooling::kRoiValues) {
       throw Invalid("rois: got shape {}; expected [R,5]: image index, x1, y1, x2, y2", rois_.shape);
     }
-    CheckRoiCount(rois_, rois_.shape[0]);
+    CheckRoiCount(rois_);
     problem_.roi_count = static_cast<int>(rois_.shape[0]);
 
     Binning& binning = problem_.binning;

@@ -64,7 +64,7 @@ class RotatedPlan final : public roi::RoiPlan<Problem> {
       throw Invalid("rois: got shape {}; expected [{},R,8]: four corners as y, x", rois_.shape, images);
     }
     const Shape each_roi = {images, rois_.shape[1]};
-    roi::CheckRoiCount(rois_, each_roi.elements());
+    roi::CheckRoiCount(rois_);
     if (orders_ && orders_.shape != each_roi) {
       throw Invalid("orders: got shape {}; expected {} to match rois", orders_.shape, each_roi);
     }

@@ -43,6 +43,14 @@ class RoiRefusals : public DeviceTest {
 };
 AFTERMATH_ON_EACH_DEVICE(RoiRefusals);
 
+TEST_P(RoiRefusals, AnEmptyTensorCannotClaimEndlessChannelsOrRois) {
+  const Request no_images{"rotated_ps_roi_align",
+                          {{"features", Floats({0, 1, 1, 1}, {})}, {"rois", Floats({0, INT32_MAX, 8}, {})}},
+                          {{"grid_height", int64_t{1}}, {"grid_width", int64_t{1}}}};
+  EXPECT_THAT(Refusal(no_images, ErrorCode::kResourceExhausted), HasSubstr("1073741824 RoIs"));
+  EXPECT_THAT([&] { PlanOnly({1, INT32_MAX, 0, 1}, 0, 1); }, ThrowsMessage<Error>(HasSubstr("values in one map")));
+}
+
 TEST_P(RoiRefusals, AnImageIndexOutsideTheBatch) {
   for (const char* op : kOperators) {
     EXPECT_EQ(Refusal(Pooling(op, {3, 0, 0, 2, 2})),
