@@ -15,6 +15,10 @@ function(install_component component)
   install(EXPORT aftermath-${component} NAMESPACE aftermath:: DESTINATION ${config_dir})
 endfunction()
 
+# A library path that installation has to rewrite is padded with empty entries, which mean the current directory. So
+# whatever is installed has its final path from the start.
+set_target_properties(aftermath_bench PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+
 install_component(kernels kernels)
 install(DIRECTORY kernels/core DESTINATION ${include_dir}/kernels FILES_MATCHING PATTERN *.h)
 
@@ -25,6 +29,8 @@ if(AFTERMATH_SERVICE)
   install(FILES proto/wire/address.h proto/wire/tuning.h DESTINATION ${include_dir}/proto/wire)
   install(DIRECTORY proto/aftermath DESTINATION ${CMAKE_INSTALL_DATADIR}/aftermath/proto)
   install(TARGETS aftermath aftermath-server)
+  set_target_properties(aftermath aftermath-server aftermath-calls
+                        PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)
 endif()
 
 configure_package_config_file(cmake/aftermath-config.cmake.in aftermath-config.cmake INSTALL_DESTINATION ${config_dir})
