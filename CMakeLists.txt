@@ -4,6 +4,7 @@ project(aftermath VERSION 0.1.0 LANGUAGES CXX)
 option(AFTERMATH_SERVICE "Build the server and the clients, which need gRPC" ON)
 option(AFTERMATH_TESTS "Build the tests" ON)
 option(AFTERMATH_WERROR "Treat compiler warnings as errors" OFF)
+set(AFTERMATH_SANITIZE "" CACHE STRING "address (which includes undefined behaviour) or thread")
 
 include(cmake/Toolchain.cmake)
 

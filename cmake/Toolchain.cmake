@@ -24,8 +24,28 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>"
                     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo>"
                     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-ffp-contract=off>")
 
+if(AFTERMATH_SANITIZE STREQUAL address)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    set(AFTERMATH_LIBFUZZER ON)
+    list(APPEND sanitizers -fsanitize=fuzzer-no-link)
+  endif()
+elseif(AFTERMATH_SANITIZE STREQUAL thread)
+  set(sanitizers -fsanitize=thread)
+elseif(AFTERMATH_SANITIZE)
+  message(FATAL_ERROR "AFTERMATH_SANITIZE is '${AFTERMATH_SANITIZE}'; it can be address or thread")
+endif()
+if(sanitizers)
+  # Abseil and protobuf change their layouts when they see a sanitizer, and their libraries were built without one.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-g1;-fno-omit-frame-pointer>")
+  add_compile_options(-U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__ -DNDEBUG_SANITIZER)
+  add_link_options(${sanitizers})
+endif()
+
 # Looks on the PATH, in CUDAToolkit_ROOT and in /usr/local/cuda. Releases before 12 lack C++20.
-find_package(CUDAToolkit 12 QUIET)
+if(NOT DEFINED AFTERMATH_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
 if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   set(nvcc_found ON)
 endif()

@@ -6,6 +6,7 @@
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cerrno>
 #include <cstring>
@@ -29,8 +30,10 @@ constexpr size_t kMaxNameBytes = 128;
 
 std::string ReadText(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string text(kMaxFileBytes + 1, '\0');
-  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  std::string text;
+  for (std::array<char, 4096> part{}; file && text.size() <= kMaxFileBytes;) {
+    text.append(part.data(), file.read(part.data(), part.size()).gcount());
+  }
   if (text.size() > kMaxFileBytes) throw Invalid("the file is past the limit of {} bytes", kMaxFileBytes);
   if (!file.eof()) throw Invalid("cannot read the file: {}", std::strerror(errno));
   if (text.find('\0') != std::string::npos) throw Invalid("the file has zero bytes, as UTF-16 has; save it as UTF-8");

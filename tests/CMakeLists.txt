@@ -20,6 +20,12 @@ endfunction()
 add_compile_options(-O0)
 target_compile_options(aftermath_test_support PRIVATE -O1)
 
+if(AFTERMATH_LIBFUZZER)
+  # Only the product's coverage should guide a fuzzer.
+  add_compile_options(-fno-sanitize=fuzzer-no-link)
+  target_compile_options(aftermath_test_support PRIVATE -fno-sanitize=fuzzer-no-link)
+endif()
+
 aftermath_tests(kernels)
 
 if(AFTERMATH_SERVICE)
@@ -39,5 +45,6 @@ if(AFTERMATH_SERVICE)
   target_link_libraries(aftermath_test_caller PUBLIC aftermath_test_support aftermath::proto)
   aftermath_tests(server aftermath_server aftermath_test_caller $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
   add_dependencies(aftermath-server-tests aftermath-server)
+  add_subdirectory(fuzz)
   add_subdirectory(stress)
 endif()

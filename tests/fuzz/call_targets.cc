@@ -1,0 +1,264 @@
+// Any bytes as the message of any of the server's methods, without a socket. An input is a byte that picks the method,
+// one that says into what slices gRPC has cut the message, and the message.
+
+#if __has_include(<absl/log/globals.h>)
+#include <absl/log/globals.h>
+#endif
+
+#include <algorithm>
+#include <fstream>
+
+#include "client/codec.h"
+#include "proto/wire/schema.h"
+#include "server/oip/service.h"
+#include "server/rpc/status.h"
+#include "server/services/services.h"
+#include "tests/fuzz/choices.h"
+#include "tests/fuzz/targets.h"
+#include "tests/stress/open_inference.h"
+#include "tests/support/process.h"
+#include "tests/support/workloads.h"
+
+namespace aftermath::fuzz {
+namespace {
+
+using test::FromText;
+using test::Message;
+
+constexpr std::string_view kOpenProtocol = "/inference.";
+
+// Keeps the first thing that a handler answers.
+class RecordedCall final : public server::Call {
+ public:
+  explicit RecordedCall(std::string method) : method_(std::move(method)) {}
+
+  [[nodiscard]] const std::string& method() const override { return method_; }
+  [[nodiscard]] server::Clock::time_point deadline() const override { return server::Clock::time_point::max(); }
+  [[nodiscard]] bool is_local() const override { return true; }
+  [[nodiscard]] std::string_view traceparent() const override { return {}; }
+  [[nodiscard]] bool ready() const override { return true; }
+  [[nodiscard]] bool draining() const override { return false; }
+
+  void Read() override {}
+  void Reply(const grpc::ByteBuffer& message) override { Write(message); }
+  void Finish(const grpc::Status& status) override { answer = {status, {}}; }
+  void Write(const grpc::ByteBuffer& message) override {
+    grpc::Slice slice;
+    std::ignore = message.DumpToSingleSlice(&slice);
+    answer = {{}, {method_, {reinterpret_cast<const char*>(slice.begin()), slice.size()}}};
+  }
+
+  std::optional<test::Reply> answer;
+
+ private:
+  const std::string method_;
+};
+
+// Every request fits a slot, and so is answered on the thread that brings it.
+server::Config SmallLimits(const test::TemporaryFolder& folder) {
+  server::Config config;
+  config.device = Device::kCpu;
+  config.threads = 1;
+  config.limits = kLimits;
+  config.executor = {.slots = 2, .slot_bytes = kLimits.request_bytes, .large_lanes = 1, .large_staging_bytes = 1};
+  config.max_message_bytes = 1 << 18;
+  config.max_list_length = 100;
+  config.shared_memory_folder = folder / "";
+  config.presets = folder / "presets";
+  std::ofstream(config.presets) << R"({"loose": {"nms": {"iou_threshold": 0.9}}})";
+  server::Complete(config);
+  return config;
+}
+
+class Services {
+ public:
+  Services() {
+    server::AddOperators(routes_, resources_);
+    server::AddRegions(routes_, regions_);
+    server::AddInfo(routes_, resources_, backend_);
+    server::oip::AddService(routes_, resources_);
+    server::AddHealth(routes_);
+    server::AddReflection(routes_);
+    std::ofstream(folder_ / "file") << std::string(kRegionBytes, '\0');
+  }
+
+  static Services& Get() {
+    static Services services;
+    return services;
+  }
+
+  [[nodiscard]] std::vector<std::string> Methods(bool open_protocol) const {
+    std::vector<std::string> methods;
+    for (const auto& [method, route] : routes_) {
+      if (method.starts_with(kOpenProtocol) == open_protocol) methods.push_back(method);
+    }
+    return methods;
+  }
+
+  [[nodiscard]] bool IsWork(const std::string& method) const { return routes_.at(method).is_work; }
+
+  // Each call finds one region, "r", full of zeros.
+  test::Reply Call(const std::string& method, std::string_view message, size_t slice_bytes) {
+    for (const server::RegionSpec& spec : regions_.List()) {
+      if (spec.name != "r" || spec.source != "file") regions_.Unregister(spec.name);
+    }
+    if (!regions_.Find("r")) regions_.Register({.name = "r", .source = "file", .extent = {}});
+    std::ranges::fill(regions_.Find("r")->bytes(), std::byte{0});
+
+    std::vector<grpc::Slice> slices(1);
+    for (size_t at = 0; at < message.size(); at += slice_bytes)
+      slices.emplace_back(std::string(message.substr(at, slice_bytes)));
+    grpc::ByteBuffer buffer(slices.data(), slices.size());
+    const auto call = std::make_shared<RecordedCall>(method);
+    const std::unique_ptr<server::Handler> handler = routes_.at(method).make_handler(*call);
+    try {
+      handler->OnMessage(buffer);
+    } catch (...) {
+      call->Finish(server::ToStatus(std::current_exception()));
+    }
+    Require(call->answer.has_value(), "the call was not answered");
+    return *call->answer;
+  }
+
+  [[nodiscard]] int64_t held_bytes() const { return held_.bytes(); }
+
+ private:
+  static constexpr size_t kRegionBytes = 4096;
+
+  const test::TemporaryFolder folder_;
+  const server::Config config_ = SmallLimits(folder_);
+  const server::Backend backend_ = server::OpenBackend(config_, {});
+  const server::Models models_{config_};
+  server::Router router_{Device::kCpu, false};
+  server::HeldBytes held_{config_.max_held_bytes};
+  server::RegionRegistry regions_{config_, std::nullopt};
+  server::Metrics metrics_{config_, backend_};
+  const server::Resources resources_{config_, models_, *backend_.executor, router_, held_, regions_, metrics_};
+  server::Routes routes_;
+};
+
+// Protobuf writes the entries of a map in any order.
+std::string Sorted(std::string bytes) {
+  std::ranges::sort(bytes);
+  return bytes;
+}
+
+bool Run(const std::vector<std::string>& methods, std::string_view input) {
+  Services& services = Services::Get();
+  Choices choices(input);
+  const std::string& method = methods[choices.Below(methods.size())];
+  const size_t slice_bytes = choices.Byte();
+  const test::Reply whole = services.Call(method, choices.rest(), input.size());
+  const grpc::StatusCode code = whole.status.error_code();
+  Require(code != grpc::INTERNAL && code != grpc::UNKNOWN && code != grpc::UNAVAILABLE, whole.status.error_message());
+  Require(services.held_bytes() == 0, "the call still holds bytes");
+  if (slice_bytes > 0 && services.IsWork(method)) {
+    const test::Reply sliced = services.Call(method, choices.rest(), slice_bytes);
+    Require(sliced.status.error_message() == whole.status.error_message() &&
+                (sliced.message.bytes == whole.message.bytes ||
+                 Sorted(sliced.message.bytes) == Sorted(whole.message.bytes)),
+            "the answer depends on how the message is sliced");
+  }
+  if (!whole.status.ok() || !services.IsWork(method)) return whole.status.ok();
+  std::string name = method.substr(1);
+  std::ranges::replace(name, '/', '.');
+  const auto* type = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(name)->output_type();
+  Require(client::NewMessage(*type)->ParseFromString(whole.message.bytes), "protobuf cannot read the reply");
+  return true;
+}
+
+std::vector<test::Request> TinyRequests() {
+  test::Workloads random(1);
+  return {random.Nms(1, 4, 2, 1),
+          random.Detect(1, 4, 2, 1, DType::kFp16),
+          random.PanopticMerge({1, 4, 4}, 2, DType::kUint8),
+          random.PanopticDeeplab({1, 3, 3}, 1),
+          random.Pooling("roi_pool", {1, 1, 3, 3}, 1, 2),
+          random.Pooling("roi_align", {1, 1, 3, 3}, 1, 2),
+          random.MaskTargets({1, 1, 3, 3}, 1, 2, false),
+          random.Rotated({1, 1, 3, 3}, 1, 1)};
+}
+
+std::vector<Message> TypedSeeds() {
+  const std::string map = "{ shape: [2,3] runs { values: [1,2] lengths: [4,2] } }";
+  std::vector<Message> seeds = {
+      FromText("Nms",
+               "boxes { shape: [2,4] ints: [0,0,9,9, 1,1,9,9] } scores { dtype: BF16 shape: 2 floats: [1,0.5] } "
+               "labels { dtype: UINT8 shape: 2 floats: [0,1] } class_thresholds: [0.1,0.2] preset: 'loose'"),
+      FromText("PanopticMerge", "semantic " + map + " instance " + map + " thing_ids: [1,5] with_segments: true"),
+      FromText("PanopticMerge",
+               "semantic { dtype: INT32 shape: [2,3] shared { region: 'r' offset: 16 size: 24 } } instance " + map +
+                   " thing_ids: 0 shared_outputs { key: 'panoptic' value { region: 'r' offset: 64 } }"),
+      FromText("RegisterRegion", "name: 'other' file: 'file' offset: 8 size: 64"),
+      FromText("grpc.health.v1.Health.Check", "service: 'aftermath.v1.PostProcess'"),
+      FromText("grpc.reflection.v1.ServerReflection.ServerReflectionInfo",
+               "file_containing_symbol: 'aftermath.v1.Tensor'")};
+  Message streamed = FromText("Stream", "op: 'panoptic_merge'");
+  streamed.bytes += std::string{'\x12', static_cast<char>(seeds[1].bytes.size())} + seeds[1].bytes;
+  seeds.push_back(streamed);
+  for (const test::Request& request : TinyRequests()) seeds.push_back(test::FromRequest(request));
+  return seeds;
+}
+
+std::vector<Message> OpenProtocolSeeds() {
+  const std::string service = "inference.GRPCInferenceService.";
+  const auto place = [](int offset) {
+    return "parameters { key: 'shared_memory_region' value { string_param: 'r' } } "
+           "parameters { key: 'shared_memory_byte_size' value { int64_param: 24 } } "
+           "parameters { key: 'shared_memory_offset' value { uint64_param: " +
+           std::to_string(offset) + " } }";
+  };
+  std::vector<Message> seeds = {
+      FromText(
+          service + "ModelStreamInfer",
+          "model_name: 'panoptic_merge' model_version: '1' id: 'a' "
+          "parameters { key: 'thing_ids' value { int64_param: 0 } } "
+          "parameters { key: 'with_segments' value { bool_param: true } } "
+          "parameters { key: 'timeout' value { double_param: 1.5 } } "
+          "inputs { name: 'semantic' datatype: 'INT32' shape: [2,3] " +
+              place(8) +
+              " } "
+              "inputs { name: 'instance' datatype: 'INT64' shape: [2,3] contents { int64_contents: [1,1,2,2,3,3] } } "
+              "outputs { name: 'segments' } outputs { name: 'panoptic' " +
+              place(64) + " }"),
+      FromText(service + "SystemSharedMemoryRegister", "name: 'other' key: '/file' offset: 8 byte_size: 64"),
+      FromText(service + "SystemSharedMemoryUnregister", "name: 'r'"),
+      FromText(service + "ModelConfig", "name: 'loose' version: '1'"),
+      FromText(service + "ModelMetadata", "name: 'detect'"),
+      FromText(service + "ModelStatistics", "name: 'nms'")};
+  for (const test::Request& request : TinyRequests()) {
+    for (const bool as_numbers : {false, true}) seeds.push_back(test::ToInference(request, as_numbers));
+  }
+  return seeds;
+}
+
+template <bool OpenProtocol>
+const std::vector<std::string>& Methods() {
+  static const std::vector<std::string> methods = Services::Get().Methods(OpenProtocol);
+  return methods;
+}
+
+template <bool OpenProtocol>
+FuzzTarget Target(const std::string& name, std::vector<Message> (*messages)()) {
+  const auto seeds = [messages] {
+    const std::vector<std::string>& methods = Methods<OpenProtocol>();
+    std::vector<std::string> inputs;
+    for (const Message& message : messages()) {
+      const auto method = static_cast<char>(std::ranges::find(methods, message.method) - methods.begin());
+      inputs.push_back(std::string{method, static_cast<char>(1 + inputs.size())} + message.bytes);
+    }
+    return inputs;
+  };
+  return {name, [](std::string_view input) { return Run(Methods<OpenProtocol>(), input); }, seeds};
+}
+
+}  // namespace
+
+std::vector<FuzzTarget> CallTargets() {
+#if __has_include(<absl/log/globals.h>)
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // Protobuf logs each string that is not UTF-8.
+#endif
+  return {Target<false>("typed_api", TypedSeeds), Target<true>("open_protocol", OpenProtocolSeeds)};
+}
+
+}  // namespace aftermath::fuzz
