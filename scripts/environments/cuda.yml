@@ -1,0 +1,9 @@
+# The parts of the CUDA toolkit that the image is built with.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cuda-cudart-static
+  - cuda-nvcc-impl
+  - cuda-nvtx-dev
+  - cuda-version=13.0
