@@ -5,13 +5,14 @@ DEPS := $(DEPS)
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
-.PHONY: build demo serve bench test test-cpp test-python bundle lint format clean help build-tests FORCE
+.PHONY: build demo serve bench test test-cpp test-python test-deploy bundle stage check-image lint format deps
+.PHONY: clean help build-tests FORCE
 MAKEFLAGS += --no-print-directory
 
 # $(call need,GROUP) is a file that exists once that group of dependencies is installed.
 need = .deps/$(DEPS)-$(1).installed
 space := $() $()
-export PATH := $(subst $(space),,$(foreach group,lint compiler build test python,$(CURDIR)/.deps/$(group)/bin:))$(PATH)
+export PATH := $(subst $(space),,$(foreach group,lint compiler build test python deploy,$(CURDIR)/.deps/$(group)/bin:))$(PATH)
 
 compile = cmake --build build --parallel $(JOBS) --target
 ifeq ($(DEPS),conda)
@@ -39,7 +40,7 @@ bench: build/options $(call need,python) ## Time the operators beside their peer
 	$(compile) server/all bench/all bench/calls/all
 	build/bin/aftermath-bench $(ARGS)
 
-test: test-cpp test-python ## Run every test
+test: test-cpp test-python ## Run the C++ and the Python tests
 
 test-cpp: build-tests ## Run the C++ tests; pass CTest's flags as ARGS="-R Nms"
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error --timeout 600 $(ARGS)
@@ -47,21 +48,34 @@ test-cpp: build-tests ## Run the C++ tests; pass CTest's flags as ARGS="-R Nms"
 test-python: build-tests $(call need,python) ## Run the Python tests; pass pytest's flags as ARGS="-k detect"
 	AFTERMATH_BIN=$(CURDIR)/build/bin python3 -m pytest tests/python client/python $(ARGS)
 
+test-deploy: build-tests $(call need,python) $(call need,deploy) ## Try deploy/ on a Kubernetes API server, and a rollout
+	AFTERMATH_BIN=$(CURDIR)/build/bin python3 -m pytest tests/deploy $(ARGS)
+
 bundle: build-tests ## Pack the programs and the tests for another machine as build/aftermath.tar.gz
 	scripts/bundle.sh build
 
-lint: build/options $(call need,test) $(call need,lint) $(call need,python) ## Run the linters; narrow with FILES="..."
+stage: build/options ## Put the server, the command line and their libraries in build/stage, as the image has them
+	$(compile) aftermath-server aftermath
+	rm -rf build/stage && install -D --target-directory build/stage/bin build/bin/aftermath build/bin/aftermath-server
+	scripts/stage.sh build/stage
+
+check-image: $(call need,image) ## Run the Dockerfile's steps without Docker, as root, and try the result
+	JOBS=$(JOBS) PATH=$(CURDIR)/.deps/image/bin:$$PATH scripts/check-image.sh
+
+lint: build/options $(foreach group,test lint python deploy,$(call need,$(group))) ## Run the linters; narrow with FILES="..."
 	@$(enable_tests)
 	@$(MAKE) -f scripts/lint.mk --jobs $(JOBS) --keep-going --output-sync lint
 
 format: $(call need,lint) $(call need,python) ## Format the sources; narrow with FILES="..."
 	@$(MAKE) -f scripts/lint.mk format
 
+deps: $(call need,build) ## Only install what the programs are built with
+
 clean: ## Remove the build, and keep the dependencies
 	rm -rf build
 
 help:
-	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
 
 enable_tests = grep -q '^AFTERMATH_TESTS:BOOL=ON' build/CMakeCache.txt || cmake -S . -B build -DAFTERMATH_TESTS=ON
 
@@ -82,6 +96,8 @@ $(call need,build): environment.yml
 $(call need,test): scripts/environments/test.yml
 $(call need,bench): scripts/environments/bench.yml
 $(call need,lint): scripts/environments/lint.yml
+$(call need,deploy): scripts/environments/deploy.yml
+$(call need,image): scripts/environments/image.yml
 $(call need,python): $(call need,interpreter) tests/python/requirements.txt client/python/pyproject.toml \
   $(wildcard proto/aftermath/v1/*.proto)
 $(call need,interpreter): scripts/environments/python.yml
