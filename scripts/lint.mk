@@ -4,14 +4,17 @@
 FILES ?= $(wildcard $(shell git ls-files --cached --others --exclude-standard))
 native := $(filter %.h %.cc %.cuh %.cu,$(FILES))
 python := $(filter %.py %.pyi,$(FILES))
+scripts := $(filter %.sh .ci/run,$(FILES))
 nvcc := $(shell sed -n 's/^CMAKE_CUDA_COMPILER:[A-Z]*=//p' build/CMakeCache.txt 2>/dev/null)
 cuda := $(patsubst %/bin/nvcc,%,$(nvcc))
 stamps := $(patsubst %,build/lint/%.ok,$(filter %.cc $(if $(cuda),%.cu),$(FILES)))
 
-.PHONY: lint format layout python generated
+.PHONY: lint format layout python shell image workflows chart generated
 .SILENT:
 
-lint: $(if $(native),layout) $(if $(python),python) $(stamps)
+lint: $(if $(native),layout) $(if $(python),python) $(if $(scripts),shell) $(stamps)
+lint: $(if $(filter Dockerfile,$(FILES)),image) $(if $(filter .github/%,$(FILES)),workflows)
+lint: $(if $(filter deploy/helm/%,$(FILES)),chart)
 
 layout:
 	clang-format --dry-run --Werror $(native)
@@ -20,6 +23,18 @@ python:
 	ruff check --force-exclude $(python)
 	ruff format --check --force-exclude $(python)
 	mypy
+
+shell:
+	shellcheck $(scripts)
+
+image:
+	hadolint Dockerfile
+
+workflows:
+	actionlint
+
+chart:
+	helm lint --quiet --strict deploy/helm/aftermath --set image.repository=aftermath,tls.secretName=tls
 
 format:
 	$(if $(native),clang-format -i $(native))
