@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  # The runners have no GPU. With nvcc the kernels are still compiled and linted, and their tests skip.
+  # The runners have no GPU and no nvcc, so this tests the CPU back end. The image's job compiles the CUDA one.
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
@@ -29,10 +29,6 @@ jobs:
           path: ~/.cache/ccache
           key: ccache-${{ github.sha }}
           restore-keys: ccache-
-      - name: Install nvcc
-        run: |
-          micromamba env create --quiet --yes --prefix "$RUNNER_TEMP/cuda" --file scripts/environments/cuda.yml
-          echo "$RUNNER_TEMP/cuda/bin" >>"$GITHUB_PATH"
       - run: .ci/run
         env:
           CCACHE_COMPILERCHECK: content
