@@ -71,7 +71,8 @@ void Job::LayOut() {
   }
   // Never empty, or an arena could be null, and to a kernel a null output is one that was not asked for.
   const size_t bytes = std::max(carver.bytes(), Carver::kAlignment);
-  footprint_ = target.device == Device::kCpu ? Footprint{bytes, 0} : Footprint{layout_.workspace, bytes};
+  footprint_ = target.device == Device::kCpu ? Footprint{bytes, 0}
+                                             : Footprint{std::max(layout_.workspace, Carver::kAlignment), bytes};
 }
 
 void Job::Place(const Arena& arena) {

@@ -1,7 +1,5 @@
 #include "kernels/core/runner.h"
 
-#include <algorithm>
-
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
 
@@ -28,8 +26,7 @@ std::vector<Result> Runner::Run(std::string_view name, const Arguments& argument
     if (input.data == nullptr && input.bytes() > 0) throw Invalid("{}: has no data", input.name);
   }
   do {
-    // Even an empty request's buffers are not null.
-    job.Place({AtLeast(std::max<size_t>(job.footprint().host_bytes, 1), host_, Memory::Host),
+    job.Place({AtLeast(job.footprint().host_bytes, host_, Memory::Host),
                AtLeast(job.footprint().device_bytes, device_, Memory::OnGpu)});
   } while (!job.Run({stream_ ? &*stream_ : nullptr, &workers_}, checkpoint));
   return job.results();

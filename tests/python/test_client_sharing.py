@@ -17,7 +17,7 @@ from aftermath import AsyncClient, Client, DeadlineExceededError, InvalidArgumen
 from aftermath_bench.workloads import detection, roi
 from aftermath_bench.workloads.panoptic import Scenes
 from outcomes import bits, outcome
-from servers import running_server
+from servers import running_server, wait_until
 
 SCENES = Scenes(batch=2, height=201, width=333, classes=19, first_thing=11, objects=12)
 WORKLOADS = {
@@ -63,6 +63,7 @@ def message_sizes(monkeypatch):
 
 
 def open_calls():
+    gc.collect()
     return sum(type(each).__name__ == "_CallState" for each in gc.get_objects())
 
 
@@ -178,9 +179,7 @@ def test_a_buffer_lasts_as_long_as_its_last_view(client, sharing):
 def test_regions_need_no_thread_and_leave_no_call_behind(client, sharing):
     threads, calls = set(threading.enumerate()), open_calls()
     buffer = sharing.empty([9])
-    for thread in set(threading.enumerate()) - threads:
-        thread.join(10)
-        assert not thread.is_alive()
+    wait_until(lambda: set(threading.enumerate()) <= threads)
     del buffer
     assert regions_settle_at(client, 0)
     assert open_calls() <= calls
