@@ -88,7 +88,7 @@ void ChooseCenters(const Deeplab& deeplab, uint32_t image) {
   PeakKey* peaks = deeplab.peaks + size_t{image} * deeplab.peak_capacity;
   std::nth_element(peaks, peaks + count, peaks + deeplab.peak_counts[image], std::greater());
   uint32_t* positions = deeplab.center_positions + size_t{image} * deeplab.center_capacity;
-  std::transform(peaks, peaks + count, positions, PositionOf);
+  std::transform(peaks, peaks + count, positions, [](PeakKey peak) { return PositionOf(peak); });
   std::sort(positions, positions + count);
   for (uint32_t index = 0; index < count; ++index) deeplab.SetCenter(image, index, positions[index]);
 }
