@@ -15,6 +15,7 @@ export ASAN_OPTIONS=log_path=$reports/address:detect_container_overflow=0
 export UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1
 # gRPC, protobuf and Abseil are not instrumented, so their own synchronisation is invisible.
 export TSAN_OPTIONS=log_path=$reports/thread:ignore_noninstrumented_modules=1
+TSAN_OPTIONS+=:suppressions=$(realpath "$(dirname "$0")")/thread-sanitizer.supp
 
 # The outside project of the Package test is built without a sanitizer, and so cannot link these libraries.
 ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 600 --exclude-regex '^Package\.' "$@"

@@ -30,11 +30,12 @@ class Dispatcher::QueuedCall final : public Call {
   struct Step {
     void (QueuedCall::*on_complete)(bool ok);
     std::shared_ptr<Call> call = nullptr;
+    // Stored last as a step begins and loaded first as it ends, so that the thread sanitizer, which cannot look into
+    // gRPC's queue, sees the call change hands.
     std::atomic<Clock::time_point> due = kNever;
     bool may_block = false;
 
     void Complete(bool ok) {
-      due = kNever;
       const std::shared_ptr<Call> alive = std::move(call);
       (static_cast<QueuedCall&>(*alive).*on_complete)(ok);
     }
@@ -110,15 +111,13 @@ class Dispatcher::QueuedCall final : public Call {
   }
 
  private:
-  Step* Begin(Step& step) {
+  Step* Begin(Step& step, Clock::time_point due = kNever) {
     step.call = shared_from_this();
+    step.due = due;
     return &step;
   }
 
-  Step* BeginTransfer(Step& step) {
-    step.due = Clock::now() + dispatcher_.transfer_timeout_;
-    return Begin(step);
-  }
+  Step* BeginTransfer(Step& step) { return Begin(step, Clock::now() + dispatcher_.transfer_timeout_); }
 
   void RecordDrop(Drop drop, const grpc::Status& status) {
     dispatcher_.metrics_.Count(drop);
@@ -252,6 +251,7 @@ void Dispatcher::Poll() {
   gate_.Enter();
   while (queue_->Next(&tag, &ok)) {
     auto* step = static_cast<QueuedCall::Step*>(tag);
+    if (step->due.load() != kNever) step->due = kNever;
     const bool takes_long = step->may_block;
     if (takes_long) gate_.Leave();
     step->Complete(ok);

@@ -182,7 +182,7 @@ void ProveOverload(const Settings& settings, Verdict& verdict) {
   Say("On {}.", server.Device());
   const Seconds time(settings.seconds.value_or(8));
   for (const int each : {5, 25}) Overload(server, std::chrono::milliseconds(each), time, verdict);
-  Flood(server, time / 2, verdict);
+  Flood(server, time, verdict);
   server.Stop(verdict);
 }
 
