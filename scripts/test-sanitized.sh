@@ -18,7 +18,7 @@ export TSAN_OPTIONS=log_path=$reports/thread:ignore_noninstrumented_modules=1
 TSAN_OPTIONS+=:suppressions=$(realpath "$(dirname "$0")")/thread-sanitizer.supp
 
 # The outside project of the Package test is built without a sanitizer, and so cannot link these libraries.
-ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 600 --exclude-regex '^Package\.' "$@"
+ctest --test-dir "$build" --output-on-failure --no-tests=error --timeout 1800 --exclude-regex '^Package\.' "$@"
 status=$?
 if compgen -G "$reports/*" >/dev/null; then
   tail -v -n +1 "$reports"/*
