@@ -126,5 +126,20 @@ TEST_P(RoiRefusals, SizesPast32Bits) {
   EXPECT_THAT([&] { PlanOnly({1, 1, 1, 20'000'000}, 1, 7); }, ThrowsMessage<Error>(HasSubstr("height and width")));
 }
 
+// Walking these maps' rows would take hours.
+TEST(RoiWork, TheCpuSpendsNoTimeOnAMapWithoutColumns) {
+  constexpr int64_t kImages = 4096;
+  const Tensor features = Floats({kImages, 64, 1 << 24, 0}, {});
+  const Request quads{"rotated_ps_roi_align",
+                      {{"features", features}, {"rois", Floats({kImages, 1, 8}, std::vector<float>(kImages * 8))}},
+                      {{"grid_height", int64_t{8}}, {"grid_width", int64_t{8}}}};
+  EXPECT_THAT(RunOn(Device::kCpu, quads).at("pooled").floats(), testing::Each(0));
+
+  std::vector<float> rois;
+  for (int image = 0; image < kImages; ++image) rois.insert(rois.end(), {static_cast<float>(image), 0, 0, 1, 1 << 24});
+  const Request boxes = With(Pooling("roi_align", rois, features.shape), "sampling_ratio", int64_t{2});
+  EXPECT_THAT(RunOn(Device::kCpu, boxes).at("pooled").floats(), testing::Each(0));
+}
+
 }  // namespace
 }  // namespace aftermath::test
