@@ -19,8 +19,8 @@ class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
     const auto size = [](int64_t value) { return static_cast<int>(value); };
     const int64_t images = rois_.shape[0];
     const int64_t rois = rois_.shape[1];
-    problem_.masks = {
-        {nullptr, masks_.dtype}, images * masks_.shape[1], 1, size(masks_.shape[2]), size(masks_.shape[3])};
+    problem_.masks = roi::CollapsedIfEmpty(
+        {{nullptr, masks_.dtype}, images * masks_.shape[1], 1, size(masks_.shape[2]), size(masks_.shape[3])});
     problem_.masks_per_image = size(masks_.shape[1]);
     problem_.roi_count = size(images * rois);
     problem_.rois_per_image = size(rois);

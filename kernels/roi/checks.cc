@@ -29,7 +29,12 @@ Features ReadFeatures(ArgumentReader& reader, const Input& features) {
   };
   const Features sizes{{nullptr, features.dtype}, shape[0], size(1, 3), size(2, 1), size(3, 2), last};
   CheckMap(features, sizes.channels, sizes.height, sizes.width);
-  return sizes;
+  return CollapsedIfEmpty(sizes);
+}
+
+Features CollapsedIfEmpty(Features map) {
+  if (map.height == 0 || map.width == 0) map.height = map.width = 0;
+  return map;
 }
 
 void CheckMap(const Input& input, int64_t channels, int64_t height, int64_t width) {

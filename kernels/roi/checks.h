@@ -14,6 +14,10 @@ namespace aftermath::roi {
 // The sizes of `features`, which is [N,C,H,W] or [N,H,W,C] as the parameter channels_last says.
 Features ReadFeatures(ArgumentReader& reader, const Input& features);
 
+// Takes the rows from a map without columns, and the reverse. It has no samples, so no limit would bound a walk of
+// them.
+Features CollapsedIfEmpty(Features map);
+
 // Refuses a map that FP32 coordinates or 32-bit offsets cannot address.
 void CheckMap(const Input& input, int64_t channels, int64_t height, int64_t width);
 

@@ -156,13 +156,12 @@ void FillTile(const Features& map, int64_t start, int channels, const Window& wi
   constexpr int kShortRow = 128;
   constexpr int kRowsAhead = 2;
   const int width = window.right - window.left;
-  if (width <= 0) return;  // No limit has counted the rows of a map without columns.
   const AnyArray values = map.values;
   int64_t planes[kTileChannels];  // The last stands in for any that are missing.
   for (int i = 0; i < kTileChannels; ++i) planes[i] = start + int64_t{std::min(i, channels - 1)} * map.pixels();
   for (int y = window.top; y < window.bottom; ++y, tile += width * kTileChannels) {
     const int row = y * map.width + window.left;
-    if (width <= kShortRow && y + kRowsAhead < window.bottom) {
+    if (width > 0 && width <= kShortRow && y + kRowsAhead < window.bottom) {
       for (const int64_t plane : planes) Prefetch(values, plane + row + kRowsAhead * map.width, width);
     }
     if (width < lanes) {

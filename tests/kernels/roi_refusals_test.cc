@@ -127,18 +127,33 @@ TEST_P(RoiRefusals, SizesPast32Bits) {
 }
 
 // Walking these maps' rows would take hours.
-TEST(RoiWork, TheCpuSpendsNoTimeOnAMapWithoutColumns) {
+TEST_P(RoiRefusals, AMapWithoutColumnsCostsNothing) {
   constexpr int64_t kImages = 4096;
   const Tensor features = Floats({kImages, 64, 1 << 24, 0}, {});
   const Request quads{"rotated_ps_roi_align",
                       {{"features", features}, {"rois", Floats({kImages, 1, 8}, std::vector<float>(kImages * 8))}},
                       {{"grid_height", int64_t{8}}, {"grid_width", int64_t{8}}}};
-  EXPECT_THAT(RunOn(Device::kCpu, quads).at("pooled").floats(), testing::Each(0));
+  EXPECT_THAT(Run(quads).at("pooled").floats(), testing::Each(0));
 
   std::vector<float> rois;
   for (int image = 0; image < kImages; ++image) rois.insert(rois.end(), {static_cast<float>(image), 0, 0, 1, 1 << 24});
-  const Request boxes = With(Pooling("roi_align", rois, features.shape), "sampling_ratio", int64_t{2});
-  EXPECT_THAT(RunOn(Device::kCpu, boxes).at("pooled").floats(), testing::Each(0));
+  for (const char* op : kOperators) {
+    EXPECT_THAT(Run(Pooling(op, rois, features.shape)).at("pooled").floats(), testing::Each(0));
+  }
+
+  const Tensor zeros = Floats({1, kImages}, std::vector<float>(kImages));
+  std::vector<float> boxes;
+  for (int box = 0; box < kImages; ++box) boxes.insert(boxes.end(), {0, 0, 1, 1 << 24});
+  const Request masks{"mask_targets",
+                      {{"rois", Floats({1, kImages, 4}, boxes)},
+                       {"masks", Floats({1, 1, 1 << 24, 0}, {})},
+                       {"matches", zeros},
+                       {"classes", zeros}},
+                      {{"num_classes", int64_t{1}},
+                       {"mask_height", int64_t{1}},
+                       {"mask_width", int64_t{1}},
+                       {"sampling_ratio", int64_t{0}}}};
+  EXPECT_THAT(Run(masks).at("targets").floats(), testing::Each(0));
 }
 
 }  // namespace
