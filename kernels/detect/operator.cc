@@ -69,6 +69,7 @@ class DetectPlan final : public suppression::SuppressionPlan {
     head_.floor =
         family_.scoring == Scoring::kSigmoid ? LogitFloor(settings().filter().floor) : settings().filter().floor;
     CheckAnchors();
+    if (problem.images == 0) head_.anchors = 0;  // No limit has bounded them, and they are rounded up in 32 bits.
     if (masks_) masks_.Configure(problem.images, *tensors.extras, problem.oriented, settings(), row_capacity());
   }
 

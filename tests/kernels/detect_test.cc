@@ -261,5 +261,12 @@ TEST_P(Detect, AnEmptyHeadGivesEmptyOutputs) {
   }
 }
 
+// For the undefined-behaviour sanitizer.
+TEST(DetectSizes, AnEmptyBatchMayClaimAnyNumberOfAnchors) {
+  const Request request{
+      "detect", {{"head", Floats({0, 5, INT32_MAX}, {})}}, {{"layout", "YOLOV8"}, {"num_classes", 1}}};
+  EXPECT_EQ(RunOn(Device::kCpu, request).at("boxes"), Floats({0, 4}, {}));
+}
+
 }  // namespace
 }  // namespace aftermath::test
