@@ -6,6 +6,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/suppression/vectors.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -21,11 +22,17 @@ using Floats = hn::CappedTag<float, BoxTile::kSize>;
 template <class T>
 int FindNotBelowIn(const T* values, int first, int size, float floor, int* positions) {
   constexpr int kGroup = 64;
+  constexpr size_t kLineBytes = 64;
+  constexpr size_t kAheadBytes = 4096;
   const Floats d;
   const auto floors = hn::Set(d, floor);
   const int end = first + size;
   int found = 0;
   for (; end - first >= kGroup; first += kGroup) {
+    // The hardware's own prefetching stops at the end of each page.
+    for (size_t byte = 0; byte < kGroup * sizeof(T); byte += kLineBytes) {
+      hwy::Prefetch(reinterpret_cast<const char*>(values + first) + kAheadBytes + byte);
+    }
     uint64_t below = 0;
     for (size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
       below |= BitsOf(d, hn::Lt(LoadFloats(d, values + first + i), floors)) << i;
