@@ -87,6 +87,12 @@ std::optional<v1::Tensor::Runs> EncodeRuns(DataType dtype, std::span<const std::
   return runs;
 }
 
+RunChecker::RunChecker(DataType dtype, int64_t elements) : dtype_(dtype), elements_(elements) {
+  if (IsFloat(dtype)) {
+    throw std::invalid_argument("runs: got dtype " + v1::Tensor::DataType_Name(dtype) + "; expected an integer type");
+  }
+}
+
 int64_t RunChecker::Append(int64_t value, int64_t length) {
   if (!Holds(dtype_, value)) Refuse("runs.values", runs_, value, "a value of " + v1::Tensor::DataType_Name(dtype_));
   if (length < 0 || length > elements_ - filled_) {

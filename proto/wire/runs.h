@@ -19,10 +19,10 @@ bool ForEachRun(DataType dtype, std::span<const std::byte> data,
 std::optional<v1::Tensor::Runs> EncodeRuns(DataType dtype, std::span<const std::byte> data, size_t max_runs);
 
 // Takes runs one at a time. Throws std::invalid_argument, with a message such as "runs.lengths[3]: got -1; ...", unless
-// they fit the type and add up to `elements`.
+// they fit the type, which is no float, and add up to `elements`.
 class RunChecker {
  public:
-  RunChecker(DataType dtype, int64_t elements) : dtype_(dtype), elements_(elements) {}
+  RunChecker(DataType dtype, int64_t elements);
 
   // Returns the elements so far.
   int64_t Append(int64_t value, int64_t length);

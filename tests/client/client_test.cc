@@ -190,6 +190,21 @@ TEST_F(ClientTest, NamesAMissingOutputAndAWrongType) {
               "a tensor of FP32 cannot be read as INT32");
 }
 
+TEST_F(ClientTest, RefusesAReplyWithRunsOfFloats) {
+  Serve([](const std::string& /*request*/, std::string& answer) {
+    v1::NmsResponse response;
+    v1::Tensor& scores = *response.mutable_scores();
+    scores.set_dtype(v1::Tensor::FP32);
+    scores.add_shape(2);
+    scores.mutable_runs()->add_values(0);
+    scores.mutable_runs()->add_lengths(2);
+    answer = response.SerializeAsString();
+    return grpc::Status::OK;
+  });
+  ExpectError([&] { return client_.Call(Scores(1)); }, Status::kInternal,
+              "scores: runs: got dtype FP32; expected an integer type");
+}
+
 TEST(ClientTensor, SharesMemoryThatHasAnOwnerAndCopiesOther) {
   std::vector<float> moved = {1, 2};
   const float* elements = moved.data();
