@@ -12,6 +12,8 @@ target_link_libraries(aftermath_kernels PUBLIC fmt::fmt PRIVATE hwy::hwy hwy::hw
 
 file(GLOB sources CONFIGURE_DEPENDS */*.cc)
 target_sources(aftermath_kernels PRIVATE ${sources})
+# Nothing reads the floating-point flags, and only without them does g++ make vectors of a loop over Exp.
+set_source_files_properties(detect/head_simd.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 if(AFTERMATH_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS */*.cu)

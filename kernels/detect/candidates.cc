@@ -2,32 +2,48 @@
 #include "kernels/detect/candidates.h"
 
 #include <algorithm>
-#include <vector>
 
-#include "kernels/detect/vectors.h"
-#include "kernels/suppression/cpu.h"
+#include "kernels/detect/head_simd.h"
+#include "kernels/suppression/appender.h"
 
 namespace aftermath::detect {
 namespace {
 
-// Long enough for the prefetcher, and short enough that the anchors' bests stay in L1.
-constexpr int kAnchorsPerPass = 2048;
+using suppression::Appender;
 
-void OfferAnchors(const Task& task, const Head& head, Anchor first, int count, suppression::Appender& appender) {
-  const auto append = [&](const Offer& offer) { appender.Append(offer); };
-  if (head.scoring == Scoring::kSoftmax) {
-    for (int i = 0; i < count; ++i) head.OfferSoftmax<OneLane>(task, {first.image, first.index + i}, append);
-    return;
+// The CPU gives an anchor's softmax one thread.
+struct OneLane {
+  static constexpr int kCount = 1;
+  static int Index() { return 0; }
+  static unsigned long long Largest(unsigned long long value) { return value; }
+  static unsigned long long Sum(unsigned long long value) { return value; }
+  static uint64_t SumTerms(const Head& head, Anchor anchor, float highest) {
+    return SumSoftmaxTerms(head, anchor, highest);
   }
-  std::vector<Best> bests(count);
-  SeePossibleValues(head, first, bests);
+};
+
+void OfferChosen(const Task& task, const Head& head, Anchor first, int count, Appender& appender) {
   for (int i = 0; i < count; ++i) {
-    if (bests[i].value < head.floor && !bests[i].saw_nan) continue;
+    const Anchor anchor{first.image, first.index + i};
+    if (!(head.Value(anchor, 0) < head.floor)) appender.Append(head.OfferChosen(task, anchor));
+  }
+}
+
+void OfferSoftmaxes(const Task& task, const Head& head, Anchor first, int count, Appender& appender) {
+  const auto append = [&](const Offer& offer) { appender.Append(offer); };
+  for (int i = 0; i < count; ++i) head.OfferSoftmax<OneLane>(task, {first.image, first.index + i}, append);
+}
+
+void OfferScores(const Task& task, const Head& head, Anchor first, int count, Appender& appender) {
+  Bests bests;
+  FindBests(head, first, count, head.floor, bests);
+  suppression::Positions room;
+  for (const int i : suppression::FindNotBelow({bests.values.data()}, 0, count, head.floor, room)) {
     const Anchor anchor{first.image, first.index + i};
     if (head.multi_label) {
-      for (int label = 0; label < head.classes; ++label) append(head.OfferClass(task, anchor, label));
+      for (int label = 0; label < head.classes; ++label) appender.Append(head.OfferClass(task, anchor, label));
     } else {
-      append(head.OfferBest(task, anchor, bests[i]));
+      appender.Append(head.OfferBest(task, anchor, {bests.values[i], bests.labels[i], IsNan(bests.values[i])}));
     }
   }
 }
@@ -35,19 +51,22 @@ void OfferAnchors(const Task& task, const Head& head, Anchor first, int count, s
 }  // namespace
 
 void FindCandidates(const Task& task, const Head& head, const CpuContext& context) {
-  const bool channels_suffice = head.scoring == Scoring::kScores || head.scoring == Scoring::kSigmoid;
-  if (head.scoring == Scoring::kScoreAndClass || (head.multi_label && channels_suffice)) {
-    return suppression::ScanOnCpu(task, head, head.floor, context);
+  if (head.multi_label && (head.scoring == Scoring::kScores || head.scoring == Scoring::kSigmoid)) {
+    const bool plain = head.scoring == Scoring::kScores && !task.source.anchors && task.filter.class_floors.size == 0;
+    return suppression::ScanOnCpu(task, head, head.floor, plain && !head.channels_last, context);
   }
+  const auto offer = head.scoring == Scoring::kScoreAndClass ? OfferChosen
+                     : head.scoring == Scoring::kSoftmax     ? OfferSoftmaxes
+                                                             : OfferScores;
   const int64_t passes_per_image = CeilDiv(head.anchors, kAnchorsPerPass);
   const int64_t passes = task.images * passes_per_image;
   const int64_t parts = std::min(passes, CeilDiv<int64_t>(head.size, suppression::kScoresPerTask));
   context.ForEach(parts, [&](int64_t part, int /*thread*/) {
-    suppression::Appender appender(task);
+    Appender appender(task);
     for (int64_t pass = part * passes / parts; pass < (part + 1) * passes / parts; ++pass) {
       const Anchor first{static_cast<int>(pass / passes_per_image),
                          static_cast<int>(pass % passes_per_image) * kAnchorsPerPass};
-      OfferAnchors(task, head, first, std::min(kAnchorsPerPass, head.anchors - first.index), appender);
+      offer(task, head, first, std::min(kAnchorsPerPass, head.anchors - first.index), appender);
     }
   });
 }

@@ -20,6 +20,12 @@ enum class Scoring : uint8_t {
 
 AFTERMATH_HD float Sigmoid(float logit) { return 1 / (1 + Exp(-logit)); }
 
+// Softmax adds its terms in fixed point, so that their order does not matter.
+inline constexpr float kFixedOne = 0x1p32F;
+AFTERMATH_HD unsigned long long InFixedPoint(float term) {
+  return static_cast<unsigned long long>(Min(term, 1.0F) * kFixedOne);
+}
+
 // An anchor's best class so far. Classes are seen in ascending order, so the lowest wins a tie.
 struct Best {
   float value = -INFINITY;
@@ -47,14 +53,6 @@ struct Best {
 struct Anchor {
   int image;
   int index;
-};
-
-// The threads that share one anchor's softmax.
-struct OneLane {
-  static constexpr int kCount = 1;
-  static AFTERMATH_HD int Index() { return 0; }
-  static AFTERMATH_HD unsigned long long Largest(unsigned long long value) { return value; }
-  static AFTERMATH_HD unsigned long long Sum(unsigned long long value) { return value; }
 };
 
 // A class's value is its channel times the objectness, before any activation.
@@ -101,6 +99,18 @@ struct Head {
     return {};
   }
 
+  [[nodiscard]] AFTERMATH_HD Offer OfferChosen(const Task& task, Anchor anchor) const {
+    const float score = values.Float(Position(anchor, 0));
+    if (IsNan(score)) task.report->Fail(FaultKind::kScore, Position(anchor, 0));
+    if (!(score >= floor)) return {};
+    const double label = values.Float(Position(anchor, 1));
+    if (label >= 0 && label < classes && label == trunc(label)) {
+      return OfferScore(task, anchor, static_cast<int>(label), score);
+    }
+    task.report->Fail(FaultKind::kLabel, Position(anchor, 1));
+    return {};
+  }
+
   // For a scan of the whole head, in which every class may be a candidate.
   [[nodiscard]] AFTERMATH_HD Offer Consider(const Task& task, unsigned position) const {
     const unsigned within = position % (anchors * channels);
@@ -112,7 +122,7 @@ struct Head {
     return label >= 0 && label < classes ? OfferClass(task, anchor, label) : Offer{};
   }
 
-  // All of Lanes call this together, and then `append` together.
+  // Lanes are the threads that share the anchor. All call this together, and then `append` together.
   template <class Lanes, class Append>
   AFTERMATH_HD void OfferSoftmax(const Task& task, Anchor anchor, Append append) const {
     const auto logit = [&](int label) { return values.Float(Position(anchor, label)); };
@@ -122,17 +132,18 @@ struct Head {
     const float highest = Max(best.value, logit(classes));
 
     // No class's share can be more than this.
-    if (!best.saw_nan && IsFinite(highest) && !IsNan(logit(classes)) && Exp(best.value - highest) < floor) return;
+    const bool sound = !best.saw_nan && IsFinite(highest) && !IsNan(logit(classes));
+    if (sound && Exp(best.value - highest) < floor) return;
 
-    // In fixed point, so that the order of the sum does not matter.
-    constexpr float kOne = 0x1p32F;
     unsigned long long sum = 0;
-    for (int label = Lanes::Index(); label <= classes; label += Lanes::kCount) {
+    const bool in_vectors = Lanes::kCount == 1 && sound;
+    if constexpr (Lanes::kCount == 1) sum = in_vectors ? Lanes::SumTerms(*this, anchor, highest) : 0;
+    for (int label = Lanes::Index(); label <= classes && !in_vectors; label += Lanes::kCount) {
       const float term = Exp(logit(label) - highest);
-      if (!IsNan(term)) sum += static_cast<unsigned long long>(Min(term, 1.0F) * kOne);
+      if (!IsNan(term)) sum += InFixedPoint(term);
       if (IsNan(best.saw_nan ? logit(label) : term)) task.report->Fail(FaultKind::kScore, Position(anchor, label));
     }
-    const float total = static_cast<float>(Lanes::Sum(sum)) / kOne;
+    const float total = static_cast<float>(Lanes::Sum(sum)) / kFixedOne;
 
     for (int first = 0; first < (multi_label ? classes : 1) && !best.saw_nan; first += Lanes::kCount) {
       const int label = multi_label ? first + Lanes::Index() : best.label;
@@ -149,18 +160,6 @@ struct Head {
   [[nodiscard]] AFTERMATH_HD Offer OfferValue(const Task& task, Anchor anchor, int label, float value) const {
     if (!(value >= floor)) return {};
     return OfferScore(task, anchor, label, scoring == Scoring::kSigmoid ? Sigmoid(value) : value);
-  }
-
-  [[nodiscard]] AFTERMATH_HD Offer OfferChosen(const Task& task, Anchor anchor) const {
-    const float score = values.Float(Position(anchor, 0));
-    if (IsNan(score)) task.report->Fail(FaultKind::kScore, Position(anchor, 0));
-    if (!(score >= floor)) return {};
-    const double label = values.Float(Position(anchor, 1));
-    if (label >= 0 && label < classes && label == trunc(label)) {
-      return OfferScore(task, anchor, static_cast<int>(label), score);
-    }
-    task.report->Fail(FaultKind::kLabel, Position(anchor, 1));
-    return {};
   }
 
   [[nodiscard]] AFTERMATH_HD Offer OfferScore(const Task& task, Anchor anchor, int label, float score) const {

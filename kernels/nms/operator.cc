@@ -4,7 +4,7 @@
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
 #include "kernels/nms/scores.h"
-#include "kernels/suppression/cpu.h"
+#include "kernels/suppression/appender.h"
 #include "kernels/suppression/plan.h"
 
 namespace aftermath::nms {
@@ -126,7 +126,8 @@ class NmsPlan final : public suppression::SuppressionPlan {
       for (int image = 0; image < task.images; sum += counts.Count(task, image++)) counts.SetFirstBox(task, image, sum);
       counts.SetFirstBox(task, task.images, sum);
     }
-    suppression::ScanOnCpu(task, BindScores(buffers), task.filter.floor, context);
+    const bool in_rows = !classes_last_ && !box_counts_ && !tensors().labels && task.filter.class_floors.size == 0;
+    suppression::ScanOnCpu(task, BindScores(buffers), task.filter.floor, in_rows, context);
   }
 
   void EnqueueGather(const Task& task, const Buffers& buffers, int* first_box,

@@ -14,8 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace aftermath::panoptic::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using aftermath::HWY_NAMESPACE::BitsOf;
-
-constexpr size_t kCacheLineBytes = 64;
+using aftermath::HWY_NAMESPACE::kCacheLineBytes;
 
 // Bit i says whether pixels i and i + 1 differ.
 template <class T>

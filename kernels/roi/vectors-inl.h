@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include "kernels/core/lanes-inl.h"
 #include "kernels/roi/vector_pooling.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,26 +23,16 @@ using Vector = hn::Vec<Floats>;
 
 HWY_INLINE int LaneCount() { return static_cast<int>(hn::Lanes(Floats())); }
 
-// Widen and Narrow of element.h, on vectors. Highway's own conversions lose infinities or truncate on some targets.
 HWY_INLINE Vector LoadFloats(const AnyArray& array, int64_t position) {
-  const Floats floats;
-  const Words words;
-  if (array.dtype == DType::kFp32) return hn::LoadU(floats, array.As<float>() + position);
-  if (!IsFloat(array.dtype)) {
-    const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Floats>(), array.As<uint8_t>() + position);
-    return hn::ConvertTo(floats, hn::PromoteTo(words, bytes));
-  }
-  const auto bits = hn::PromoteTo(words, hn::LoadU(Halves(), array.As<uint16_t>() + position));
-  if (array.dtype == DType::kBf16) return hn::BitCast(floats, hn::ShiftLeft<16>(bits));
-  const auto magnitude = hn::And(bits, hn::Set(words, 0x7fff));
-  const auto exponent_shift = hn::IfThenElse(hn::Gt(magnitude, hn::Set(words, 0x7bff)),
-                                             hn::Set(words, (255 - 31) << 23), hn::Set(words, (127 - 15) << 23));
-  const auto subnormal = hn::BitCast(words, hn::Mul(hn::ConvertTo(floats, magnitude), hn::Set(floats, 0x1p-24F)));
-  const auto widened = hn::IfThenElse(hn::Lt(magnitude, hn::Set(words, 0x400)), subnormal,
-                                      hn::Add(hn::ShiftLeft<13>(magnitude), exponent_shift));
-  return hn::BitCast(floats, hn::Or(widened, hn::ShiftLeft<16>(hn::Xor(bits, magnitude))));
+  using aftermath::HWY_NAMESPACE::LoadFloats;
+  if (array.dtype == DType::kFp32) return LoadFloats(Floats(), array.As<float>() + position);
+  if (array.dtype == DType::kFp16) return LoadFloats(Floats(), array.As<Fp16>() + position);
+  if (array.dtype == DType::kBf16) return LoadFloats(Floats(), array.As<Bf16>() + position);
+  const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Floats>(), array.As<uint8_t>() + position);
+  return hn::ConvertTo(Floats(), hn::PromoteTo(Words(), bytes));
 }
 
+// Narrow of element.h, on vectors. Highway's own conversions lose infinities or truncate on some targets.
 HWY_INLINE hn::Vec<Halves> ToHalves(Vector values, DType dtype) {
   const Floats floats;
   const Words words;

@@ -1,13 +1,14 @@
 // Greedy suppression on the CPU. Walk::Run is the definition of the operation.
 #include "kernels/suppression/cpu.h"
 
+#include <algorithm>
 #include <atomic>
-#include <climits>
 #include <numeric>
 #include <span>
 #include <unordered_map>
-#include <utility>
+#include <vector>
 
+#include "kernels/suppression/blockers.h"
 #include "kernels/suppression/emit.h"
 #include "kernels/suppression/ranking.h"
 
@@ -23,54 +24,6 @@ constexpr int64_t kOrientedTestCost = 256;
 constexpr int64_t kCandidatesPerTask = 2048;
 
 template <class Box>
-bool AnySuppresses(std::span<const Box> blockers, const Box& box, const Metric& metric) {
-  return std::ranges::any_of(blockers,
-                             [&](const Box& blocker) { return Overlap(blocker, box, metric) > metric.floor; });
-}
-
-// The first few stay out of the tiles, so that a request with a class for each box takes little memory.
-class AxisBlockers {
- public:
-  [[nodiscard]] int size() const { return size_; }
-
-  void Add(const AxisBox& box, const Metric& metric) {
-    if (size_ < kFew) {
-      few_[size_++] = box;
-      return;
-    }
-    if (size_ == kFew || size_ % BoxTile::kSize == 0) tiles_.emplace_back();
-    for (int i = 0; i < kFew && size_ == kFew; ++i) tiles_.back().Set(i, few_[i], metric.pixel);
-    tiles_.back().Set(size_++ % BoxTile::kSize, box, metric.pixel);
-  }
-
-  [[nodiscard]] bool Suppress(const AxisBox& box, const Metric& metric) const {
-    if (size_ > kFew) return AnyOverlapsAboveFloor(tiles_, box, metric);
-    return AnySuppresses(std::span(few_).first(size_), box, metric);
-  }
-
- private:
-  static constexpr int kFew = 2;
-
-  std::array<AxisBox, kFew> few_{};
-  std::vector<BoxTile> tiles_;
-  int size_ = 0;
-};
-
-class OrientedBlockers {
- public:
-  [[nodiscard]] int size() const { return static_cast<int>(boxes_.size()); }
-
-  void Add(const OrientedBox& box, const Metric& /*metric*/) { boxes_.push_back(box); }
-
-  [[nodiscard]] bool Suppress(const OrientedBox& box, const Metric& metric) const {
-    return AnySuppresses<OrientedBox>(boxes_, box, metric);
-  }
-
- private:
-  std::vector<OrientedBox> boxes_;
-};
-
-template <class Box>
 class Walk {
  public:
   Walk(const Task& task, const CpuContext& context, std::atomic<int64_t>& request_tests)
@@ -81,6 +34,7 @@ class Walk {
     const Rules& rules = task_.rules;
     const std::span keys(task_.candidates.Of(image), task_.candidate_counts[image]);
     Ranking ranking(task_.source, image, keys);
+    Upcoming<Box> upcoming(task_, image, keys);
     int entered = 0;
     int kept = 0;
     for (size_t next = 0; next < keys.size() && kept < rules.max_kept && entered < rules.max_entered; ++next) {
@@ -93,12 +47,12 @@ class Walk {
 
       bool keep = of_class.kept < rules.max_per_class;
       if (rules.suppresses) {
-        Blockers& blockers = rules.class_agnostic ? all_blockers_ : of_class.blockers;
+        Blockers<Box>& blockers = rules.class_agnostic ? all_blockers_ : of_class.blockers;
         if (!Charge(blockers.size())) break;
-        const Box box = task_.source.Load<Box>(candidate);
-        keep = keep &&
-               !blockers.Suppress(box, {rules.Threshold(of_class.kept), rules.metric.pixel, rules.metric.gaussian});
-        if (keep || rules.all_entered_block) blockers.Add(box, rules.metric);
+        upcoming.MoveTo(next, ranking.sorted());
+        keep = keep && !blockers.Suppress(upcoming,
+                                          {rules.Threshold(of_class.kept), rules.metric.pixel, rules.metric.gaussian});
+        if (keep || rules.all_entered_block) blockers.Add(upcoming);
       }
       if (!keep) continue;
       ++of_class.kept;
@@ -109,12 +63,10 @@ class Walk {
   }
 
  private:
-  using Blockers = std::conditional_t<std::is_same_v<Box, AxisBox>, AxisBlockers, OrientedBlockers>;
-
   struct Class {
     int entered = 0;
     int kept = 0;
-    Blockers blockers;
+    Blockers<Box> blockers;
   };
 
   Class& ClassOf(int label) {
@@ -146,7 +98,7 @@ class Walk {
   int64_t effort_ = 0;
   std::vector<Class> classes_;
   std::unordered_map<int, Class> other_classes_;
-  Blockers all_blockers_;
+  Blockers<Box> all_blockers_;
 };
 
 // See Rules::TooManyPairs.
@@ -205,42 +157,7 @@ void SuppressAndEmit(const Task& task, const CpuContext& context) {
   }
 }
 
-// Where most boxes are candidates, looking at all that lie between two is quicker than finding each.
-bool AreSurelyFinite(const Source& source, int image, std::span<const int> indices) {
-  constexpr int kValues = 4;
-  constexpr int kSparsest = 8;
-  const BoxRows& rows = source.boxes;
-  const bool packed = rows.values.dtype == DType::kFp32 && rows.box_stride == kValues && rows.value_stride == 1;
-  if (!packed || rows.class_stride != 0 || source.oriented() || source.format == BoxFormat::kYolox) return false;
-  int first = INT_MAX;
-  int last = 0;
-  for (const int index : indices) {
-    first = std::min(first, index);
-    last = std::max(last, index);
-  }
-  if (last - first >= kSparsest * std::ssize(indices)) return false;
-  return AreModest({rows.values.As<float>() + source.Position(rows, {image, 0, first}, 0),
-                    static_cast<size_t>(last + 1 - first) * kValues});
-}
-
 }  // namespace
-
-void Appender::Flush() {
-  if (size_ == 0) return;
-  const int64_t place = std::atomic_ref(task_.candidate_counts[image_]).fetch_add(static_cast<int>(size_));
-  const Source source = task_.source;  // A copy stays in registers.
-  if (std::cmp_less_equal(place + size_, task_.candidates.partition.Size(image_))) {
-    Key* keys = task_.candidates.Of(image_) + place;
-    for (size_t i = 0, size = size_; i < size; ++i)
-      keys[i] = source.MakeKey(scores_[i], {image_, labels_[i], indices_[i]});
-  }
-  if (!AreSurelyFinite(source, image_, std::span(indices_).first(size_))) {
-    bool finite = true;
-    for (size_t i = 0; i < size_; ++i) finite &= source.HasFiniteBox({image_, labels_[i], indices_[i]});
-    for (size_t i = 0; i < size_ && !finite; ++i) task_.CheckBox({image_, labels_[i], indices_[i]});
-  }
-  size_ = 0;
-}
 
 void SuppressOnCpu(const Task& task, const CpuContext& context) {
   if (task.fit.sizes) task.CheckImageSizes(0, 1);

@@ -18,6 +18,9 @@ class Ranking {
     return keys_[place];
   }
 
+  // How many places are final.
+  [[nodiscard]] size_t sorted() const { return sorted_; }
+
  private:
   void SortMore();
   void BreakTies(std::span<Key> keys) const;

@@ -1,11 +1,10 @@
 // The values of roi_pool and roi_align.
-#include <hwy/targets.h>
-
 #include <cmath>
 #include <limits>
 
 #include "tests/kernels/roi_reference.h"
 #include "tests/support/device_test.h"
+#include "tests/support/instruction_sets.h"
 
 namespace aftermath::test {
 namespace {
@@ -254,12 +253,9 @@ using RoiPoolingOnCpu = RoiPooling;
 INSTANTIATE_TEST_SUITE_P(Devices, RoiPoolingOnCpu, testing::Values(Device::kCpu), DeviceName);
 
 TEST_P(RoiPoolingOnCpu, EveryInstructionSetMatchesThePlainImplementation) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  OnEachInstructionSet([&] {
     for (unsigned seed = 200; seed < 230; ++seed) ExpectPlainAnswer(SmallRandomCase(seed));
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST_P(RoiPooling, EveryHalfPrecisionValueSurvives) {
@@ -268,7 +264,7 @@ TEST_P(RoiPooling, EveryHalfPrecisionValueSurvives) {
     for (int bits = 0; bits < 1 << 16; ++bits) {
       features.bytes.insert(features.bytes.end(), {static_cast<std::byte>(bits), static_cast<std::byte>(bits >> 8)});
     }
-    ExpectPlainAnswer({"roi_pool", features, {0, 0, 0, 63, 63}, {64, 64}});
+    OnEachInstructionSet([&] { ExpectPlainAnswer({"roi_pool", features, {0, 0, 0, 63, 63}, {64, 64}}); });
   }
 }
 

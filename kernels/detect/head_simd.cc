@@ -1,0 +1,143 @@
+#include "kernels/detect/head_simd.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/detect/head_simd.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/core/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace aftermath::HWY_NAMESPACE {
+namespace {
+
+using detect::Anchor;
+using detect::Bests;
+using detect::Head;
+using Floats = hn::CappedTag<float, 16>;
+using Labels = hn::RebindToSigned<Floats>;
+
+// In both forms the last vector overlaps the one before it rather than run past the end; a value may be seen twice.
+
+template <class T>
+void FindOneBest(const T* values, int stride, int classes, float objectness, Bests& bests, int place) {
+  detect::Best best;
+  for (int label = 0; label < classes; ++label) best.See(Widen(values[label * stride]) * objectness, label);
+  bests.values[place] = best.saw_nan ? NAN : best.value;
+  bests.labels[place] = best.label;
+}
+
+// Best::See for `kRows` classes from `label` on, wherever one is not below `floor`. Memory is quicker when several
+// rows are read at once.
+template <int kRows, class T>
+HWY_INLINE void SeeRows(const T* row, const T* objectness, ptrdiff_t stride, int label, int count, float floor,
+                        Bests& bests) {
+  constexpr size_t kBytesAhead = 256 * sizeof(T);
+  const Floats d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  for (int next = 0; next < count; next += lanes) {
+    const int start = std::min(next, count - lanes);
+    const auto factor = objectness != nullptr ? LoadFloats(d, objectness + start) : hn::Set(d, 1);
+    const auto value = [&](int i) HWY_ATTR { return hn::Mul(LoadFloats(d, row + i * stride + start), factor); };
+    auto below = hn::FirstN(d, lanes);
+    for (int i = 0; i < kRows; ++i) {
+      Prefetch(row + i * stride + start, kBytesAhead);
+      below = hn::And(below, hn::Lt(value(i), hn::Set(d, floor)));
+    }
+    if (hn::AllTrue(d, below)) continue;
+    auto best = hn::LoadU(d, &bests.values[start]);
+    auto labels = hn::LoadU(Labels(), &bests.labels[start]);
+    for (int i = 0; i < kRows; ++i) {
+      const auto better = hn::Or(hn::Gt(value(i), best), hn::IsNaN(value(i)));
+      best = hn::IfThenElse(better, value(i), best);
+      labels = hn::IfThenElse(hn::RebindMask(Labels(), better), hn::Set(Labels(), label + i), labels);
+    }
+    hn::StoreU(best, d, &bests.values[start]);
+    hn::StoreU(labels, Labels(), &bests.labels[start]);
+  }
+}
+
+template <class T>
+void FindInColumns(const Head& head, Anchor first, int count, float floor, Bests& bests) {
+  constexpr int kRows = 8;
+  const int stride = head.anchors;
+  const T* values = head.values.As<T>() + head.Position(first, 0);
+  const T* objectness = head.has_objectness() ? values - stride : nullptr;
+  if (count < static_cast<int>(hn::Lanes(Floats()))) {
+    for (int i = 0; i < count; ++i) {
+      FindOneBest(values + i, stride, head.classes, objectness != nullptr ? Widen(objectness[i]) : 1, bests, i);
+    }
+    return;
+  }
+  std::fill_n(bests.values.begin(), count, -INFINITY);
+  std::fill_n(bests.labels.begin(), count, 0);
+  int label = 0;
+  for (; label + kRows <= head.classes; label += kRows) {
+    SeeRows<kRows>(values + label * stride, objectness, stride, label, count, floor, bests);
+  }
+  for (; label < head.classes; ++label)
+    SeeRows<1>(values + label * stride, objectness, stride, label, count, floor, bests);
+}
+
+template <class T>
+void FindInRows(const Head& head, Anchor first, int count, float floor, Bests& bests) {
+  const Floats d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  const int classes = head.classes;
+  const T* row = head.values.As<T>() + head.Position(first, 0);
+  for (int i = 0; i < count; ++i, row += head.channels) {
+    const float objectness = head.has_objectness() ? Widen(row[-1]) : 1;
+    auto below = hn::FirstN(d, classes < lanes ? 0 : lanes);
+    for (int next = 0; next < classes && classes >= lanes; next += lanes) {
+      PrefetchNextPage(row + next);
+      const auto values = LoadFloats(d, row + std::min(next, classes - lanes));
+      below = hn::And(below, hn::Lt(hn::Mul(values, hn::Set(d, objectness)), hn::Set(d, floor)));
+    }
+    bests.values[i] = -INFINITY;
+    if (!hn::AllTrue(d, below)) FindOneBest(row, 1, classes, objectness, bests, i);
+  }
+}
+
+void FindBests(const Head& head, Anchor first, int count, float floor, Bests& bests) {
+  VisitFloatType(head.values.dtype, [&]<class T>(T) {
+    (head.channels_last ? FindInRows<T> : FindInColumns<T>)(head, first, count, floor, bests);
+  });
+}
+
+// The compiler makes vectors of the second loop, so that Exp is written once.
+uint64_t SumSoftmaxTerms(const Head& head, Anchor anchor, float highest) {
+  constexpr int kChunk = 32;
+  uint64_t sum = 0;
+  for (int first = 0; first <= head.classes; first += kChunk) {
+    std::array<float, kChunk> logits;
+    logits.fill(-INFINITY);
+    for (int i = 0; i < std::min(kChunk, head.classes + 1 - first); ++i) {
+      logits[i] = head.values.Float(head.Position(anchor, first + i));
+    }
+    for (const float logit : logits) sum += detect::InFixedPoint(Exp(logit - highest));
+  }
+  return sum;
+}
+
+}  // namespace
+}  // namespace aftermath::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace aftermath {
+
+HWY_EXPORT(FindBests);
+HWY_EXPORT(SumSoftmaxTerms);
+
+void detect::FindBests(const Head& head, Anchor first, int count, float floor, Bests& bests) {
+  HWY_DYNAMIC_DISPATCH(FindBests)(head, first, count, floor, bests);
+}
+
+uint64_t detect::SumSoftmaxTerms(const Head& head, Anchor anchor, float highest) {
+  return HWY_DYNAMIC_DISPATCH(SumSoftmaxTerms)(head, anchor, highest);
+}
+
+}  // namespace aftermath
+#endif

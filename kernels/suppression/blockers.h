@@ -1,0 +1,112 @@
+// The boxes of the CPU's walk: the candidate whose turn it is, and those of a group that can suppress it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <vector>
+
+#include "kernels/suppression/box_tiles.h"
+#include "kernels/suppression/task.h"
+
+namespace aftermath::suppression {
+
+template <class Box>
+class Upcoming {
+ public:
+  Upcoming(const Task& task, int image, std::span<const Key> keys) : source_(task.source), image_(image), keys_(keys) {}
+
+  // Places ascend, and the keys before `sorted` are in order.
+  void MoveTo(size_t place, size_t /*sorted*/) { box_ = source_.Load<Box>(source_.Unpack(image_, keys_[place])); }
+  [[nodiscard]] const Box& box() const { return box_; }
+
+ private:
+  const Source& source_;
+  int image_;
+  std::span<const Key> keys_;
+  Box box_{};
+};
+
+// Upright boxes are loaded in batches, so that their cache misses overlap and vectors take their footprints.
+template <>
+class Upcoming<AxisBox> {
+ public:
+  Upcoming(const Task& task, int image, std::span<const Key> keys);
+
+  void MoveTo(size_t place, size_t sorted) {
+    if (place >= end_) Load(place, std::min(sorted, place + Footprints::kSize));
+    place_ = place - first_;
+  }
+  [[nodiscard]] const AxisBox& box() const { return batch_.boxes[place_]; }
+  [[nodiscard]] const FootprintScale& scale() const { return scale_; }
+
+  [[nodiscard]] bool OverlapsAny(const TiledBoxes& boxes, const Metric& metric) const {
+    return AnyOverlaps(boxes, batch_, place_, metric);
+  }
+
+ private:
+  void Load(size_t first, size_t end);
+
+  BoxBatch batch_;
+  const Source& source_;
+  int image_;
+  std::span<const Key> keys_;
+  FootprintScale scale_;
+  size_t first_ = 0;
+  size_t end_ = 0;
+  size_t place_ = 0;  // In the batch.
+};
+
+template <class Box>
+bool AnySuppresses(std::span<const Box> blockers, const Box& box, const Metric& metric) {
+  return std::ranges::any_of(blockers,
+                             [&](const Box& blocker) { return Overlap(blocker, box, metric) > metric.floor; });
+}
+
+template <class Box>
+class Blockers {
+ public:
+  [[nodiscard]] int size() const { return static_cast<int>(boxes_.size()); }
+
+  void Add(const Upcoming<Box>& candidate) { boxes_.push_back(candidate.box()); }
+
+  [[nodiscard]] bool Suppress(const Upcoming<Box>& candidate, const Metric& metric) const {
+    return AnySuppresses<Box>(boxes_, candidate.box(), metric);
+  }
+
+ private:
+  std::vector<Box> boxes_;
+};
+
+// The first few stay out of the tiles, so that a request with a class for each box takes little memory.
+template <>
+class Blockers<AxisBox> {
+ public:
+  [[nodiscard]] int size() const { return size_; }
+
+  void Add(const Upcoming<AxisBox>& candidate) {
+    if (size_ < kFew) {
+      few_[size_++] = candidate.box();
+      return;
+    }
+    for (int i = 0; i < kFew && size_ == kFew; ++i) Tile(few_[i], candidate.scale());
+    Tile(candidate.box(), candidate.scale());
+    ++size_;
+  }
+
+  [[nodiscard]] bool Suppress(const Upcoming<AxisBox>& candidate, const Metric& metric) const {
+    if (size_ > kFew) return candidate.OverlapsAny(tiled_, metric);
+    return AnySuppresses(std::span(few_).first(size_), candidate.box(), metric);
+  }
+
+ private:
+  static constexpr int kFew = 2;
+
+  void Tile(const AxisBox& box, const FootprintScale& scale);
+
+  std::array<AxisBox, kFew> few_{};
+  TiledBoxes tiled_;
+  int size_ = 0;
+};
+
+}  // namespace aftermath::suppression

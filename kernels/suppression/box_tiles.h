@@ -1,0 +1,74 @@
+// Upright boxes laid out for the CPU's vectors, and the search among them for one that overlaps a given box.
+//
+// Each box also has a footprint: three intervals of bytes, for the middle of its width, the middle of its height, and
+// its area. Two boxes can have an IoU above the threshold only if all three meet. One instruction compares up to 64
+// footprints, and then only the few tiles that hold a match are tested exactly.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+#include "kernels/suppression/geometry.h"
+
+namespace aftermath::suppression {
+
+struct alignas(64) BoxTile {
+  static constexpr int kSize = 16;
+
+  std::array<float, kSize> x1{}, y1{}, x2{}, y2{}, area{};
+
+  // An unused place intersects nothing.
+  BoxTile() { x1.fill(INFINITY); }
+
+  void Set(size_t i, const AxisBox& box, float pixel) {
+    std::tie(x1[i], y1[i], x2[i], y2[i]) = std::tie(box.x1, box.y1, box.x2, box.y2);
+    area[i] = Area(box, pixel);
+  }
+  [[nodiscard]] AxisBox Get(size_t i) const { return {x1[i], y1[i], x2[i], y2[i]}; }
+};
+
+// The footprints of a few tiles.
+struct alignas(64) Footprints {
+  static constexpr int kTiles = 4;
+  static constexpr int kSize = kTiles * BoxTile::kSize;
+  static constexpr int kAxes = 3;
+
+  std::array<std::array<uint8_t, kSize>, kAxes> low{}, high{};
+};
+
+// How the boxes of one image are given footprints.
+struct FootprintScale {
+  // Boxes outside `bounds` get the right answers too, only more slowly.
+  FootprintScale(const AxisBox& bounds, const Metric& metric);
+
+  float least_iou;
+  float pixel;
+  float x_origin, y_origin;
+  float x_cells, y_cells;  // For each unit of length.
+};
+
+// Boxes to search for.
+struct BoxBatch {
+  std::array<AxisBox, Footprints::kSize> boxes{};
+  Footprints footprints;
+};
+
+// Boxes to search among. Only the full tiles have footprints.
+struct TiledBoxes {
+  std::vector<BoxTile> tiles;
+  std::vector<Footprints> footprints;
+  size_t size = 0;
+};
+
+// Writes the footprints of `tile` as tile number `number` of `footprints`.
+void TakeFootprints(const BoxTile& tile, const FootprintScale& scale, Footprints& footprints, size_t number);
+
+// Likewise for the first `count` boxes of a batch.
+void TakeFootprints(BoxBatch& batch, size_t count, const FootprintScale& scale);
+
+// Whether any of `boxes` overlaps the one at `place` above the metric's floor, which is at least that of the scale.
+bool AnyOverlaps(const TiledBoxes& boxes, const BoxBatch& batch, size_t place, const Metric& metric);
+
+}  // namespace aftermath::suppression

@@ -1,0 +1,110 @@
+#include "kernels/suppression/scan_simd.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/suppression/scan_simd.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/core/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace aftermath::HWY_NAMESPACE {
+namespace {
+
+using suppression::Positions;
+using Floats = hn::CappedTag<float, 16>;
+
+constexpr int kGroup = 64;
+static_assert(std::tuple_size_v<Positions> == kGroup * kGroup, "a word has a bit for each group");
+
+// May err towards false. Max drops NaNs, so a sum carries them; that is quicker than a comparison for each vector.
+template <class T>
+HWY_INLINE bool AllBelow(const T* group, float floor) {
+  const Floats d;
+  for (size_t byte = 0; byte < kGroup * sizeof(T); byte += kCacheLineBytes) PrefetchNextPage(group + byte / sizeof(T));
+  auto largest = LoadFloats(d, group);
+  auto sum = largest;
+  for (size_t i = hn::Lanes(d); i < kGroup; i += hn::Lanes(d)) {
+    largest = hn::Max(largest, LoadFloats(d, group + i));
+    sum = hn::Add(sum, LoadFloats(d, group + i));
+  }
+  return hn::AllTrue(d, hn::Lt(hn::MulAdd(sum, hn::Zero(d), largest), hn::Set(d, floor)));
+}
+
+// May write junk after the end that it returns, but no further than a full group would.
+template <class T>
+HWY_INLINE int* ListGroup(const T* values, int first, float floor, int* positions) {
+  const Floats d;
+  const hn::RebindToSigned<Floats> integers;
+  auto numbers = hn::Iota(integers, first);
+  for (size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
+    const auto found = hn::RebindMask(integers, hn::Not(hn::Lt(LoadFloats(d, values + first + i), hn::Set(d, floor))));
+    hn::StoreU(hn::Compress(numbers, found), integers, positions);
+    positions += hn::CountTrue(integers, found);
+    numbers = hn::Add(numbers, hn::Set(integers, static_cast<int>(hn::Lanes(d))));
+  }
+  return positions;
+}
+
+// In two passes, neither of which branches on a value: nothing predicts where a head's candidates lie.
+template <class T>
+int* FindNotBelowIn(const T* values, int first, int size, float floor, int* positions) {
+  const int groups = size / kGroup;
+  uint64_t occupied = 0;
+  for (int group = 0; group < groups; ++group) {
+    occupied |= uint64_t{!AllBelow(values + first + group * kGroup, floor)} << group;
+  }
+  for (; occupied != 0; occupied &= occupied - 1) {
+    positions = ListGroup(values, first + std::countr_zero(occupied) * kGroup, floor, positions);
+  }
+  for (int position = first + groups * kGroup; position < first + size; ++position) {
+    if (!(Widen(values[position]) < floor)) *positions++ = position;
+  }
+  return positions;
+}
+
+int* FindNotBelow(AnyArray values, int first, int size, float floor, int* positions) {
+  return VisitFloatType(values.dtype,
+                        [&]<class T>(T) { return FindNotBelowIn(values.As<T>(), first, size, floor, positions); });
+}
+
+template <class T>
+bool AreModestIn(std::span<const T> values) {
+  constexpr float kModest = 1e37F;
+  const Floats d;
+  auto modest = hn::FirstN(d, hn::Lanes(d));
+  for (; values.size() >= hn::Lanes(d); values = values.subspan(hn::Lanes(d))) {
+    PrefetchNextPage(values.data());
+    modest = hn::And(modest, hn::Lt(hn::Abs(LoadFloats(d, values.data())), hn::Set(d, kModest)));
+  }
+  return hn::AllTrue(d, modest) && std::ranges::all_of(values, [](T value) { return fabsf(Widen(value)) < kModest; });
+}
+
+bool AreModest(AnyArray values, int first, int size) {
+  return VisitFloatType(values.dtype, [&]<class T>(T) { return AreModestIn(std::span(values.As<T>() + first, size)); });
+}
+
+}  // namespace
+}  // namespace aftermath::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace aftermath {
+
+HWY_EXPORT(FindNotBelow);
+HWY_EXPORT(AreModest);
+
+std::span<const int> suppression::FindNotBelow(AnyArray values, int first, int size, float floor, Positions& room) {
+  return {room.data(), HWY_DYNAMIC_DISPATCH(FindNotBelow)(values, first, size, floor, room.data())};
+}
+
+bool suppression::AreModest(AnyArray values, int first, int size) {
+  return HWY_DYNAMIC_DISPATCH(AreModest)(values, first, size);
+}
+
+}  // namespace aftermath
+#endif
