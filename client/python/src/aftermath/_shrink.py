@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from aftermath._tensors import Array, Runs, WireTensor
+from aftermath._wire import MAY_ANSWER_IN_RUNS
 
 Arguments = Mapping[str, Any]
 
@@ -27,7 +28,7 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def shrink(method: str, arguments: Arguments) -> dict[str, Any]:
-    if method.startswith("Panoptic"):
+    if method in MAY_ANSWER_IN_RUNS:
         return _label_maps(arguments)
     try:
         return _anchors(arguments) if method == "Detect" else {}

@@ -21,6 +21,7 @@ VARINT, DELIMITED = 0, 2
 FIXED_BYTES = {1: 8, 5: 4}
 # Below this, protobuf's copies of a response cost less than walking it in Python.
 QUICKER_TO_COPY_BYTES = 128 << 10
+MAY_ANSWER_IN_RUNS = {"PanopticMerge", "PanopticDeeplab"}
 # Fields that belong to the transport, not to the caller.
 CLIENTS_OWN = {"output_encoding", "shared_outputs"}
 
@@ -165,34 +166,32 @@ def decode_message(method: str, response: bytes) -> Any:
 
 def decode_tensors(method: str, response: bytes, fetch: Fetch | None) -> dict[str, Array]:
     """An operator's outputs, as arrays of their own. Those that only a newer server knows are left out."""
-    if len(response) < QUICKER_TO_COPY_BYTES:
+    if len(response) < QUICKER_TO_COPY_BYTES and method not in MAY_ANSWER_IN_RUNS:
         outputs = decode_message(method, response).ListFields()
         return {field.name: _decode_tensor(field.name, tensor, tensor.data, fetch) for field, tensor in outputs}
     known = SERVICE.methods_by_name[method].output_type.fields_by_number
     bodies = {known[number].name: body for number, _, body in _fields(memoryview(response)) if number in known}
-    return {name: _decode_tensor(name, *_split_tensor(body), fetch) for name, body in bodies.items()}
+    return {name: _walk_tensor(name, body, fetch) for name, body in bodies.items()}
 
 
-def _split_tensor(message: memoryview) -> tuple[Any, memoryview]:
-    header, data = message_class(TENSOR)(), message[:0]
+def _walk_tensor(name: str, message: memoryview, fetch: Fetch | None) -> Any:
+    header, data, lists = message_class(TENSOR)(), message[:0], {}
     for number, whole, body in _fields(message):
         if number == DATA:
             data = body
+        elif number == RUNS.number:
+            lists = {key: _varints.decode(packed) for key, _, packed in _fields(body)}
         else:
             header.MergeFromString(bytes(whole))
-    return header, data
+    if lists:
+        return lists[VALUES].astype(ELEMENTS[header.dtype]).repeat(lists[LENGTHS]).reshape(header.shape[:])
+    return _decode_tensor(name, header, data, fetch)
 
 
 def _decode_tensor(name: str, header: Any, data: bytes | memoryview, fetch: Fetch | None) -> Any:
-    shape, dtype = header.shape[:], ELEMENTS[header.dtype]
     if not data and fetch and header.HasField("shared"):
-        return fetch(name, DTYPE_NAMES[header.dtype], tuple(shape))
-    if not data and header.HasField("runs"):
-        # Reading protobuf's lists would make an object of every number.
-        lists = {number: body for number, _, body in _fields(memoryview(header.runs.SerializeToString()))}
-        values, lengths = (_varints.decode(lists.get(number, b"")) for number in (VALUES, LENGTHS))
-        return values.astype(dtype).repeat(lengths).reshape(shape)
-    return np.ndarray(shape, dtype, data).copy()
+        return fetch(name, DTYPE_NAMES[header.dtype], tuple(header.shape))
+    return np.ndarray(header.shape[:], ELEMENTS[header.dtype], data).copy()
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
