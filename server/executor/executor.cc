@@ -21,6 +21,19 @@ struct Evicted : std::exception {};
 Error Cancelled() { return {ErrorCode::kCancelled, "the caller cancelled the request"}; }
 Error DeviceIsLost() { return {ErrorCode::kUnavailable, "the server has lost its GPU and is stopping"}; }
 
+// Where every core is busy, a thread that has just woken for a small call would wait milliseconds for this one's time
+// slice to end. The longer a turn given away lasts, the later comes the next, so another program's load cannot starve
+// this thread.
+void GiveWay() {
+  constexpr int kMostGivenPerWorked = 4;
+  static thread_local Clock::time_point next_turn;
+  const Clock::time_point before = Clock::now();
+  if (before < next_turn) return;
+  std::this_thread::yield();
+  const Clock::time_point after = Clock::now();
+  next_turn = after + (after - before) / kMostGivenPerWorked;
+}
+
 template <class T>
 T PopFront(std::deque<T>& queue) {
   T front = std::move(queue.front());
@@ -144,9 +157,7 @@ Executor::Outcome Executor::RunInSlot(Request& request, const Slot& slot) {
   std::atomic<bool> slow = false;
   std::atomic<bool> evicted = false;
   const Checkpoint checkpoint = [&] {
-    CheckWanted(*request.task);
-    request.task->CheckInTime();
-    const Clock::duration held = Clock::now() - start;
+    const Clock::duration held = CheckIn(*request.task, start);
     if (held < kSlowAfter) return;
     // One slot always stays for quick requests.
     if (!slow.exchange(true) && ++slow_in_slots_ >= options_.slots) latest_slow_ = &slot;
@@ -177,10 +188,8 @@ void Executor::RunLargeRequests(const CudaStream* stream) {
     ++busy_lanes_;
     if (!large_queue_.empty()) large_may_run_.notify_one();
     lock.unlock();
-    const Outcome outcome = Attempt(request, stream, share->arena, [&] {
-      CheckWanted(*request.task);
-      request.task->CheckInTime();
-    });
+    const Clock::time_point start = Clock::now();
+    const Outcome outcome = Attempt(request, stream, share->arena, [&] { CheckIn(*request.task, start); });
     lock.lock();
     // A request that has grown gives its share back before it waits for a larger one, so two cannot block each other.
     budget_.Release(*share);
@@ -227,6 +236,14 @@ Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, 
   } catch (...) {
     return {.failure = std::current_exception()};
   }
+}
+
+Clock::duration Executor::CheckIn(const Task& task, Clock::time_point start) const {
+  CheckWanted(task);
+  task.CheckInTime();
+  const Clock::duration running = Clock::now() - start;
+  if (running >= kSlowAfter && target_.device == Device::kCpu) GiveWay();
+  return running;
 }
 
 void Executor::CheckWanted(const Task& task) const {

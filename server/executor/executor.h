@@ -77,6 +77,8 @@ class Executor {
   Outcome RunInSlot(Request& request, const Slot& slot);
   void RunLargeRequests(const CudaStream* stream);
   Outcome Attempt(Request& request, const CudaStream* stream, Arena arena, const Checkpoint& checkpoint);
+  // What every checkpoint does. Returns the time since `start`.
+  Clock::duration CheckIn(const Task& task, Clock::time_point start) const;
   void CheckWanted(const Task& task) const;
   void CheckDevice(const CudaStream* stream, const Error& cause);
 
