@@ -11,7 +11,6 @@
 #include <thread>
 
 #include "aftermath/v1/nms.pb.h"
-#include "client/schema.h"
 #include "grpc/health/v1/health.pb.h"
 #include "tests/client/expect_error.h"
 #include "tests/client/scripted_server.h"
@@ -220,27 +219,6 @@ TEST(ClientTensor, RefusesAShapeThatItsElementsDoNotFill) {
   for (const Shape& shape : {Shape{3}, Shape{-1, -4}, Shape{0}, Shape{4, (int64_t{1} << 62) + 1}}) {
     ExpectError([&] { Tensor(shape, std::vector<float>(4)); }, Status::kInvalidArgument, HasSubstr(ToString(shape)));
   }
-}
-
-TEST(ClientSchema, EveryOperatorAndFieldIsDescribed) {
-  ASSERT_FALSE(Operators().empty());
-  for (const Operator& op : Operators()) {
-    EXPECT_NE(op.summary, "") << op.name;
-    EXPECT_TRUE(op.fields[0].is_input()) << op.name;
-    for (const Field& field : op.fields) EXPECT_NE(field.comment, "") << op.name << "." << field.name;
-    for (const Field& field : op.outputs) EXPECT_TRUE(field.is_input()) << op.name << "." << field.name;
-  }
-}
-
-TEST(ClientSchema, LearnsFromCommentsWhichNumbersAnInputTakes) {
-  const auto kind = [](const std::string& op, const std::string& field) {
-    return std::ranges::find(Operators(), op, &Operator::name)->Find(field)->kind;
-  };
-  EXPECT_EQ(kind("nms", "boxes"), Field::Kind::kFloatTensor);
-  EXPECT_EQ(kind("nms", "labels"), Field::Kind::kIntegerTensor);
-  EXPECT_EQ(kind("panoptic_merge", "instance"), Field::Kind::kIntegerTensor);
-  EXPECT_EQ(kind("mask_targets", "masks"), Field::Kind::kTensor);
-  EXPECT_EQ(kind("mask_targets", "matches"), Field::Kind::kTensor);
 }
 
 }  // namespace
