@@ -7,6 +7,8 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
+#include <ranges>
 #include <vector>
 
 #include "client/parts.h"
@@ -100,12 +102,28 @@ std::optional<Head> ReadHead(const Request& request) {
               channels_last};
 }
 
+template <class Work>
+void ForEachImage(const Head& head, const Work& work) {
+  const auto parts = std::min(static_cast<int64_t>(PartsFor(head.tensor.bytes().size())), head.images);
+  ForEachPart(parts, [&](size_t part) {
+    for (auto image = static_cast<int64_t>(part); image < head.images; image += parts) work(image);
+  });
+}
+
+template <DType kType>
+using Bits = std::conditional_t<kType == DType::kFp32, int32_t, int16_t>;
+
+template <DType kType>
+Bits<kType> LoadBits(const std::byte* elements, int64_t position) {
+  Bits<kType> bits = 0;
+  std::memcpy(&bits, elements + position * sizeof(bits), sizeof(bits));
+  return bits;
+}
+
 // Without branches, so that the loops below become vector code.
 template <DType kType>
-float Load(const std::byte* elements, int64_t position) {
-  std::conditional_t<kType == DType::kFp32, uint32_t, uint16_t> stored = 0;
-  std::memcpy(&stored, elements + position * sizeof(stored), sizeof(stored));
-  const uint32_t bits = stored;
+float Widen(Bits<kType> stored) {
+  const uint32_t bits = static_cast<std::make_unsigned_t<Bits<kType>>>(stored);
   if constexpr (kType != DType::kFp16) return std::bit_cast<float>(kType == DType::kFp32 ? bits : bits << 16);
   const auto magnitude = static_cast<int32_t>(bits & 0x7fffU);
   const auto subnormal = std::bit_cast<int32_t>(static_cast<float>(magnitude) * 0x1p-24F);
@@ -114,7 +132,15 @@ float Load(const std::byte* elements, int64_t position) {
   return std::bit_cast<float>((bits & 0x8000U) << 16 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
 }
 
-// Nonzero for each anchor of the image that has a score above the threshold, or NaN.
+// The bits of the largest magnitude that is not above `threshold`, or -1.
+template <DType kType>
+Bits<kType> LargestFailing(float threshold) {
+  const auto magnitudes = std::views::iota(Bits<kType>{0}, std::numeric_limits<Bits<kType>>::max());
+  const auto fails = [&](Bits<kType> bits) { return Widen<kType>(bits) <= threshold; };
+  return static_cast<Bits<kType>>(std::ranges::partition_point(magnitudes, fails) - magnitudes.begin() - 1);
+}
+
+// Nonzero for at least each anchor of the image that has a score above the threshold, or NaN.
 template <DType kType, bool kHasObjectness>
 std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
   const std::byte* const elements = head.tensor.bytes().data();
@@ -122,21 +148,26 @@ std::vector<int32_t> FindPossible(const Head& head, int64_t image, float thresho
   const int64_t anchors = head.anchors;
   std::vector<float> objectness(kHasObjectness ? anchors : 0);
   for (int64_t anchor = 0; anchor < std::ssize(objectness); ++anchor) {
-    objectness[anchor] = Load<kType>(elements, head.Position(image, anchor, kBoxChannels));
+    objectness[anchor] = Widen<kType>(LoadBits<kType>(elements, head.Position(image, anchor, kBoxChannels)));
   }
+  // A score that stands alone needs no widening: magnitudes sort as their bits do, with NaNs last.
+  const Bits<kType> largest_failing = LargestFailing<kType>(threshold);
   const auto may_pass = [&](int64_t position, int64_t anchor) {
-    const float value = Load<kType>(elements, position);
-    return -static_cast<int32_t>(!((kHasObjectness ? value * objectness[anchor] : value) <= threshold));
+    const Bits<kType> bits = LoadBits<kType>(elements, position);
+    const auto magnitude = static_cast<Bits<kType>>(bits & std::numeric_limits<Bits<kType>>::max());
+    const bool fails =
+        kHasObjectness ? Widen<kType>(bits) * objectness[anchor] <= threshold : magnitude <= largest_failing;
+    return static_cast<Bits<kType>>(fails ? 0 : -1);
   };
-  std::vector<int32_t> possible(anchors);
+  std::vector<Bits<kType>> possible(anchors);
   if (head.channels_last) {
     for (int64_t anchor = 0; anchor < anchors; ++anchor) {
       const int64_t first = head.Position(image, anchor, first_class);
-      int32_t any = 0;
+      Bits<kType> any = 0;
       for (int64_t label = 0; label < head.classes; ++label) any |= may_pass(first + label, anchor);
       possible[anchor] = any;
     }
-    return possible;
+    return {possible.begin(), possible.end()};
   }
   // Four classes at a time, which takes fewer stores and keeps more loads in flight. The last may be seen again.
   for (int64_t label = 0; label < head.classes; label += 4) {
@@ -149,7 +180,7 @@ std::vector<int32_t> FindPossible(const Head& head, int64_t image, float thresho
                           may_pass(rows[2] + anchor, anchor) | may_pass(rows[3] + anchor, anchor);
     }
   }
-  return possible;
+  return {possible.begin(), possible.end()};
 }
 
 template <DType kType>
@@ -180,7 +211,7 @@ Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
   const Head few{head.tensor,         head.images,        count, head.channels, head.classes,
                  head.has_objectness, head.has_objectness};
   const auto bytes = std::make_shared<std::vector<std::byte>>(anchors.size() * head.channels * kElementBytes);
-  for (int64_t image = 0; image < head.images; ++image) {
+  ForEachImage(head, [&](int64_t image) {
     const std::span<const int32_t> chosen = std::span(anchors).subspan(image * count, count);
     const auto copy = [&](int64_t first_channel, int64_t slot_step, int64_t anchor_step, int64_t channels) {
       std::byte* to = bytes->data() + few.Position(image, 0, first_channel) * kElementBytes;
@@ -190,15 +221,12 @@ Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
         to += slot_step * kElementBytes;
       }
     };
-    if (head.channels_last && few.channels_last) {
-      copy(0, head.channels, head.channels, head.channels);
-      continue;
-    }
+    if (head.channels_last && few.channels_last) return copy(0, head.channels, head.channels, head.channels);
     // Backwards, as the last channels are still in the cache.
     for (int64_t channel = head.channels - 1; channel >= 0; --channel) {
       copy(channel, few.Position(0, 1, 0), head.Position(0, 1, 0), 1);
     }
-  }
+  });
   const Shape shape =
       few.channels_last ? Shape{head.images, count, head.channels} : Shape{head.images, head.channels, count};
   return {head.tensor.dtype(), shape, *bytes, bytes};
@@ -216,12 +244,7 @@ std::optional<Request> WithFewerAnchors(const Request& request) {
   if (!head) return std::nullopt;
 
   std::vector<std::vector<int32_t>> possible(head->images);
-  const size_t parts = std::min(PartsFor(head->tensor.bytes().size()), possible.size());
-  ForEachPart(parts, [&](size_t part) {
-    for (size_t image = part; image < possible.size(); image += parts) {
-      possible[image] = FindPossible(*head, static_cast<int64_t>(image), LowestThreshold(request));
-    }
-  });
+  ForEachImage(*head, [&](int64_t image) { possible[image] = FindPossible(*head, image, LowestThreshold(request)); });
   int64_t most = 1;
   for (const std::vector<int32_t>& image : possible) most = std::max(most, CountOf(image));
   const int64_t anchor_bytes = head->channels * SizeOf(head->tensor.dtype());

@@ -110,7 +110,36 @@ void Flatten(const nlohmann::json& json, std::span<const int64_t> shape, std::ve
   for (const nlohmann::json& element : json) Flatten(element, shape.subspan(1), numbers);
 }
 
+// Works on the bits, since half floats are slow to widen. `infinity` is 0 for integers.
+template <class Bits>
+std::pair<long double, long double> ExtremesAs(const Array& array, Bits infinity = 0) {
+  constexpr Bits kMagnitude = std::numeric_limits<Bits>::max();
+  // Makes floats sort as integers do, and is its own inverse.
+  const auto flip = [=](Bits bits) {
+    return static_cast<Bits>(infinity != 0 && std::cmp_less(bits, 0) ? bits ^ kMagnitude : bits);
+  };
+  std::array<Bits, 2> ends = {kMagnitude, std::numeric_limits<Bits>::min()};
+  for (size_t at = 0; at < array.bytes.size(); at += sizeof(Bits)) {
+    Bits bits = 0;
+    std::memcpy(&bits, &array.bytes[at], sizeof(bits));
+    const bool is_nan = infinity != 0 && (bits & kMagnitude) > infinity;
+    ends = {std::min(ends[0], is_nan ? ends[0] : flip(bits)), std::max(ends[1], is_nan ? ends[1] : flip(bits))};
+  }
+  ends = {flip(ends[0]), flip(ends[1])};
+  const Array pair{array.type, {2}, std::as_bytes(std::span(ends)), nullptr};
+  return {pair[0], pair[1]};
+}
+
 }  // namespace
+
+std::pair<long double, long double> Extremes(const client::Tensor& tensor) {
+  const Array array = ViewOf(tensor);
+  if (tensor.dtype() == DType::kFp32) return ExtremesAs<int32_t>(array, 0x7f800000);
+  if (tensor.dtype() == DType::kFp16) return ExtremesAs<int16_t>(array, 0x7c00);
+  if (tensor.dtype() == DType::kInt32) return ExtremesAs<int32_t>(array);
+  if (tensor.dtype() == DType::kInt64) return ExtremesAs<int64_t>(array);
+  return tensor.dtype() == DType::kUint16 ? ExtremesAs<uint16_t>(array) : ExtremesAs<uint8_t>(array);
+}
 
 ElementType ElementTypeOf(DType dtype) {
   for (const auto& [shared, type] : kSharedTypes) {

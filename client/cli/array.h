@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "client/request.h"
 #include "client/schema.h"
@@ -50,6 +51,9 @@ struct Array {
 
 // Valid while the tensor is.
 Array ViewOf(const client::Tensor& tensor);
+
+// The least and the greatest of a tensor's elements, of which it has some. NaNs count only if all are.
+std::pair<long double, long double> Extremes(const client::Tensor& tensor);
 
 // The array that JSON such as "[[0,0,10,10]]" spells.
 Array ParseArray(const std::string& json);

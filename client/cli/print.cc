@@ -89,15 +89,10 @@ std::string LayOut(const std::vector<Column>& table) {
 std::string Summary(const std::string& output, const Tensor& tensor) {
   const std::string type = fmt::format("{}: {} {}", output, Name(tensor.dtype()), client::ToString(tensor.shape()));
   if (tensor.size() == 0) return type + "\n";
-  const Array array = ViewOf(tensor);
-  auto lowest = static_cast<double>(array[0]);
-  double highest = lowest;
-  for (int64_t position = 0; position < array.size(); ++position) {
-    lowest = std::fmin(lowest, static_cast<double>(array[position]));
-    highest = std::fmax(highest, static_cast<double>(array[position]));
-  }
+  const auto [lowest, highest] = Extremes(tensor);
   const int digits = IsFloat(tensor.dtype()) ? 6 : 19;
-  return fmt::format("{}, from {:.{}g} to {:.{}g}\n", type, lowest, digits, highest, digits);
+  return fmt::format("{}, from {:.{}g} to {:.{}g}\n", type, static_cast<double>(lowest), digits,
+                     static_cast<double>(highest), digits);
 }
 
 void AppendJson(const Array& array, std::span<const int64_t> shape, int64_t& position, std::string& json) {

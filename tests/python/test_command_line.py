@@ -122,6 +122,14 @@ class TestReading:
         result = aftermath.json("panoptic_merge", *maps, "--thing-ids", things)
         assert result == {"panoptic": [[0, 1001, 2001, 3001, 4000]]}
 
+    def test_deeplab_takes_logits_or_labels(self, aftermath, rng):
+        logits = rng.standard_normal((1, 3, 4, 5))
+        np.savez("rest.npz", centers=np.zeros((1, 4, 5)), offsets=np.zeros((1, 2, 4, 5)), nms_kernel=3, thing_ids=[7])
+        for semantic in (logits, logits.argmax(1)):
+            np.save("semantic.npy", semantic)
+            result = aftermath.json("panoptic_deeplab", "semantic.npy", "rest.npz")
+            assert result["panoptic"] == (1000 * logits.argmax(1)).tolist()
+
     def test_no_boxes(self, aftermath):
         np.savez("in.npz", boxes=np.zeros((0, 4)), scores=np.zeros(0))
         assert aftermath(*NMS, "in.npz", "-o", "out.npz", "--draw", "out.png") == "Nothing was found.\n"
@@ -235,6 +243,12 @@ class TestWriting:
             "    0   1.000   1.000  10.000  10.000  0.7500      1  traffic light      1",
             "    0  20.000  20.000  30.000  40.000  0.2500      7  7                  2",
         ]
+
+    @pytest.mark.parametrize("dtype", ["f2", "f4"])
+    def test_a_large_output_is_summarised_without_its_nans(self, aftermath, dtype):
+        np.save("features.npy", np.array([-0.5, np.nan, -6, 2.5, -np.nan, 0], dtype).reshape(1, 6, 1, 1))
+        flags = ["--rois", "[[0,0,0,1,1]]", "--pooled-height", 1, "--pooled-width", 1]
+        assert aftermath("roi_align", "features.npy", *flags).endswith("[1,6,1,1], from -6 to 2.5\n")
 
     def test_json_stays_valid_with_an_infinite_score(self, aftermath):
         np.save("scores.npy", np.float32([0, np.inf, 0.1]))
