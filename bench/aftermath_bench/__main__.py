@@ -31,7 +31,8 @@ def parse() -> argparse.Namespace:
     add("--library", type=Path, action="append", help="a build of libaftermath_bench.so; repeat it to compare builds")
     add("--once", action="store_true", help="run each workload once, untimed and unchecked, for a profiler")
     add("--calls", action="store_true", help="time whole calls to a server instead; needs the Python client")
-    add("--seconds", type=float, default=1.0, help="with --calls, how long each figure is sampled (default: 1)")
+    add("--interfaces", action="store_true", help="time the workloads through each client; needs tritonclient too")
+    add("--seconds", type=float, default=1.0, help="how long whole calls are sampled (default: 1)")
     add("--json", type=Path, metavar="FILE", help="also write the results there")
     options = parser.parse_args()
     if options.threads < 1 or options.seed < 0:
@@ -48,6 +49,11 @@ def main() -> None:
             from aftermath_bench.calls import table  # noqa: PLC0415
 
             sys.exit(table.run(options))
+        if options.interfaces:
+            tune_process()
+            from aftermath_bench.calls import width  # noqa: PLC0415
+
+            sys.exit(width.run(options))
         # Loaded before NumPy, which would otherwise bring in the system's C++ runtime, perhaps older than the build's.
         handles = [ctypes.CDLL(str(path.resolve())) for path in options.library]
         from aftermath_bench import scoreboard  # noqa: PLC0415

@@ -43,13 +43,6 @@ class Library:
         self.call(name, *arguments, ctypes.byref(microseconds))
         return microseconds.value
 
-    def has(self, op: str) -> bool:
-        try:
-            self.call("FindOperator", op.encode())
-        except KernelError:
-            return False
-        return True
-
     def open_gpu(self) -> str:
         name = ctypes.c_char_p()
         self.call("OpenGpu", ctypes.byref(name))

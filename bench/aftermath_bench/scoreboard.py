@@ -18,14 +18,12 @@ from aftermath_bench import agreement, timing
 from aftermath_bench.case import Arrays, Case, Workload
 from aftermath_bench.floor import essential_bytes
 from aftermath_bench.library import KernelError, Library
-from aftermath_bench.workloads.real import REAL, NoDataError
-from aftermath_bench.workloads.sweep import SWEEP
-from aftermath_bench.workloads.targets import TARGETS
+from aftermath_bench.workloads.real import NoDataError
+from aftermath_bench.workloads.sets import choose
 
 if TYPE_CHECKING:
     from aftermath_bench.peers.contest import Contest
 
-SETS = {"targets": TARGETS, "sweep": SWEEP, "real": REAL, "all": TARGETS | SWEEP | REAL}
 # On the CPU, these meet their target when they come this close to a plain read of the input.
 SCANS = ("nms/serve", "nms/real-serve", "detect/")
 NEAR_FLOOR = 1.2
@@ -167,13 +165,7 @@ class Scoreboard:
 def run(options: Namespace, handles: list[ctypes.CDLL]) -> int:
     names = ["ours"] if len(handles) == 1 else [f"{i}:{path.stem}" for i, path in enumerate(options.library, 1)]
     libraries = [Library(name, handle) for name, handle in zip(names, handles, strict=True)]
-    workloads = {
-        name: workload
-        for name, workload in SETS[options.set].items()
-        if name.startswith(tuple(options.prefixes or [""])) and libraries[0].has(workload.op)
-    }
-    if not workloads:
-        sys.exit(f"aftermath-bench: no workload of --set {options.set} starts so; --list shows them")
+    workloads = choose(options)
     if options.list:
         print(*workloads, sep="\n")
         return 0

@@ -29,9 +29,9 @@ client::Request InSharedMemory(const client::Client& client, const client::Reque
     const auto* tensor = std::get_if<client::Tensor>(&value);
     if (tensor == nullptr || tensor->bytes().size() <= client::kTooSmallToShrink) continue;
     shared.Set(name, Share(client, *tensor, on_gpu));
-    if (name != "instance") continue;
-    const client::Tensor map(tensor->shape(), std::vector<int32_t>(tensor->bytes().size() / SizeOf(tensor->dtype())));
-    shared.SetOutput("panoptic", Share(client, map, on_gpu));
+  }
+  for (const auto& [name, tensor] : client.Call(shared)) {
+    if (tensor.bytes().size() > client::kTooSmallToShrink) shared.SetOutput(name, Share(client, tensor, on_gpu));
   }
   return shared;
 }

@@ -35,10 +35,6 @@ const char* Set(Request* request, const char* name, const Parameter& value) {
 
 }  // namespace
 
-AFTERMATH_EXPORT AftermathFindOperator(const char* name) {
-  return Guarded([&] { FindOperator(name); });
-}
-
 AFTERMATH_EXPORT AftermathOpenGpu(const char** name) {
   static std::string gpu;
   return Guarded([&] { *name = (gpu = OpenGpu(0).name).c_str(); });

@@ -75,6 +75,16 @@ def test_a_peer_with_other_detections_disagrees():
     assert agreement.with_peer(case, ours, ours | {"indices": np.array([0, 1, 7])}, exact=False)
 
 
+def test_every_interface_gives_the_same_answers(tmp_path):
+    names = ["detect/detr", "panoptic_merge/64x64", "roi_pool/odd"]
+    flags = ["--device", "cpu", "--seconds", "0.01", "--set", "sweep", "--json", tmp_path / "rows.json"]
+    result = bench("--interfaces", *flags, *names)
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert list(rows) == names
+    assert all({"C++ shared", "Python TCP", "tritonclient", "command"} <= row.keys() for row in rows.values())
+
+
 def test_whole_calls_are_timed_from_both_languages(tmp_path):
     result = bench(
         "--calls", "--device", "cpu", "--seconds", "0.02", "--json", tmp_path / "rows.json", "detect", "small"

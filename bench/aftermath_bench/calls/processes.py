@@ -54,10 +54,14 @@ def _answers(address: str) -> bool:
     return False
 
 
+def save(case: Case, path: Path) -> None:
+    arguments: dict[str, Any] = case.params | case.inputs
+    np.savez(path, **arguments)
+
+
 def call_from_cpp(case: Case, address: str, seconds: float, *flags: str) -> Latency:
     with tempfile.NamedTemporaryFile(suffix=".npz") as request:
-        arguments: dict[str, Any] = case.params | case.inputs
-        np.savez(request.name, **arguments)
+        save(case, Path(request.name))
         command = [f"{BIN}/aftermath-calls", case.op, request.name, "--server", address, f"--seconds={seconds}", *flags]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
