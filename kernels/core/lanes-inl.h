@@ -36,8 +36,8 @@ HWY_INLINE void Prefetch(const void* at, size_t bytes_ahead) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + bytes_ahead));
 }
 
-// The hardware's own prefetching stops at the end of each page.
-HWY_INLINE void PrefetchNextPage(const void* at) { Prefetch(at, 4096); }
+// For a long scan. The hardware's own prefetching stops at the end of each page.
+HWY_INLINE void PrefetchAhead(const void* at) { Prefetch(at, 8192); }
 
 // Lane i is bit i. For at most 64 lanes.
 template <class D>

@@ -91,7 +91,7 @@ void FindInRows(const Head& head, Anchor first, int count, float floor, Bests& b
     const float objectness = head.has_objectness() ? Widen(row[-1]) : 1;
     auto below = hn::FirstN(d, classes < lanes ? 0 : lanes);
     for (int next = 0; next < classes && classes >= lanes; next += lanes) {
-      PrefetchNextPage(row + next);
+      PrefetchAhead(row + next);
       const auto values = LoadFloats(d, row + std::min(next, classes - lanes));
       below = hn::And(below, hn::Lt(hn::Mul(values, hn::Set(d, objectness)), hn::Set(d, floor)));
     }

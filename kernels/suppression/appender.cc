@@ -34,8 +34,8 @@ void Appender::Flush() {
 }
 
 void Appender::CheckBoxes(std::span<const Key> keys) {
-  // Reading all of an image's boxes in order is quicker than finding one in every few dozen.
-  constexpr int64_t kBoxesPerLookup = 32;
+  // Reading all of an image's boxes in order is quicker than finding one in every dozen.
+  constexpr int64_t kBoxesPerLookup = 16;
   const Source source = task_.source;
   const int boxes = source.FirstBox(image_ + 1) - source.FirstBox(image_);
   seen_.lookups += std::ssize(keys);

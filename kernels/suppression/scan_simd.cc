@@ -21,18 +21,18 @@ using Floats = hn::CappedTag<float, 16>;
 constexpr int kGroup = 64;
 static_assert(std::tuple_size_v<Positions> == kGroup * kGroup, "a word has a bit for each group");
 
-// May err towards false. Max drops NaNs, so a sum carries them; that is quicker than a comparison for each vector.
 template <class T>
-HWY_INLINE bool AllBelow(const T* group, float floor) {
-  const Floats d;
-  for (size_t byte = 0; byte < kGroup * sizeof(T); byte += kCacheLineBytes) PrefetchNextPage(group + byte / sizeof(T));
-  auto largest = LoadFloats(d, group);
-  auto sum = largest;
-  for (size_t i = hn::Lanes(d); i < kGroup; i += hn::Lanes(d)) {
-    largest = hn::Max(largest, LoadFloats(d, group + i));
-    sum = hn::Add(sum, LoadFloats(d, group + i));
-  }
-  return hn::AllTrue(d, hn::Lt(hn::MulAdd(sum, hn::Zero(d), largest), hn::Set(d, floor)));
+using BitsOfType = hwy::UnsignedFromSize<sizeof(T)>;
+
+// As unsigned integers, positive floats keep their order, and NaNs and negative ones come after all of them.
+template <class T>
+HWY_INLINE bool AllBitsBelow(const T* group, BitsOfType<T> limit) {
+  for (size_t byte = 0; byte < kGroup * sizeof(T); byte += kCacheLineBytes) PrefetchAhead(group + byte / sizeof(T));
+  const hn::CappedTag<BitsOfType<T>, kGroup> d;
+  const auto* bits = reinterpret_cast<const BitsOfType<T>*>(group);
+  auto largest = hn::LoadU(d, bits);
+  for (size_t i = hn::Lanes(d); i < kGroup; i += hn::Lanes(d)) largest = hn::Max(largest, hn::LoadU(d, bits + i));
+  return hn::AllTrue(d, hn::Lt(largest, hn::Set(d, limit)));
 }
 
 // May write junk after the end that it returns, but no further than a full group would.
@@ -50,13 +50,15 @@ HWY_INLINE int* ListGroup(const T* values, int first, float floor, int* position
   return positions;
 }
 
-// In two passes, neither of which branches on a value: nothing predicts where a head's candidates lie.
+// One pass rules out most groups, and another lists the rest. Neither branches on a value: nothing predicts where a
+// head's candidates lie.
 template <class T>
 int* FindNotBelowIn(const T* values, int first, int size, float floor, int* positions) {
   const int groups = size / kGroup;
+  const auto limit = BitCast<BitsOfType<T>>(Narrow<T>(floor > 0 ? floor : 0));
   uint64_t occupied = 0;
   for (int group = 0; group < groups; ++group) {
-    occupied |= uint64_t{!AllBelow(values + first + group * kGroup, floor)} << group;
+    occupied |= uint64_t{!AllBitsBelow(values + first + group * kGroup, limit)} << group;
   }
   for (; occupied != 0; occupied &= occupied - 1) {
     positions = ListGroup(values, first + std::countr_zero(occupied) * kGroup, floor, positions);
@@ -78,7 +80,7 @@ bool AreModestIn(std::span<const T> values) {
   const Floats d;
   auto modest = hn::FirstN(d, hn::Lanes(d));
   for (; values.size() >= hn::Lanes(d); values = values.subspan(hn::Lanes(d))) {
-    PrefetchNextPage(values.data());
+    PrefetchAhead(values.data());
     modest = hn::And(modest, hn::Lt(hn::Abs(LoadFloats(d, values.data())), hn::Set(d, kModest)));
   }
   return hn::AllTrue(d, modest) && std::ranges::all_of(values, [](T value) { return fabsf(Widen(value)) < kModest; });
