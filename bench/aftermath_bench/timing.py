@@ -17,10 +17,11 @@ def median(sample: Callable[[], float]) -> float:
     return statistics.median(samples)
 
 
-def wall(work: Callable[[], object]) -> float:
-    def sample() -> float:
-        start = time.perf_counter()
-        work()
-        return (time.perf_counter() - start) * 1e6
+def once(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e6
 
-    return median(sample)
+
+def wall(work: Callable[[], object]) -> float:
+    return median(lambda: once(work))

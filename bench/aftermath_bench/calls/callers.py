@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from aftermath import Client
+from aftermath_bench import timing
 from aftermath_bench.calls import in_process, profile
 from aftermath_bench.calls.latency import Latency, measure
 from aftermath_bench.calls.processes import call_from_cpp, free_address, serving
@@ -45,7 +46,18 @@ class Callers:
 
     def python_tcp(self, name: str, shrink: bool) -> Latency:
         with profile.TimedClient(self.server.tcp, shrink=shrink) as client:
-            return self._checked(client, self.case(name), self.case(name).inputs)
+            latency = self._checked(client, self.case(name), self.case(name).inputs)
+            if not shrink:
+                return latency
+            passes = in_process.numpy_passes(self.case(name))
+
+            def after_a_call() -> float:
+                client.send_again()  # The core sleeps meanwhile, and the server uses the caches.
+                return timing.once(passes)
+
+            return latency.beside(
+                {"NumPy's passes": timing.wall(passes), "those after a call": timing.median(after_a_call)}
+            )
 
     def python_shared(self, name: str, device: str, conditions: Callable[[], Any] = contextlib.nullcontext) -> Latency:
         """The inputs lie in the client's buffers, as when the model has written them there."""

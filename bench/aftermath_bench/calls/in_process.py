@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -39,16 +39,16 @@ def read_once(case: Case, seconds: float) -> float:
     return measure(lambda: [each.max() for each in words], seconds).p50_us
 
 
-def numpy_passes(case: Case, seconds: float) -> float:
-    """Microseconds for the passes over a head, or over maps and their result, that any NumPy client must make."""
+def numpy_passes(case: Case) -> Callable[[], object]:
+    """The passes over a head, or over maps and their result, that any NumPy client must make."""
     if case.op == "detect":
         head = case.inputs["head"][0]
         chosen = np.flatnonzero(head[4:].max(0) > case.params.get("score_threshold", 0.25))
-        return measure(lambda: (head[4:].view("u4").max(0), head.take(chosen, 1)), seconds).p50_us
+        return lambda: (head[4:].view("u4").max(0), head.take(chosen, 1))
     maps = [array.reshape(-1) for array in case.inputs.values()]
     ends = np.flatnonzero(maps[0][1:] != maps[0][:-1])
     values, lengths = maps[0][ends], np.diff(ends, prepend=-1)
-    return measure(lambda: ([each[1:] != each[:-1] for each in maps], values.repeat(lengths)), seconds).p50_us
+    return lambda: ([each[1:] != each[:-1] for each in maps], values.repeat(lengths))
 
 
 def copy_once(case: Case, source: str, target: str, seconds: float) -> float:

@@ -116,7 +116,6 @@ def tcp_from_cpp(callers: Callers, name: str, target_us: float) -> Row:
 
 def tcp_from_python(callers: Callers, name: str, target_us: float) -> Row:
     ours, whole = callers.python_tcp(name, shrink=True), callers.python_tcp(name, shrink=False)
-    ours = ours.beside({"NumPy's passes": in_process.numpy_passes(callers.case(name), callers.seconds / 5)})
     return within(target_us, ours, callers.python_empty(callers.empty.tcp), f"every byte sent {whole}")
 
 

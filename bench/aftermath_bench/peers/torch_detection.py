@@ -22,6 +22,8 @@ def peers(case: Case, tensors: Tensors) -> Peers:
         )
     if case.params.get("layout") in {"END_TO_END", "DETR", "RT_DETR"}:
         yield Peer("pytorch", lambda: queries(case, tensors), lambda found: detections(row[:2] for row in found))
+    if "labels" in tensors:
+        yield Peer("pytorch", lambda: one_class_each(case, tensors), detections)
     if not is_plain_suppression(case):
         return
     if case.op == "nms" or case.params.get("multi_label"):
@@ -85,6 +87,15 @@ def every_class(case: Case, tensors: Tensors) -> Found:
         kept = ops.batched_nms(boxes[indices], scores[classes, indices].float(), classes, case.params["iou_threshold"])
         kept = kept[: case.params.get("max_detections")]
         found.append((indices[kept], classes[kept]))
+    return found
+
+
+def one_class_each(case: Case, tensors: Tensors) -> Found:
+    found: Found = []
+    for boxes, scores, labels in zip(tensors["boxes"], tensors["scores"], tensors["labels"], strict=True):
+        kept = ops.batched_nms(boxes, scores.float(), labels, case.params["iou_threshold"])
+        kept = kept[: case.params["max_detections"]]
+        found.append((kept, labels[kept]))
     return found
 
 

@@ -53,6 +53,31 @@ def uniform_nms(anchors: int, classes: int, large: float, **params: Any) -> Work
     return Workload("nms", make, params)
 
 
+def labelled(workload: Workload) -> Workload:
+    """Each box has only its best class, as torchvision's `batched_nms` takes them."""
+
+    def make(rng: Rng) -> Arrays:
+        inputs = workload.make_inputs(rng)
+        return inputs | {"scores": inputs["scores"].max(1), "labels": inputs["scores"].argmax(1)}
+
+    return replace(workload, make_inputs=make)
+
+
+def two_stage(images: int, proposals: int, classes: int, **params: Any) -> Workload:
+    """A ragged batch with a box for each class, as Paddle takes Faster R-CNN's outputs."""
+
+    def make(rng: Rng) -> Arrays:
+        parts = detector(rng, images, proposals, classes, 20)
+        shifts = rng.normal(0, 2, (images * proposals, classes, 4)).astype(np.float32)
+        return {
+            "boxes": parts["boxes"].reshape(-1, 1, 4) + shifts,
+            "scores": parts["scores"].transpose(0, 2, 1).reshape(-1, classes),
+            "box_counts": np.full(images, proposals, np.int32),
+        }
+
+    return Workload("nms", make, {"classes_last": True, **params})
+
+
 def detect(batch: int, anchors: int = 8400, classes: int = 80, objects: int = 20, layout: str = "YOLOV8") -> Workload:
     def make(rng: Rng) -> Arrays:
         parts = detector(rng, batch, anchors, classes, objects)

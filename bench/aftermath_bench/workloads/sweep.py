@@ -9,9 +9,11 @@ from aftermath_bench.workloads.detection import (
     EVALUATE,
     SERVE,
     detect,
+    labelled,
     nms,
     queries,
     segmentation,
+    two_stage,
     uniform_nms,
     with_extra_channels,
 )
@@ -28,6 +30,7 @@ from aftermath_bench.workloads.roi import (
 
 SERVED = nms(8, 8400, 80, 20, **SERVE)
 EVALUATED = nms(8, 8400, 80, 20, **EVALUATE)
+LABELLED = labelled(nms(8, 8400, 80, 20, iou_threshold=0.5, max_detections=300))
 ORIENTED = with_extra_channels(detect(1, anchors=21504, classes=15, objects=100), 1, 0, 0.3).given(oriented=True)
 DEEPLAB_LOGITS = CITYSCAPES.deeplab(logits=True)
 
@@ -70,6 +73,13 @@ SWEEP = {
     "nms/proposals": uniform_nms(12000, 1, 0.6, iou_threshold=0.7, max_detections=2000),
     "nms/20000-uncapped": uniform_nms(20000, 1, 0.2, iou_threshold=0.5),
     "nms/300000-boxes": uniform_nms(300000, 1, 0.6, score_threshold=0.9, iou_threshold=0.5, max_detections=1000),
+    "nms/300000-all-pass": uniform_nms(300000, 1, 0.6, iou_threshold=0.5, max_detections=1000),
+    "nms/300000-tied": uniform_nms(300000, 1, 0.6, iou_threshold=0.5, max_detections=300).edit(np.ones_like, "scores"),
+    "nms/class-thresholds": replace(SERVED, params={"iou_threshold": 0.45, "class_thresholds": [0.25, 0.5] * 40}),
+    "nms/two-stage": two_stage(8, 1000, 80, score_threshold=0.05, iou_threshold=0.5, max_detections=100),
+    "nms/labels": LABELLED,
+    "nms/labels-fp16": LABELLED.cast(np.float16, "scores"),
+    "nms/labels-tied": LABELLED.edit(np.ones_like, "scores"),
     "nms/tied": uniform_nms(5000, 1, 0.6, iou_threshold=0.5, max_detections=300).edit(np.ones_like, "scores"),
     "detect/b8": detect(8),
     "detect/b1-fp16": detect(1).cast(np.float16, "head"),
