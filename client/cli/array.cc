@@ -78,8 +78,18 @@ std::vector<Integer> ToIntegers(const Array& array) {
   return integers;
 }
 
+bool FitsBytes(const Array& array) {
+  for (int64_t position = 0; position < array.size(); ++position) {
+    if (array[position] < 0 || array[position] > UINT8_MAX) return false;
+  }
+  return true;
+}
+
 client::Tensor ToTensor(const Array& array, Kind kind) {
   const bool has_floats = array.type.kind == ElementType::kFloat;
+  // Every input that takes both kinds of number takes bytes, and masks take no other integers.
+  const bool has_wide_integers = !has_floats && (array.type.bytes > 1 || array.type.kind == ElementType::kSigned);
+  if (kind == Kind::kTensor && has_wide_integers && FitsBytes(array)) return {array.shape, ToIntegers<uint8_t>(array)};
   const bool needs_floats = kind == Kind::kTensor ? has_floats : kind == Kind::kFloatTensor;
   for (const auto& [dtype, type] : kSharedTypes) {
     const bool suits = has_floats == needs_floats && (dtype != DType::kBool || kind == Kind::kTensor);
@@ -100,14 +110,22 @@ std::string ToText(const Array& array) {
   return text;
 }
 
-void Flatten(const nlohmann::json& json, std::span<const int64_t> shape, std::vector<double>& numbers) {
+// Returns whether every number was written as an integer, and has an exact form in any input's type.
+bool Flatten(const nlohmann::json& json, std::span<const int64_t> shape, std::vector<double>& numbers) {
   if (shape.empty()) {
     if (!json.is_number()) Fail("expected a number in place of {}", json.dump());
-    numbers.push_back(json.get<double>());
-    return;
+    return std::abs(numbers.emplace_back(json.get<double>())) <= 0x1p24 && json.is_number_integer();
   }
   if (!json.is_array() || std::ssize(json) != shape[0]) Fail("expected {} elements in {}", shape[0], json.dump());
-  for (const nlohmann::json& element : json) Flatten(element, shape.subspan(1), numbers);
+  bool whole = true;
+  for (const nlohmann::json& element : json) whole &= Flatten(element, shape.subspan(1), numbers);
+  return whole;
+}
+
+template <class T>
+Array ArrayOf(char kind, const client::Shape& shape, const std::vector<double>& numbers) {
+  const auto elements = std::make_shared<const std::vector<T>>(numbers.begin(), numbers.end());
+  return {{kind, sizeof(T)}, shape, std::as_bytes(std::span(*elements)), elements};
 }
 
 // Works on the bits, since half floats are slow to widen. `infinity` is 0 for integers.
@@ -169,9 +187,9 @@ Array ParseArray(const std::string& json) {
     level = level->empty() ? nullptr : &level->front();
   }
   if (shape.size() > kDeepest) Fail("has {} axes; a tensor has at most {}", shape.size(), kDeepest);
-  const auto numbers = std::make_shared<std::vector<double>>();
-  Flatten(parsed, shape, *numbers);
-  return {{ElementType::kFloat, sizeof(double)}, shape, std::as_bytes(std::span(*numbers)), numbers};
+  std::vector<double> numbers;
+  if (Flatten(parsed, shape, numbers)) return ArrayOf<int32_t>(ElementType::kSigned, shape, numbers);
+  return ArrayOf<double>(ElementType::kFloat, shape, numbers);
 }
 
 client::Value ToValue(const Array& array, const client::Field& field) {

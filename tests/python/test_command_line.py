@@ -127,8 +127,18 @@ class TestReading:
         np.savez("rest.npz", centers=np.zeros((1, 4, 5)), offsets=np.zeros((1, 2, 4, 5)), nms_kernel=3, thing_ids=[7])
         for semantic in (logits, logits.argmax(1)):
             np.save("semantic.npy", semantic)
-            result = aftermath.json("panoptic_deeplab", "semantic.npy", "rest.npz")
-            assert result["panoptic"] == (1000 * logits.argmax(1)).tolist()
+            for source in ("semantic.npy", json.dumps(semantic.tolist())):
+                result = aftermath.json("panoptic_deeplab", "rest.npz", "--semantic", source)
+                assert result["panoptic"] == (1000 * logits.argmax(1)).tolist()
+
+    @pytest.mark.parametrize("dtype", ["?", "i1", "<i8", "<f8"])
+    def test_masks_of_any_type(self, aftermath, dtype):
+        masks = np.array([[[[1, 0], [1, 0]]]], dtype)
+        np.savez("rest.npz", rois=[[[0, 0, 2, 2]]], matches=[[0]], classes=[[0]], mask_height=2, mask_width=2)
+        np.save("masks.npy", masks)
+        flags = ["--num-classes", 1, "--sampling-ratio", 1, "--aligned", "--compact"]
+        for source in ("masks.npy", "[[[[1,0],[1,0]]]]"):
+            assert aftermath.json("mask_targets", "rest.npz", "--masks", source, *flags)["targets"] == masks.tolist()
 
     def test_no_boxes(self, aftermath):
         np.savez("in.npz", boxes=np.zeros((0, 4)), scores=np.zeros(0))
