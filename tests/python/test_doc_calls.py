@@ -1,19 +1,24 @@
-"""Pastes the manual's grpcurl calls into a shell, and checks what the text beside each says of its answer."""
+"""Pastes the manual's calls into a shell, and checks what the text beside each says of its answer."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
 
 import pytest
 
-from servers import ROOT
+from servers import BIN, ROOT
 
 STATED = {
     "README.md": {"indices": [0, 2]},
     "docs/operators/nms.md": {"indices": [0, 2]},
     "docs/operators/detect.md": {"boxes": [540, 280, 740, 440, 160, 80, 240, 160], "classes": [0, 1]},
     "docs/operators/detect_masks.md": {"maskRuns": [2, 2, 1, 1, 3]},
+    "docs/operators/panoptic_deeplab.md": {
+        "panoptic": [1001, 1001, 1002, 0, 1002, 1002],
+        "segmentScores": [0, 0.75, 0.5],
+    },
     "docs/operators/panoptic_merge.md": {"panoptic": [0, 0, 2001, 2001, 0, 1001, 2001, 2002]},
 }
 
@@ -26,3 +31,11 @@ def test_the_call_answers_as_the_page_says(client, page):
     answer = json.loads(subprocess.run(["bash", "-c", call], check=True, stdout=subprocess.PIPE).stdout)
     for name, values in STATED[page].items():
         assert [float(value) for value in answer[name].get("ints") or answer[name]["floats"]] == values
+
+
+@pytest.mark.parametrize("page", ["mask_targets", "roi_align", "roi_pool", "rotated_ps_roi_align"])
+def test_the_command_prints_what_the_page_shows(client, page):
+    text = (ROOT / f"docs/operators/{page}.md").read_text()
+    command, shown = re.search(r"^```sh\n(.*?)^```.*?^```json\n(.*?)^```", text, re.DOTALL | re.MULTILINE).groups()
+    environment = os.environ | {"AFTERMATH_SERVER": client.address, "PATH": f"{BIN}:{os.environ['PATH']}"}
+    assert subprocess.check_output(["bash", "-c", command], env=environment, text=True) == shown
