@@ -123,7 +123,7 @@ Bits<kType> LoadBits(const std::byte* elements, int64_t position) {
 // Without branches, so that the loops below become vector code.
 template <DType kType>
 float Widen(Bits<kType> stored) {
-  const uint32_t bits = static_cast<std::make_unsigned_t<Bits<kType>>>(stored);
+  const auto bits = uint32_t{static_cast<std::make_unsigned_t<Bits<kType>>>(stored)};
   if constexpr (kType != DType::kFp16) return std::bit_cast<float>(kType == DType::kFp32 ? bits : bits << 16);
   const auto magnitude = static_cast<int32_t>(bits & 0x7fffU);
   const auto subnormal = std::bit_cast<int32_t>(static_cast<float>(magnitude) * 0x1p-24F);

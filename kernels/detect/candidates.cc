@@ -48,6 +48,11 @@ void OfferScores(const Task& task, const Head& head, Anchor first, int count, Ap
   }
 }
 
+void OfferAnchors(const Task& task, const Head& head, Anchor first, int count, Appender& appender) {
+  if (head.scoring == Scoring::kScoreAndClass) return OfferChosen(task, head, first, count, appender);
+  (head.scoring == Scoring::kSoftmax ? OfferSoftmaxes : OfferScores)(task, head, first, count, appender);
+}
+
 }  // namespace
 
 void FindCandidates(const Task& task, const Head& head, const CpuContext& context) {
@@ -55,9 +60,6 @@ void FindCandidates(const Task& task, const Head& head, const CpuContext& contex
     const bool plain = head.scoring == Scoring::kScores && !task.source.anchors && task.filter.class_floors.size == 0;
     return suppression::ScanOnCpu(task, head, head.floor, plain && !head.channels_last, context);
   }
-  const auto offer = head.scoring == Scoring::kScoreAndClass ? OfferChosen
-                     : head.scoring == Scoring::kSoftmax     ? OfferSoftmaxes
-                                                             : OfferScores;
   const int64_t passes_per_image = CeilDiv(head.anchors, kAnchorsPerPass);
   const int64_t passes = task.images * passes_per_image;
   const int64_t parts = std::min(passes, CeilDiv<int64_t>(head.size, suppression::kScoresPerTask));
@@ -66,7 +68,7 @@ void FindCandidates(const Task& task, const Head& head, const CpuContext& contex
     for (int64_t pass = part * passes / parts; pass < (part + 1) * passes / parts; ++pass) {
       const Anchor first{static_cast<int>(pass / passes_per_image),
                          static_cast<int>(pass % passes_per_image) * kAnchorsPerPass};
-      offer(task, head, first, std::min(kAnchorsPerPass, head.anchors - first.index), appender);
+      OfferAnchors(task, head, first, std::min(kAnchorsPerPass, head.anchors - first.index), appender);
     }
   });
 }

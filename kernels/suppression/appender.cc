@@ -15,9 +15,9 @@ void Appender::AppendRow(const Candidate& first, AnyArray scores, std::span<cons
       const float score = Widen(scores.As<T>()[position]);
       if (std::isnan(score)) [[unlikely]] {
         task_.report->Fail(FaultKind::kScore, position);
-      } else {
-        *key++ = source.MakeKey(score, {first.image, first.label, position - row_start});
+        continue;
       }
+      *key++ = source.MakeKey(score, {first.image, first.label, position - row_start});
     }
   });
   size_ = key - keys_.data();

@@ -8,7 +8,7 @@ AxisBox RoughBounds(const Source& source, int image, std::span<const Key> keys) 
   constexpr size_t kSamples = 24;
   AxisBox bounds{INFINITY, INFINITY, -INFINITY, -INFINITY};
   for (size_t i = 0; i < keys.size(); i += std::max<size_t>(keys.size() / kSamples, BoxTile::kSize)) {
-    const AxisBox box = source.Load<AxisBox>(source.Unpack(image, keys[i]));
+    const auto box = source.Load<AxisBox>(source.Unpack(image, keys[i]));
     bounds = {Min(bounds.x1, box.x1), Min(bounds.y1, box.y1), Max(bounds.x2, box.x2), Max(bounds.y2, box.y2)};
   }
   return bounds;

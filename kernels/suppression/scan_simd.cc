@@ -27,7 +27,8 @@ using BitsOfType = hwy::UnsignedFromSize<sizeof(T)>;
 // As unsigned integers, positive floats keep their order, and NaNs and negative ones come after all of them.
 template <class T>
 HWY_INLINE bool AllBitsBelow(const T* group, BitsOfType<T> limit) {
-  for (size_t byte = 0; byte < kGroup * sizeof(T); byte += kCacheLineBytes) PrefetchAhead(group + byte / sizeof(T));
+  constexpr size_t kLine = kCacheLineBytes / sizeof(T);
+  for (size_t i = 0; i < kGroup; i += kLine) PrefetchAhead(group + i);
   const hn::CappedTag<BitsOfType<T>, kGroup> d;
   const auto* bits = reinterpret_cast<const BitsOfType<T>*>(group);
   auto largest = hn::LoadU(d, bits);

@@ -76,7 +76,8 @@ std::optional<Parameter> Scalar(const FieldDescriptor& field, Bytes bytes) {
   if (WireTypeOf(field) != WireType::kVarint) return TakeReal(field, bytes);
   const int64_t value = TakeInteger(bytes);
   if (field.type() == FieldDescriptor::TYPE_ENUM) return EnumValue(field, value);
-  return field.type() == FieldDescriptor::TYPE_BOOL ? Parameter(value != 0) : Parameter(value);
+  if (field.type() == FieldDescriptor::TYPE_BOOL) return value != 0;
+  return value;
 }
 
 void Extend(std::optional<Parameter>& parameter, const FieldDescriptor& field, Bytes bytes, int64_t max_length) {
