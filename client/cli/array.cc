@@ -80,7 +80,8 @@ std::vector<Integer> ToIntegers(const Array& array) {
 
 bool FitsBytes(const Array& array) {
   for (int64_t position = 0; position < array.size(); ++position) {
-    if (array[position] < 0 || array[position] > UINT8_MAX) return false;
+    const long double number = array[position];
+    if (number < 0 || number > UINT8_MAX) return false;
   }
   return true;
 }

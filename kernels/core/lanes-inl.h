@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace aftermath::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-inline constexpr size_t kCacheLineBytes = 64;
+inline constexpr int kCacheLineBytes = 64;
 
 // Widen of element.h, on vectors.
 template <class D, class T>

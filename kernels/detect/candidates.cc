@@ -36,7 +36,7 @@ void OfferSoftmaxes(const Task& task, const Head& head, Anchor first, int count,
 
 void OfferScores(const Task& task, const Head& head, Anchor first, int count, Appender& appender) {
   Bests bests;
-  FindBests(head, first, count, head.floor, bests);
+  FindBests(head, first, count, bests);
   suppression::Positions room;
   for (const int i : suppression::FindNotBelow({bests.values.data()}, 0, count, head.floor, room)) {
     const Anchor anchor{first.image, first.index + i};
@@ -57,8 +57,8 @@ void OfferAnchors(const Task& task, const Head& head, Anchor first, int count, A
 
 void FindCandidates(const Task& task, const Head& head, const CpuContext& context) {
   if (head.multi_label && (head.scoring == Scoring::kScores || head.scoring == Scoring::kSigmoid)) {
-    const bool plain = head.scoring == Scoring::kScores && !task.source.anchors && task.filter.class_floors.size == 0;
-    return suppression::ScanOnCpu(task, head, head.floor, plain && !head.channels_last, context);
+    const bool in_rows = head.scoring == Scoring::kScores && !head.channels_last && !task.source.anchors;
+    return suppression::ScanOnCpu(task, head, head.floor, in_rows, context);
   }
   const int64_t passes_per_image = CeilDiv(head.anchors, kAnchorsPerPass);
   const int64_t passes = task.images * passes_per_image;

@@ -60,7 +60,7 @@ HWY_INLINE void SeeRows(const T* row, const T* objectness, ptrdiff_t stride, int
 }
 
 template <class T>
-void FindInColumns(const Head& head, Anchor first, int count, float floor, Bests& bests) {
+void FindInColumns(const Head& head, Anchor first, int count, Bests& bests) {
   constexpr int kRows = 8;
   const int stride = head.anchors;
   const T* values = head.values.As<T>() + head.Position(first, 0);
@@ -75,16 +75,17 @@ void FindInColumns(const Head& head, Anchor first, int count, float floor, Bests
   std::fill_n(bests.labels.begin(), count, 0);
   int label = 0;
   for (; label + kRows <= head.classes; label += kRows) {
-    SeeRows<kRows>(values + label * stride, objectness, stride, label, count, floor, bests);
+    SeeRows<kRows>(values + label * stride, objectness, stride, label, count, head.floor, bests);
   }
   for (; label < head.classes; ++label)
-    SeeRows<1>(values + label * stride, objectness, stride, label, count, floor, bests);
+    SeeRows<1>(values + label * stride, objectness, stride, label, count, head.floor, bests);
 }
 
 template <class T>
-void FindInRows(const Head& head, Anchor first, int count, float floor, Bests& bests) {
+void FindInRows(const Head& head, Anchor first, int count, Bests& bests) {
   const Floats d;
   const auto lanes = static_cast<int>(hn::Lanes(d));
+  const auto floor = hn::Set(d, head.floor);
   const int classes = head.classes;
   const T* row = head.values.As<T>() + head.Position(first, 0);
   for (int i = 0; i < count; ++i, row += head.channels) {
@@ -93,16 +94,16 @@ void FindInRows(const Head& head, Anchor first, int count, float floor, Bests& b
     for (int next = 0; next < classes && classes >= lanes; next += lanes) {
       PrefetchAhead(row + next);
       const auto values = LoadFloats(d, row + std::min(next, classes - lanes));
-      below = hn::And(below, hn::Lt(hn::Mul(values, hn::Set(d, objectness)), hn::Set(d, floor)));
+      below = hn::And(below, hn::Lt(hn::Mul(values, hn::Set(d, objectness)), floor));
     }
     bests.values[i] = -INFINITY;
     if (!hn::AllTrue(d, below)) FindOneBest(row, 1, classes, objectness, bests, i);
   }
 }
 
-void FindBests(const Head& head, Anchor first, int count, float floor, Bests& bests) {
+void FindBests(const Head& head, Anchor first, int count, Bests& bests) {
   VisitFloatType(head.values.dtype, [&]<class T>(T) {
-    (head.channels_last ? FindInRows<T> : FindInColumns<T>)(head, first, count, floor, bests);
+    (head.channels_last ? FindInRows<T> : FindInColumns<T>)(head, first, count, bests);
   });
 }
 
@@ -131,8 +132,8 @@ namespace aftermath {
 HWY_EXPORT(FindBests);
 HWY_EXPORT(SumSoftmaxTerms);
 
-void detect::FindBests(const Head& head, Anchor first, int count, float floor, Bests& bests) {
-  HWY_DYNAMIC_DISPATCH(FindBests)(head, first, count, floor, bests);
+void detect::FindBests(const Head& head, Anchor first, int count, Bests& bests) {
+  HWY_DYNAMIC_DISPATCH(FindBests)(head, first, count, bests);
 }
 
 uint64_t detect::SumSoftmaxTerms(const Head& head, Anchor anchor, float highest) {

@@ -126,7 +126,7 @@ class NmsPlan final : public suppression::SuppressionPlan {
       for (int image = 0; image < task.images; sum += counts.Count(task, image++)) counts.SetFirstBox(task, image, sum);
       counts.SetFirstBox(task, task.images, sum);
     }
-    const bool in_rows = !classes_last_ && !box_counts_ && !tensors().labels && task.filter.class_floors.size == 0;
+    const bool in_rows = !classes_last_ && !box_counts_ && !tensors().labels;
     suppression::ScanOnCpu(task, BindScores(buffers), task.filter.floor, in_rows, context);
   }
 

@@ -81,10 +81,10 @@ void PoolInterleavedBy(Interleaved pixels, int channels, const TapTable& table, 
 }
 
 HWY_INLINE void Prefetch(const AnyArray& values, int64_t first, int count) {
-  constexpr int kLineBytes = 64;
   const int size = SizeOf(values.dtype);
   const char* bytes = values.As<char>() + first * size;
-  for (int byte = 0; byte < count * size; byte += kLineBytes) hwy::Prefetch(bytes + byte);
+  for (int byte = 0; byte < count * size; byte += aftermath::HWY_NAMESPACE::kCacheLineBytes)
+    hwy::Prefetch(bytes + byte);
   hwy::Prefetch(bytes + (count - 1) * size);
 }
 

@@ -58,9 +58,10 @@ class Appender {
 };
 
 // The twin of EnqueueScan, for the same Scores. With `in_rows`, each class's scores for an image's boxes are
-// consecutive, and if one is a candidate then so are all that are not below `floor`.
+// consecutive, and each is a candidate's score as it stands, with nothing else to check.
 template <class Scores>
 void ScanOnCpu(const Task& task, const Scores& scores, float floor, bool in_rows, const CpuContext& context) {
+  const bool rows_pass_together = in_rows && task.filter.class_floors.size == 0;
   context.ForEach(CeilDiv(int64_t{scores.size}, kScoresPerTask), [&](int64_t part, int /*thread*/) {
     Appender appender(task);
     Positions room;
@@ -70,7 +71,7 @@ void ScanOnCpu(const Task& task, const Scores& scores, float floor, bool in_rows
       for (auto rest = FindNotBelow(scores.values, static_cast<int>(first), size, floor, room); !rest.empty();) {
         const Offer offer = scores.Consider(task, rest.front());
         size_t taken = 1;
-        if (in_rows && offer.accepted) {
+        if (rows_pass_together && offer.accepted) {
           const int row_end = rest.front() - offer.candidate.index + task.source.boxes_per_image;
           taken = rest.back() < row_end ? rest.size() : std::ranges::lower_bound(rest, row_end) - rest.begin();
           appender.AppendRow(offer.candidate, scores.values, rest.first(taken));

@@ -29,8 +29,7 @@ HWY_INLINE void StoreCells(hn::Vec<Words> cells, uint8_t* bytes) {
 
 // With an IoU above t, two boxes share more than t / (1 + t) of the sum of their widths, so they still meet when each
 // loses that much at both ends. Likewise their heights. And the smaller area is more than t times the larger.
-HWY_INLINE void WriteFootprints(const BoxTile& tile, const FootprintScale& scale, Footprints& footprints,
-                                size_t number) {
+void TakeTileFootprints(const BoxTile& tile, const FootprintScale& scale, Footprints& footprints, size_t number) {
   constexpr float kSmallestSide = 1e-15F;  // The area of a smaller box is rounded too coarsely to reason about.
   constexpr int kAreaShift = 21;           // Four cells for each doubling.
   constexpr int kFirstAreaCell = std::bit_cast<int>(0x1p-32F) >> kAreaShift;
@@ -67,15 +66,11 @@ HWY_INLINE void WriteFootprints(const BoxTile& tile, const FootprintScale& scale
   }
 }
 
-void TakeTileFootprints(const BoxTile& tile, const FootprintScale& scale, Footprints& footprints, size_t number) {
-  WriteFootprints(tile, scale, footprints, number);
-}
-
 void TakeBatchFootprints(BoxBatch& batch, size_t count, const FootprintScale& scale) {
   for (size_t number = 0; number < CeilDiv(count, BoxTile::kSize); ++number) {
     BoxTile tile;
     for (size_t i = 0; i < BoxTile::kSize; ++i) tile.Set(i, batch.boxes[number * BoxTile::kSize + i], scale.pixel);
-    WriteFootprints(tile, scale, batch.footprints, number);
+    TakeTileFootprints(tile, scale, batch.footprints, number);
   }
 }
 

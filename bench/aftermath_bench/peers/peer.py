@@ -47,9 +47,8 @@ def is_plain_suppression(case: Case) -> bool:
     common = {"score_threshold", "iou_threshold", "max_detections", "top_k"}
     head = {"layout", "num_classes", "input_height", "input_width", "multi_label"}
     yolo = case.inputs.keys() == {"head"} and case.params["layout"].startswith("YOLO")
-    return (case.inputs.keys() == {"boxes", "scores"} or yolo) and case.params.keys() <= common | head | {
-        "classes_last"
-    }
+    nms = case.inputs.keys() == {"boxes", "scores"}
+    return (nms or yolo) and case.params.keys() <= common | head | {"classes_last"}
 
 
 def score_threshold(case: Case) -> float:
