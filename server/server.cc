@@ -52,6 +52,9 @@ void ConfigureTransport(grpc::ServerBuilder& builder, const Config& config) {
   // By name, because older versions of gRPC have no such limit and no macro for it.
   builder.AddChannelArgument("grpc.max_allowed_incoming_connections", static_cast<int>(config.max_connections));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, static_cast<int>(config.max_streams));
+  // It counts a call until the server has freed it, and so refuses clients that keep to that limit. Calls that their
+  // clients reset cannot pile up here: they leave the queue at once, and the threads that read also free them.
+  builder.AddChannelArgument("grpc.http.overload_protection", 0);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, static_cast<int>(config.transfer_timeout_ms));
   // Clients look up the name again only when a connection ends. Calls under way keep the old one for as long as they
   // last.

@@ -41,7 +41,7 @@ if(AFTERMATH_SERVICE)
                    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
                    "-DCMAKE_EXE_LINKER_FLAGS=${CMAKE_EXE_LINKER_FLAGS}")
 
-  add_library(aftermath_test_caller STATIC server/caller.cc stress/open_inference.cc stress/slow_link.cc)
+  add_library(aftermath_test_caller STATIC server/caller.cc stress/load.cc stress/open_inference.cc stress/slow_link.cc)
   target_link_libraries(aftermath_test_caller PUBLIC aftermath_test_support aftermath::proto)
   aftermath_tests(server aftermath_server aftermath_test_caller $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
   add_dependencies(aftermath-server-tests aftermath-server)

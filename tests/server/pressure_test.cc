@@ -2,12 +2,14 @@
 
 #include <grpc/grpc.h>
 
+#include <cmath>
 #include <csignal>
 #include <filesystem>
 #include <thread>
 
 #include "proto/wire/address.h"
 #include "tests/server/served_test.h"
+#include "tests/stress/load.h"
 #include "tests/stress/slow_link.h"
 
 namespace aftermath::test {
@@ -100,6 +102,15 @@ TEST_P(Pressure, ConnectionsAreBounded) {
   EXPECT_EQ(first.Health(), "status: SERVING");
   EXPECT_THAT(Caller(server.address()).Health(), StartsWith("UNAVAILABLE"));
   EXPECT_EQ(first.Health(), "status: SERVING");
+}
+
+TEST_P(Pressure, CallsBeyondAConnectionsStreamsWaitTheirTurn) {
+  const ServerProcess server(GetParam(), {"--max-streams=2"});
+  Load load(server.address(), FromText("Nms", kThreeBoxes), /*connections=*/1, /*threads=*/1);
+  const Outcomes busy = load.Offer(INFINITY, /*most_open=*/64, milliseconds(500));
+  const Outcomes rest = load.Settle();
+  EXPECT_GT(busy.sent, 0);
+  EXPECT_EQ(busy.answered + rest.answered, busy.sent);
 }
 
 TEST_P(Pressure, ACallerThatNeverSendsIsCutOff) {

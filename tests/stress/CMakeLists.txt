@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
-list(REMOVE_ITEM sources open_inference.cc slow_link.cc)
+list(REMOVE_ITEM sources load.cc open_inference.cc slow_link.cc)
 add_executable(aftermath-stress ${sources})
 target_link_libraries(aftermath-stress PRIVATE aftermath_test_caller aftermath::client CLI11::CLI11)
 add_dependencies(aftermath-stress aftermath-server)

@@ -1,14 +1,11 @@
-// Calls leave at a fixed rate, whatever becomes of the earlier ones. The server has half of the CPUs and the load the
-// rest, so that making the load does not slow the server.
+// The server has half of the CPUs and the load the rest, so that making the load does not slow the server.
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
 
+#include "tests/stress/load.h"
 #include "tests/stress/messages.h"
 #include "tests/stress/watched_server.h"
 
@@ -40,95 +37,12 @@ class HalfOfTheCpus {
   cpu_set_t all_{};
 };
 
-// What became of the calls that ended in some stretch of time.
-struct Outcomes {
-  double seconds = 0;
-  int64_t sent = 0;
-  int64_t answered = 0;
-  int64_t shed = 0;
-  int64_t failed = 0;
-  int64_t fewest_open = INT64_MAX;
-
-  [[nodiscard]] double Rate(int64_t count) const { return static_cast<double>(count) / seconds; }
-};
-
-class Load {
- public:
-  Load(const std::string& address, const Message& message) : method_(message.method), bytes_(message.bytes) {
-    grpc::ChannelArguments arguments;
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    for (int connection = 0; connection < kConnections; ++connection) {
-      stubs_.emplace_back(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
-    }
-  }
-  Load(const Load&) = delete;
-  Load& operator=(const Load&) = delete;
-  ~Load() { Settle(); }
-
-  // Sends `rate` calls a second, but keeps no more than `most_open` open. Leaves the last ones open.
-  Outcomes Offer(double rate, int64_t most_open, Seconds time) {
-    const Clock::time_point start = Clock::now();
-    Outcomes outcomes{time.count()};
-    for (Seconds now{}; now < time; now = Clock::now() - start) {
-      const Seconds due = open_ < most_open ? Seconds(static_cast<double>(outcomes.sent) / rate) : time;
-      if (due <= now) {
-        Send();
-        ++outcomes.sent;
-      }
-      Collect(std::min(due, time) - now, outcomes);
-      outcomes.fewest_open = std::min(outcomes.fewest_open, open_);
-    }
-    return outcomes;
-  }
-
-  Outcomes Settle() {
-    Outcomes outcomes;
-    while (open_ > 0) Collect(std::chrono::seconds(1), outcomes);
-    return outcomes;
-  }
-
- private:
-  struct Call {
-    grpc::ClientContext context;
-    std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
-    grpc::ByteBuffer reply;
-    grpc::Status status;
-  };
-
-  void Send() {
-    auto* call = new Call;
-    call->context.set_deadline(std::chrono::system_clock::now() + Caller::kPatience);
-    call->reader = stubs_[sent_++ % stubs_.size()].PrepareUnaryCall(&call->context, method_, {&bytes_, 1}, &queue_);
-    call->reader->StartCall();
-    call->reader->Finish(&call->reply, &call->status, call);
-    ++open_;
-  }
-
-  void Collect(Seconds wait, Outcomes& outcomes) {
-    void* tag = nullptr;
-    bool ok = false;
-    const auto until = std::chrono::system_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(wait);
-    if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) return;
-    const std::unique_ptr<Call> call(static_cast<Call*>(tag));
-    --open_;
-    if (call->status.ok()) {
-      ++outcomes.answered;
-    } else if (call->status.error_code() == grpc::UNAVAILABLE &&
-               call->status.error_message().find("--max-") != std::string::npos) {
-      ++outcomes.shed;
-    } else if (outcomes.failed++ == 0) {
-      Say("{}", Reply{call->status, {}}.text());
-    }
-  }
-
-  const std::string method_;
-  const grpc::Slice bytes_;
-  grpc::CompletionQueue queue_;
-  std::vector<grpc::GenericStub> stubs_;
-  size_t sent_ = 0;
-  int64_t open_ = 0;
-};
+// With a thread on each of the caller's CPUs: a GPU takes more bytes than one thread can send.
+Load LoadOf(const WatchedServer& server, const Message& message) {
+  cpu_set_t cpus;
+  sched_getaffinity(0, sizeof(cpus), &cpus);
+  return {server.address(), message, kConnections, std::min(CPU_COUNT(&cpus), kConnections)};
+}
 
 struct Filling {
   Seconds time{};
@@ -154,7 +68,7 @@ Filling FillQueues(Load& load, double rate) {
 
 void Overload(const WatchedServer& server, std::chrono::milliseconds each, Seconds time, Verdict& verdict) {
   const Message message = Lasting(each, server.address());
-  Load load(server.address(), message);
+  Load load = LoadOf(server, message);
   double peak = 0;
   for (const int64_t open : {2, 4, 16}) {
     const Outcomes outcomes = load.Offer(INFINITY, open, time / 4);
@@ -186,7 +100,7 @@ void Flood(const WatchedServer& server, Seconds time, Verdict& verdict) {
   const auto limits = server.Info().limits;
   const int64_t open = static_cast<int64_t>(kOverload) * limits.at("max-held-bytes") / kMessageBytes;
   const int64_t promised = 2 * limits.at("max-held-bytes") + limits.at("max-request-bytes");
-  Load load(server.address(), MessageOfSize(kMessageBytes));
+  Load load = LoadOf(server, MessageOfSize(kMessageBytes));
   const MemoryWatch memory(server);
   const Outcomes flood = load.Offer(INFINITY, open, time);
   const Outcomes rest = load.Settle();
