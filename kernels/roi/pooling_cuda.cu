@@ -1,13 +1,15 @@
 // roi_pool and roi_align on the GPU: the choice of kernel. An ordinary request is one launch, or two that overlap.
 //
-//   pool_planes.cuh    many RoIs on a map that fits in shared memory
-//   pool_windows.cuh   any other RoI of more than a few channels whose tables and lines fit there
-//   pool_bins.cuh      the rest; in a later round, if it is the data that did not fit
+//   pool_planes.cuh      many RoIs on a map that fits in shared memory
+//   pool_small_bins.cuh  roi_pool of a few channels, in bins that cannot be large
+//   pool_windows.cuh     any other RoI of more than a few channels whose tables and lines fit in shared memory
+//   pool_bins.cuh        the rest; in a later round, if it is the data that did not fit
 #include <optional>
 
 #include "kernels/roi/budget.cuh"
 #include "kernels/roi/pool_bins.cuh"
 #include "kernels/roi/pool_planes.cuh"
+#include "kernels/roi/pool_small_bins.cuh"
 #include "kernels/roi/pool_windows.cuh"
 #include "kernels/roi/pooling.h"
 
@@ -177,6 +179,7 @@ void LaunchFor(const Pooling& pooling, const CudaContext& context) {
   const Features& map = pooling.features;
   if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchAnything<Axis, T>(pooling, {}, context);
   if (LaunchPlanes<Axis, T>(pooling, context)) return;
+  if (!Axis::kWeighted && small_bins::Suits(pooling, context)) return small_bins::Enqueue<T>(pooling, context);
   std::optional<WindowsLaunch> launch = PlanWindows<Axis>(pooling, context);
   if (!launch || map.channels <= kFewChannels) return LaunchAnything<Axis, T>(pooling, {}, context);
   PrepareIfWorthwhile<Axis>(pooling, *launch, context);
