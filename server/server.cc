@@ -66,7 +66,7 @@ void ConfigureTransport(grpc::ServerBuilder& builder, const Config& config) {
 
 // As many as can be busy in slots, and others that go on reading, writing and answering health checks meanwhile.
 int DispatcherThreads(const Config& config) {
-  return static_cast<int>(config.executor.slots + std::clamp<int64_t>(config.threads / 4, 2, 8));
+  return static_cast<int>(config.executor.slots + std::clamp<int64_t>(config.threads / 2, 2, 8));
 }
 
 }  // namespace

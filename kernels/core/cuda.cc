@@ -2,7 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
+#include <chrono>
 #include <cstdlib>
+#include <mutex>
 #include <new>
 
 #include "kernels/core/fail.h"
@@ -32,14 +35,14 @@ Memory Memory::Host(size_t bytes) {
   return {data, bytes, [mapped](void* block) { munmap(block, mapped); }};
 }
 
-Report* CudaStream::device_report() const {
-  return reinterpret_cast<Report*>(zeroed_then_report_.data() + CudaContext::kZeroedBytes);
-}
+// On the GPU `in_flight` is always zero, so the copy to the host tells of its own arrival.
+struct CudaStream::Parcel {
+  Report report;
+  uint64_t in_flight;
+};
 
-Report CudaStream::WaitForReport() const {
-  Copy(host_report_.data(), device_report(), sizeof(Report));
-  Wait();
-  return *reinterpret_cast<const Report*>(host_report_.data());
+Report* CudaStream::device_report() const {
+  return reinterpret_cast<Report*>(zeroed_then_parcel_.data() + CudaContext::kZeroedBytes);
 }
 
 #if AFTERMATH_CUDA
@@ -97,12 +100,15 @@ Memory Memory::OnGpu(size_t bytes) {
 }
 
 CudaStream::CudaStream(Priority priority)
-    : zeroed_then_report_(Memory::OnGpu(CudaContext::kZeroedBytes + sizeof(Report))),
-      host_report_(Memory::Pinned(sizeof(Report))) {
+    : zeroed_then_parcel_(Memory::OnGpu(CudaContext::kZeroedBytes + sizeof(Parcel))),
+      host_parcel_(Memory::Pinned(sizeof(Parcel))) {
   CheckCuda(
       cudaStreamCreateWithPriority(&context_.stream, cudaStreamNonBlocking, priority == Priority::kUrgent ? -1 : 0));
   stream_ = {context_.stream, [](cudaStream_t stream) { cudaStreamDestroy(stream); }};
-  context_.zeroed = zeroed_then_report_.data();
+  cudaEvent_t alarm = nullptr;
+  CheckCuda(cudaEventCreateWithFlags(&alarm, cudaEventBlockingSync | cudaEventDisableTiming));
+  alarm_ = {alarm, [](cudaEvent_t event) { cudaEventDestroy(event); }};
+  context_.zeroed = zeroed_then_parcel_.data();
   context_.multiprocessors = Attribute(cudaDevAttrMultiProcessorCount);
   context_.compute_capability = ComputeCapability();
   context_.shared_bytes_per_block = Attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
@@ -115,10 +121,31 @@ void CudaStream::Copy(void* to, const void* from, size_t bytes) const {
 
 void CudaStream::Wait() const { CheckCuda(cudaStreamSynchronize(context_.stream)); }
 
+// CUDA's own wait spins to the end, and polling it would take a lock that other threads' launches need. After a while
+// all waiters but one sleep: they free their cores, and a lone request still need not be woken.
+Report CudaStream::WaitForReport() const {
+  constexpr auto kLongestSpin = std::chrono::microseconds(500);
+  static std::mutex lone_spinner;
+  auto& parcel = *reinterpret_cast<Parcel*>(host_parcel_.data());
+  const std::atomic_ref in_flight(parcel.in_flight);
+  in_flight = 1;
+  Copy(&parcel, device_report(), sizeof(Parcel));
+  const auto bedtime = std::chrono::steady_clock::now() + kLongestSpin;
+  while (in_flight != 0 && std::chrono::steady_clock::now() < bedtime) {
+  }
+  std::unique_lock spinning(lone_spinner, std::defer_lock);
+  if (in_flight != 0 && !spinning.try_lock()) {
+    CheckCuda(cudaEventRecord(alarm_.get(), context_.stream));
+    CheckCuda(cudaEventSynchronize(alarm_.get()));
+  }
+  Wait();
+  return parcel.report;
+}
+
 bool CudaStream::Works() const { return cudaStreamSynchronize(context_.stream) == cudaSuccess; }
 
 void CudaStream::Reset() const {
-  CheckCuda(cudaMemsetAsync(zeroed_then_report_.data(), 0, zeroed_then_report_.span().size(), context_.stream));
+  CheckCuda(cudaMemsetAsync(zeroed_then_parcel_.data(), 0, zeroed_then_parcel_.span().size(), context_.stream));
 }
 
 #else
@@ -135,6 +162,7 @@ CudaStream::CudaStream(Priority /*priority*/) { NoCuda(); }
 bool CudaStream::Works() const { NoCuda(); }
 void CudaStream::Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const { NoCuda(); }
 void CudaStream::Wait() const { NoCuda(); }
+Report CudaStream::WaitForReport() const { NoCuda(); }
 void CudaStream::Reset() const { NoCuda(); }
 
 #endif

@@ -13,6 +13,8 @@
 #include "kernels/core/cuda_context.h"
 #include "kernels/core/report.h"
 
+struct CUevent_st;
+
 namespace aftermath {
 
 struct GpuInfo {
@@ -61,7 +63,7 @@ class CudaStream {
   // Enqueues a copy between any two kinds of memory.
   void Copy(void* to, const void* from, size_t bytes) const;
   void Wait() const;
-  // Waits for all that is enqueued, and returns what the kernels reported.
+  // Waits for all that is enqueued, and returns what the kernels reported. Of long waits, only one takes a core.
   [[nodiscard]] Report WaitForReport() const;
   // Enqueues the clearing of the report and the zeroed memory.
   void Reset() const;
@@ -69,9 +71,12 @@ class CudaStream {
   [[nodiscard]] bool Works() const;
 
  private:
+  struct Parcel;
+
   std::unique_ptr<CUstream_st, void (*)(CUstream_st*)> stream_{nullptr, nullptr};
-  Memory zeroed_then_report_;
-  Memory host_report_;
+  std::unique_ptr<CUevent_st, void (*)(CUevent_st*)> alarm_{nullptr, nullptr};
+  Memory zeroed_then_parcel_;
+  Memory host_parcel_;
   CudaContext context_;
 };
 
