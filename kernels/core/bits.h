@@ -8,9 +8,10 @@
 namespace aftermath {
 
 // Neither takes zero.
-AFTERMATH_HD int LowestBit(uint64_t bits) {
+template <class Bits>
+AFTERMATH_HD int LowestBit(Bits bits) {
 #ifdef __CUDA_ARCH__
-  return __ffsll(static_cast<long long>(bits)) - 1;
+  return (sizeof(Bits) > sizeof(int) ? __ffsll(static_cast<long long>(bits)) : __ffs(static_cast<int>(bits))) - 1;
 #else
   return __builtin_ctzll(bits);
 #endif

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "kernels/core/portable.h"
+#include "kernels/core/bits.h"
 
 namespace aftermath::panoptic {
 
@@ -105,7 +105,7 @@ struct Frugal : Atomic {
     const unsigned lanes = __match_any_sync(__activemask(), reinterpret_cast<Word64>(&word));
     const int below = __popc(lanes & ((1U << threadIdx.x % warpSize) - 1));
     const uint32_t first = below == 0 ? atomicAdd(&word, __popc(lanes)) : 0;
-    return __shfl_sync(lanes, first, __ffs(static_cast<int>(lanes)) - 1) + below;
+    return __shfl_sync(lanes, first, LowestBit(lanes)) + below;
   }
 #endif
 

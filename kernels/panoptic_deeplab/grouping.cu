@@ -2,6 +2,7 @@
 // mostly fall close together, so the lanes first sift the centres against the box around them, and the pixels meet
 // only the few that remain. Among many centres, the votes of a tile that spans several objects go a cluster at a time.
 // At worst every pixel meets every centre, which the work limit and the rounds bound.
+#include "kernels/core/bits.h"
 #include "kernels/core/launch.cuh"
 #include "kernels/core/reduce.cuh"
 #include "kernels/panoptic_deeplab/deeplab.h"
@@ -114,7 +115,7 @@ __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count
     next = load(first + kWarpSize + Lane());
     const bool rival = first + Lane() < count && box.LeastDistance(own) <= bound;
     for (uint32_t rivals = __ballot_sync(kWholeWarp, rival); rivals != 0; rivals &= rivals - 1) {
-      const int lane = __ffs(static_cast<int>(rivals)) - 1;
+      const int lane = LowestBit(rivals);
       const Point center{__shfl_sync(kWholeWarp, own.y, lane), __shfl_sync(kWholeWarp, own.x, lane)};
 #pragma unroll
       for (uint32_t row = 0; row < kRows; ++row) {

@@ -24,6 +24,10 @@ AFTERMATH_HD void EmitOrientedBox(const Task& task, const ImageMap& map, const C
   row[4] = task.source.Angle(candidate);
 }
 
+AFTERMATH_HD_RARE AxisBox Clipped(ImageMap map, AxisBox box) {
+  return {map.x.Clipped(box.x1), map.y.Clipped(box.y1), map.x.Clipped(box.x2), map.y.Clipped(box.y2)};
+}
+
 template <class Box>
 AFTERMATH_HD void EmitRow(const Task& task, const ImageMap& map, int image, Key key, int64_t row) {
   const Outputs& out = task.outputs;
@@ -35,9 +39,7 @@ AFTERMATH_HD void EmitRow(const Task& task, const ImageMap& map, int image, Key 
   } else {
     box = task.source.Load<AxisBox>(candidate);
   }
-  if (task.fit.sizes) {
-    box = {map.x.Clipped(box.x1), map.y.Clipped(box.y1), map.x.Clipped(box.x2), map.y.Clipped(box.y2)};
-  }
+  if (task.fit.sizes) box = Clipped(map, box);
   out.boxes[row] = box;
   out.scores[row] = FromOrderedBits(ScoreBits(key));
   out.classes[row] = candidate.label;

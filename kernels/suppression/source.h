@@ -80,6 +80,11 @@ struct Source {
     return first_box != nullptr ? first_box[image] : image * boxes_per_image;
   }
 
+  // A box's element of `labels` or `anchors`.
+  [[nodiscard]] AFTERMATH_HD_RARE int64_t OfBox(const AnyArray& numbers, int image, int index) const {
+    return numbers.Integer(FirstBox(image) + index);
+  }
+
   [[nodiscard]] AFTERMATH_HD int saturated_label() const { return static_cast<int>(~0U >> Max(index_bits, 1)); }
 
   [[nodiscard]] AFTERMATH_HD Key MakeKey(float score, const Candidate& candidate) const {
@@ -91,14 +96,14 @@ struct Source {
     const auto bits = static_cast<uint32_t>(~key);
     Candidate candidate{image, static_cast<int>(bits >> index_bits), static_cast<int>(bits & ((1U << index_bits) - 1))};
     if (labels && candidate.label == saturated_label()) {
-      candidate.label = static_cast<int>(labels.Integer(FirstBox(image) + candidate.index) & INT32_MAX);
+      candidate.label = static_cast<int>(OfBox(labels, image, candidate.index) & INT32_MAX);
     }
     return candidate;
   }
 
   // The index by which the caller knows the box.
   [[nodiscard]] AFTERMATH_HD int64_t Name(const Candidate& candidate) const {
-    return anchors ? anchors.Integer(FirstBox(candidate.image) + candidate.index) : candidate.index;
+    return anchors ? OfBox(anchors, candidate.image, candidate.index) : candidate.index;
   }
 
   [[nodiscard]] AFTERMATH_HD int Position(const BoxRows& rows, const Candidate& candidate, int column) const {

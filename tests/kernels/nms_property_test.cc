@@ -192,6 +192,18 @@ TEST_P(NmsProperty, LargeRunsOfTiedScores) {
   }
 }
 
+// Around the sizes at which the GPU changes how it selects, and with a first selection that is enough or is not.
+TEST_P(NmsProperty, LargeListsOnBothSidesOfEachSelection) {
+  for (const int boxes : {4096, 4097, 8192, 8193}) {
+    for (const int levels : {2, 90, 1 << 20}) {
+      for (const int extent : {20, 400}) {
+        Check({.boxes = boxes, .form = Form::kOneScore, .score_levels = levels, .extent = extent},
+              {{"iou_threshold", 0.3}, {"max_detections", OneOf<int64_t>({100, 300, 1000})}});
+      }
+    }
+  }
+}
+
 TEST_P(NmsProperty, LargeBatchOfTinyImages) {
   Check({.images = 700, .boxes = 6, .classes = 2, .ragged = true, .extent = 30}, {{"iou_threshold", 0.3}});
 }

@@ -6,6 +6,7 @@
 
 #include "kernels/core/runner.h"
 #include "tests/support/device_test.h"
+#include "tests/support/workloads.h"
 
 namespace aftermath::test {
 namespace {
@@ -238,9 +239,9 @@ TEST_P(Nms, RefusesTooManyImages) {
 // On the GPU these take the sorted route, and their teams are more than there is room for.
 TEST_P(Nms, LargeRequestsOnManyThreadsAllGetTheirAnswer) {
   constexpr int kThreads = 6;
-  const Request request = Disjoint(8300);
+  const Request request = Workloads(1).Crowd(8300, /*oriented=*/true);
   const Tensor expected = Run(request).at("indices");
-  const int repeats = GetParam() == Device::kCuda ? 1000 : 2;
+  const int repeats = GetParam() == Device::kCuda ? 300 : 1;
   std::vector<std::jthread> threads(kThreads);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {

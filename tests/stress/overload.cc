@@ -15,8 +15,9 @@ namespace {
 constexpr double kOverload = 10;
 constexpr double kLeastThroughput = 0.8;
 constexpr int64_t kFlatMemory = 16 << 20;
-// Enough that --max-streams does not hold calls back in the client.
 constexpr int kConnections = 32;
+// As many as --max-streams lets through. More would only wait in the client.
+constexpr int64_t kMostOpen = kConnections * int64_t{128};
 
 // Keeps the calling thread, and whatever it starts, on the first or second half of its CPUs.
 class HalfOfTheCpus {
@@ -57,7 +58,7 @@ Filling FillQueues(Load& load, double rate) {
   Filling filling;
   for (int64_t before = -1; !filling.ended && filling.failed == 0 && filling.time < Caller::kPatience;
        filling.time += kStep) {
-    const Outcomes step = load.Offer(rate, INT64_MAX, kStep);
+    const Outcomes step = load.Offer(rate, kMostOpen, kStep);
     filling.failed += step.failed;
     filling.waiting = step.fewest_open;
     filling.ended = step.shed > 0 && filling.waiting <= before;
@@ -80,12 +81,12 @@ void Overload(const WatchedServer& server, std::chrono::milliseconds each, Secon
   const MemoryWatch memory(server);
   const Filling filling = FillQueues(load, kOverload * peak);
   const int64_t filled = memory.growth();
-  const Outcomes full = load.Offer(kOverload * peak, INT64_MAX, time / 2);
+  const Outcomes full = load.Offer(kOverload * peak, kMostOpen, time / 2);
   const int64_t growth = memory.growth() - filled;
   const int64_t failed = filling.failed + full.failed + load.Settle().failed;
   verdict.Check(full.Rate(full.sent) >= 0.95 * kOverload * peak && full.shed > 0 && failed == 0,
-                "of {:.0f} calls a second, {:.0f} got UNAVAILABLE; {} failed otherwise", full.Rate(full.sent),
-                full.Rate(full.shed), failed);
+                "of {:.0f} calls a second, {:.0f} left and {:.0f} got UNAVAILABLE; {} failed otherwise",
+                kOverload * peak, full.Rate(full.sent), full.Rate(full.shed), failed);
   verdict.Check(full.Rate(full.answered) >= kLeastThroughput * peak,
                 "{:.0f} a second were answered, {:.0f}% of the peak", full.Rate(full.answered),
                 100 * full.Rate(full.answered) / peak);

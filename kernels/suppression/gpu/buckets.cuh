@@ -1,6 +1,8 @@
 // Ranking a block's keys, largest first, by cutting the range of their scores into buckets.
 #pragma once
 
+#include <climits>
+
 #include "kernels/core/bits.h"
 #include "kernels/core/prefix_sum.cuh"
 #include "kernels/core/reduce.cuh"
@@ -8,48 +10,65 @@
 
 namespace aftermath::suppression {
 
-// A thread has up to kEach keys: those whose places are its own number and every kChunk-th after it. Warps with no key
-// only keep step, or may have left.
+// Calls visit(i, place) for this thread's places below `size`: its own number, and every kChunk-th after it.
+template <int kEach, class Visit>
+__device__ __forceinline__ void ForEachOwn(int size, Visit visit) {
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int place = i * kChunk + static_cast<int>(threadIdx.x);
+    if (place >= size) break;
+    visit(i, place);
+  }
+}
+
+// A thread has up to kEach keys, as ForEachOwn() deals them. Warps with no key only keep step, or may have left.
 template <int kEach>
 class Buckets {
  public:
-  // `ends` has four buckets for each thread with a key, and `keys` room for all keys.
+  struct Filled {
+    int keys;
+    bool crowded;
+  };
+
+  // `ends` has four buckets for each thread with a key.
   __device__ Buckets(int4* ends, Key* keys, int size) : ends_(ends), keys_(keys), size_(size) {}
 
-  template <class Visit>
-  __device__ void ForEachOwn(Visit visit) const {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const int place = i * kChunk + static_cast<int>(threadIdx.x);
-      if (place >= size_) break;
-      visit(i, place);
-    }
-  }
-
-  // Puts every thread's keys into their buckets. Returns whether some bucket has more than `most`.
-  __device__ bool Fill(const Key (&own)[kEach], int most) {
+  // Fills as many whole buckets as fit in `room`, those of the largest keys first. One of over `most` is a crowd.
+  // own(i, place) gives this thread's keys.
+  template <class Own>
+  __device__ Filled Fill(Own own, int room, int most) {
+    __shared__ int2 cut;  // The first bucket that does not fit, and the keys before it.
     const int bits = min(HighestBit(size_), HighestBit(kChunk)) + 2;
     const bool has_buckets = 4 * threadIdx.x >> bits == 0;
     if (has_buckets) ends_[threadIdx.x] = {};
     Survey(own, bits);
 
-    int places[kEach];
-    ForEachOwn([&](int i, int /*place*/) { places[i] = atomicAdd(End(own[i]), 1); });
+    ForEachOwn<kEach>(size_, [&](int i, int place) { atomicAdd(End(BucketOf(own(i, place))), 1); });
     __syncthreads();
     const int4 counts = has_buckets ? ends_[threadIdx.x] : int4{};
     const int end = BlockPrefixSum(counts.x + counts.y + counts.z + counts.w).through;
-    if (has_buckets) {
-      ends_[threadIdx.x] = {end - counts.w - counts.z - counts.y, end - counts.w - counts.z, end - counts.w, end};
+    // Each bucket starts out empty.
+    const int4 starts{end - counts.w - counts.z - counts.y - counts.x, end - counts.w - counts.z - counts.y,
+                      end - counts.w - counts.z, end - counts.w};
+    if (has_buckets) ends_[threadIdx.x] = starts;
+    if (starts.x <= room && room < end) {
+      const int fitting = (starts.y <= room ? 1 : 0) + (starts.z <= room ? 1 : 0) + (starts.w <= room ? 1 : 0);
+      const int bucket = 4 * static_cast<int>(threadIdx.x) + fitting;
+      cut = {bucket, *End(bucket)};
     }
-    const bool crowded = AnyThread(max(max(counts.x, counts.y), max(counts.z, counts.w)) > most);
-    ForEachOwn([&](int i, int /*place*/) { keys_[*End(own[i]) - 1 - places[i]] = own[i]; });
+    const bool crowded = AnyThread(starts.x <= room && max(max(counts.x, counts.y), max(counts.z, counts.w)) > most);
+    const int2 filled = size_ > room ? cut : int2{INT_MAX, size_};
+    ForEachOwn<kEach>(size_, [&](int i, int place) {
+      if (const int bucket = BucketOf(own(i, place)); bucket < filled.x)
+        keys_[atomicAdd(End(bucket), 1)] = own(i, place);
+    });
     __syncthreads();
-    return crowded;
+    return {filled.y, crowded};
   }
 
   // How many keys are larger. It goes through the whole of the key's bucket.
   [[nodiscard]] __device__ int Rank(Key key) const {
-    const int* end = End(key);
+    const int* end = End(BucketOf(key));
     const int first = end == &ends_->x ? 0 : end[-1];
     int rank = first;
 #pragma unroll 2
@@ -58,10 +77,13 @@ class Buckets {
   }
 
  private:
-  __device__ void Survey(const Key (&own)[kEach], int bits) {
+  template <class Own>
+  __device__ void Survey(Own own, int bits) {
     __shared__ uint2 extremes[kChunk / kWarpSize];  // The highest score, and the lowest one inverted.
     uint2 seen{};
-    ForEachOwn([&](int i, int /*place*/) { seen = {max(seen.x, ScoreBits(own[i])), max(seen.y, ~ScoreBits(own[i]))}; });
+    ForEachOwn<kEach>(size_, [&](int i, int place) {
+      seen = {max(seen.x, ScoreBits(own(i, place))), max(seen.y, ~ScoreBits(own(i, place)))};
+    });
     seen = {WarpMax(seen.x), WarpMax(seen.y)};
     if (Lane() == 0) extremes[Warp()] = seen;
     __syncthreads();
@@ -70,7 +92,10 @@ class Buckets {
     shift_ = max(0, HighestBit((highest_ - ~WarpMax(seen.y)) | 1) + 1 - bits);
   }
 
-  [[nodiscard]] __device__ int* End(Key key) const { return &ends_->x + ((highest_ - ScoreBits(key)) >> shift_); }
+  [[nodiscard]] __device__ int BucketOf(Key key) const {
+    return static_cast<int>((highest_ - ScoreBits(key)) >> shift_);
+  }
+  [[nodiscard]] __device__ int* End(int bucket) const { return &ends_->x + bucket; }
 
   int4* ends_;
   Key* keys_;

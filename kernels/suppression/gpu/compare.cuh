@@ -40,7 +40,7 @@ __device__ float WorstOverlap(const Rules& rules, const Exchange<Box>& exchange,
     for (; rivals != 0; rivals ^= 1U << HighestBit(rivals)) {
       const int place = first + HighestBit(rivals) * kWarpSize;
       const Box blocker = exchange.blocker(place);
-      if (rules.class_agnostic | (exchange.blocker_label(place) == label))
+      if (rules.InOneGroup(exchange.blocker_label(place), label))
         worst = fmaxf(worst, Overlap(blocker, box, rules.metric));
     }
   }
@@ -59,7 +59,7 @@ __device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chu
   unsigned unclear = 0;
   const auto test = [&](int rival) {
     const AxisBox other = chunk.boxes[tile * kTile + rival];
-    const bool in_group = rules.class_agnostic | (chunk.labels[tile * kTile + rival] == label);
+    const bool in_group = rules.InOneGroup(chunk.labels[tile * kTile + rival], label);
     const float width = CommonLength(other.x1, other.x2, box.x1, box.x2);
     const float height = CommonLength(other.y1, other.y2, box.y1, box.y2);
     const float intersection = fminf(width, height) < 0 ? 0 : (width + metric.pixel) * (height + metric.pixel);
@@ -70,7 +70,7 @@ __device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chu
   // From both ends, so that two tests are in flight.
   while (rivals != 0) {
     const int last = HighestBit(rivals);
-    const int first = __ffs(static_cast<int>(rivals)) - 1;
+    const int first = LowestBit(rivals);
     rivals &= (rivals - 1) & ~(1U << last);
     test(first);
     test(last);
@@ -88,7 +88,7 @@ __device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int
     const int rival = HighestBit(rivals);
     rivals ^= 1U << rival;
     const int other = tile * kTile + rival;
-    if (!rules.class_agnostic && chunk.labels[other] != chunk.labels[own]) continue;
+    if (!rules.InOneGroup(chunk.labels[other], chunk.labels[own])) continue;
     if (Overlap(chunk.boxes[other], chunk.boxes[own], rules.metric) > rules.metric.floor) overlapping |= 1U << rival;
   }
   return overlapping;
@@ -96,12 +96,12 @@ __device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int
 
 __device__ __forceinline__ int Triangle(int rows) { return rows * (rows + 1) >> 1; }
 
-// One warp among all those of the blocks that share a chunk.
+// One warp among those of all of a chunk's shares.
 struct Sharer {
   int index;
   int count;
 
-  __device__ Sharer(int member, int members) : index(OwnTile() * members + member), count(members * kTiles) {}
+  __device__ Sharer(int share, int shares) : index(OwnTile() * shares + share), count(shares * kTiles) {}
 };
 
 // A warp takes a run of pairs of tiles, in an order that lets it keep its sieve for long.

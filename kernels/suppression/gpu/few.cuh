@@ -48,7 +48,7 @@ class Contender {
   __device__ Verdict Advance(const Metric& metric, const Verdicts* board) {
     rivals_ &= board[tile_].standing;
     while (rivals_ == 0 && tiles_ != 0) {
-      tile_ = __ffs(static_cast<int>(tiles_)) - 1;
+      tile_ = LowestBit(tiles_);
       tiles_ &= tiles_ - 1;
       rivals_ = Rivals(tile_) & board[tile_].standing;
     }
@@ -119,7 +119,7 @@ __device__ int SuppressFew(const Task& task, const Closeness& closeness, FewShar
   const Candidate candidate = present ? task.source.Unpack(image, key) : Candidate{};
   const Box box = present ? task.source.template Load<Box>(candidate) : Box{};
   Buckets<1> buckets(shared.bucket_ends, shared.unsorted, count);
-  buckets.Fill({key}, kFew);
+  buckets.Fill([&](int, int) { return key; }, kFew, kFew);
   if (present) {
     const int rank = buckets.Rank(key);
     shared.keys[rank] = key;

@@ -15,7 +15,7 @@ __device__ __forceinline__ void Append(const Task& task, const Offer& offer) {
   if (!__any_sync(kWholeWarp, offer.accepted)) return;
   const int image = offer.accepted ? offer.candidate.image : -1;
   const unsigned peers = __match_any_sync(kWholeWarp, image);
-  const int leader = __ffs(static_cast<int>(peers)) - 1;
+  const int leader = LowestBit(peers);
   int place = 0;
   if (offer.accepted && Lane() == leader) place = atomicAdd(task.candidate_counts + image, __popc(peers));
   // The box arrives while the atomic is in flight, and stays in L2 for suppression.

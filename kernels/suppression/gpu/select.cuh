@@ -1,7 +1,7 @@
 // One block selects and sorts the best few thousand of an image's keys.
 //
-// A sample gives a pivot, and one pass over the keys collects those above it. They are bucket-sorted, or merge-sorted
-// where too many scores are alike for that.
+// Up to kSurveyed keys go straight into buckets, of which only the best are filled. Of more, a sample gives a pivot,
+// and one pass first collects those above it. Where too many scores are alike for buckets, a merge sort takes over.
 #pragma once
 
 #include <cub/block/block_merge_sort.cuh>
@@ -11,6 +11,8 @@
 namespace aftermath::suppression {
 
 inline constexpr int kSelectedEach = kSelected / kChunk;
+inline constexpr int kSurveyedEach = 2 * kSelectedEach;
+inline constexpr int kSurveyed = kSurveyedEach * kChunk;
 
 inline constexpr Key kNoCeiling = ~Key{0};
 
@@ -34,23 +36,33 @@ inline __device__ __noinline__ void SortByMerging(SelectedKeys& selected, int si
   __syncthreads();
 }
 
-// In descending order. `bucket_ends` has room for every thread.
-__device__ __forceinline__ void Sort(SelectedKeys& selected, int4* bucket_ends, int size) {
+// Sorts the largest of `size` keys into `selected`, in descending order. Returns how many: all if they fit in `room`;
+// otherwise nearly `room`, or none if their scores are too alike. `bucket_ends` has room for every thread.
+__device__ __forceinline__ int SortLargest(const Key* source, int size, int room, SelectedKeys& selected,
+                                           int4* bucket_ends) {
   constexpr int kLargestBucket = 96;  // Ranking within one is quadratic.
-  Buckets<kSelectedEach> buckets(bucket_ends, selected.keys, size);
+  Buckets<kSurveyedEach> buckets(bucket_ends, selected.keys, size);
+  // Registers hold only as many keys as `selected`, which may be the source and is about to be overwritten.
   Key keys[kSelectedEach];
-  buckets.ForEachOwn([&](int i, int place) { keys[i] = selected.keys[place]; });
-  if (buckets.Fill(keys, kLargestBucket)) return SortByMerging(selected, size);
+  ForEachOwn<kSelectedEach>(size, [&](int i, int place) { keys[i] = source[place]; });
+  const auto own = [&](int i, int place) { return i < kSelectedEach ? keys[i] : source[place]; };
+  const auto filled = buckets.Fill(own, room, kLargestBucket);
+  if (filled.crowded) {
+    if (size > room) return 0;
+    SortByMerging(selected, size);
+    return size;
+  }
 
   // Neighbouring lanes now take keys of the same buckets, and so loop about as long.
   int ranks[kSelectedEach];
-  buckets.ForEachOwn([&](int i, int place) {
+  ForEachOwn<kSelectedEach>(filled.keys, [&](int i, int place) {
     keys[i] = selected.keys[place];
     ranks[i] = buckets.Rank(keys[i]);
   });
   __syncthreads();
-  buckets.ForEachOwn([&](int i, int /*place*/) { selected.keys[ranks[i]] = keys[i]; });
+  ForEachOwn<kSelectedEach>(filled.keys, [&](int i, int /*place*/) { selected.keys[ranks[i]] = keys[i]; });
   __syncthreads();
+  return filled.keys;
 }
 
 // A key such that about `wanted` of those below `ceiling` are no smaller, give or take an eighth.
@@ -92,13 +104,6 @@ __device__ __forceinline__ Key Pivot(const Key* keys, int count, Key ceiling, in
 __device__ __forceinline__ int Collect(const Key* keys, int count, Key lowest, Key ceiling, SelectedKeys& selected) {
   constexpr int kInFlight = 8;
   __shared__ int found;
-  if (count <= kSelected && ceiling == kNoCeiling) {
-#pragma unroll
-    for (int i = 0, place = static_cast<int>(threadIdx.x); i < kSelectedEach; ++i, place += kChunk) {
-      if (place < count) selected.keys[place] = keys[place];
-    }
-    return count;  // Sorting starts with each thread reading what it has just written.
-  }
   if (threadIdx.x == 0) found = 0;
   __syncthreads();
   for (int first = 0; first < count; first += kInFlight * kChunk) {
@@ -128,17 +133,21 @@ __device__ __forceinline__ int Collect(const Key* keys, int count, Key lowest, K
 __device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceiling, int remaining, int wanted,
                                            SelectedKeys& selected, int4* bucket_ends) {
   __syncthreads();
-  Key lowest = remaining > kSelected ? Pivot(keys, count, ceiling, wanted, selected) : 1;
-  for (;;) {
-    const int found = Collect(keys, count, lowest, ceiling, selected);
-    Sort(selected, bucket_ends, min(found, kSelected));
-    if (found <= kSelected) {
+  bool collects = count > kSurveyed || ceiling != kNoCeiling;
+  for (Key lowest = 0;; collects = true) {
+    if (collects && lowest == 0) lowest = remaining > kSelected ? Pivot(keys, count, ceiling, wanted, selected) : 1;
+    const int found = collects ? Collect(keys, count, lowest, ceiling, selected) : count;
+    const int size = collects ? min(found, kSelected) : count;
+    const int sorted = SortLargest(collects ? selected.keys : keys, size, size > kSelected ? wanted : kSelected,
+                                   selected, bucket_ends);
+    if (found > size) {
+      // The pivot was too low, and what is sorted is a sample of the keys above it.
+      lowest = selected.keys[wanted * kSelected / found];
+    } else if (sorted > 0) {
       // A ragged last chunk would cost as much as a whole one, so it waits for the next selection if one is sure to
       // come.
-      return found < remaining && found > kChunk && wanted == kMostWanted ? found / kChunk * kChunk : found;
+      return sorted < remaining && sorted > kChunk && wanted == kMostWanted ? sorted / kChunk * kChunk : sorted;
     }
-    // The pivot was too low, and what is sorted is a sample of the keys above it.
-    lowest = selected.keys[wanted * kSelected / found];
   }
 }
 

@@ -26,14 +26,13 @@ __device__ void StartWork(const Task& task) {
 // A helper does all of its work here, and gets false.
 template <class Box>
 __device__ bool JoinAsLeader(const Task& task, const GpuScratch& scratch, Team& team) {
-  if (team.member() == 0) team.Muster();
   StartWork(task);
   if (team.member() == 0) return true;
   Shared<Box>& shared = *DynamicShared<Shared<Box>>();
   const Exchange<Box> exchange(scratch, team.index());
-  team.Serve([&](int size, int members) {
+  team.Serve([&](int size, ChunkShare share) {
     const int own = static_cast<int>(threadIdx.x);
-    const Sharer warp(team.member(), members);
+    const Sharer warp(share.index, share.count);
     const Span spans = FetchSpans(exchange, size, warp);
     shared.chunk.boxes[own] = own < size ? exchange.box(own) : Box{};
     shared.chunk.labels[own] = own < size ? exchange.label(own) : 0;

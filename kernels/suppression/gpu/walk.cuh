@@ -160,23 +160,22 @@ class Walk {
     // With this few, the leader has a warp for each pair of tiles, and calling on helpers would only add their delay.
     constexpr int kLoneTiles = 5;
     const bool has_blockers = blocker_count() > 0;
-    const int members = size <= kLoneTiles * kTile && !has_blockers ? 1 : team_.Muster();
+    const int shares = size <= kLoneTiles * kTile && !has_blockers ? 1 : team_.size();
     const int own = static_cast<int>(threadIdx.x);
     const Cells cells = CutFootprint(size);
     if (own < size) shared_.cells[own] = cells;
-    if (own < size && (has_blockers || members > 1)) exchange_.blocker_span(own) = blockers;
-    if (own < size && members > 1) {
+    if (own < size && (has_blockers || shares > 1)) exchange_.blocker_span(own) = blockers;
+    if (own < size && shares > 1) {
       exchange_.box(own) = shared_.chunk.boxes[own];
       exchange_.label(own) = shared_.chunk.labels[own];
       exchange_.cells(own) = cells;
     }
-    team_.Post(size, members);
-    const Sharer warp(0, members);
-    const Span spans = has_blockers ? FetchSpans(exchange_, size, warp) : Span{};
-    CompareWithinChunk(rules_, shared_.chunk, shared_.cells, exchange_, size, warp);
-    if (has_blockers) CompareWithBlockers(rules_, shared_.chunk, shared_.cells, exchange_, spans, warp);
-    team_.AwaitHelpers(members);
-    __syncthreads();
+    team_.Lead(size, shares, [&](ChunkShare share) {
+      const Sharer warp(share.index, share.count);
+      const Span spans = has_blockers ? FetchSpans(exchange_, size, warp) : Span{};
+      CompareWithinChunk(rules_, shared_.chunk, shared_.cells, exchange_, size, warp);
+      if (has_blockers) CompareWithBlockers(rules_, shared_.chunk, shared_.cells, exchange_, spans, warp);
+    });
   }
 
   __device__ bool Survives(bool entered, bool alive, Span blockers, int kept_in_class, int size) {
