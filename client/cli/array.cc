@@ -28,17 +28,36 @@ constexpr std::array<std::pair<DType, ElementType>, 7> kSharedTypes = {{
     {DType::kBool, {ElementType::kBool, 1}},
 }};
 
-// Reads whichever of the types has the element's size.
-template <class... Types>
-long double Load(std::span<const std::byte> element) {
-  long double number = 0;
-  const auto load = [&](auto value) {
-    if (sizeof(value) != element.size()) return;
-    std::memcpy(&value, element.data(), sizeof(value));
-    number = static_cast<long double>(value);
-  };
-  (load(Types{}), ...);
-  return number;
+template <class T>
+T Load(const Array& array, int64_t position) {
+  T value{};
+  std::memcpy(&value, &array.bytes[position * sizeof(T)], sizeof(T));
+  return value;
+}
+
+// Calls `visit` with a value of the elements' type.
+template <class Visit>
+auto VisitType(ElementType type, Visit visit) {
+  const bool is_signed = type.kind == ElementType::kSigned;
+  if (type.kind == ElementType::kFloat) {
+    if (type.bytes == 2) return visit(_Float16{});
+    return type.bytes == 4 ? visit(float{}) : visit(double{});
+  }
+  if (type.bytes == 1) return is_signed ? visit(int8_t{}) : visit(uint8_t{});
+  if (type.bytes == 2) return is_signed ? visit(int16_t{}) : visit(uint16_t{});
+  if (type.bytes == 4) return is_signed ? visit(int32_t{}) : visit(uint32_t{});
+  return is_signed ? visit(int64_t{}) : visit(uint64_t{});
+}
+
+// Whether the integer type holds the number.
+template <class Integer, class T>
+bool Holds(T number) {
+  if constexpr (std::is_integral_v<T>) {
+    return std::in_range<Integer>(number);
+  } else {
+    const auto wide = static_cast<double>(number);
+    return wide >= std::numeric_limits<Integer>::min() && wide < std::ldexp(1.0, std::numeric_limits<Integer>::digits);
+  }
 }
 
 [[noreturn]] void RefuseElement(const Array& array, int64_t position, std::string_view problem) {
@@ -53,37 +72,47 @@ long double Load(std::span<const std::byte> element) {
 }
 
 std::vector<float> ToFloats(const Array& array) {
-  std::vector<float> floats(array.size());
-  for (int64_t position = 0; position < array.size(); ++position) {
-    const long double number = array[position];
-    floats[position] = static_cast<float>(number);
-    if (std::isinf(floats[position]) && !std::isinf(number)) RefuseElement(array, position, "beyond the range of FP32");
-    if (array.type.kind != ElementType::kFloat && floats[position] != number) {
-      RefuseElement(array, position, "which FP32 cannot hold exactly");
+  return VisitType(array.type, [&]<class T>(T) {
+    std::vector<float> floats(array.size());
+    for (int64_t position = 0; position < std::ssize(floats); ++position) {
+      const T number = Load<T>(array, position);
+      const float rounded = floats[position] = static_cast<float>(number);
+      if constexpr (std::is_integral_v<T>) {
+        if (!Holds<T>(rounded) || static_cast<T>(rounded) != number) {
+          RefuseElement(array, position, "which FP32 cannot hold exactly");
+        }
+      } else if (std::isinf(rounded) && rounded != number) {
+        RefuseElement(array, position, "beyond the range of FP32");
+      }
     }
-  }
-  return floats;
+    return floats;
+  });
 }
 
 template <class Integer>
 std::vector<Integer> ToIntegers(const Array& array) {
-  using Limits = std::numeric_limits<Integer>;
-  std::vector<Integer> integers(array.size());
-  for (int64_t position = 0; position < array.size(); ++position) {
-    const long double number = array[position];
-    if (number < Limits::min() || number > Limits::max()) RefuseElement(array, position, "beyond the range of INT64");
-    if (!std::isnan(number)) integers[position] = static_cast<Integer>(number);
-    if (integers[position] != number) RefuseElement(array, position, "and this input takes whole numbers");
-  }
-  return integers;
+  return VisitType(array.type, [&]<class T>(T) {
+    std::vector<Integer> integers(array.size());
+    for (int64_t position = 0; position < std::ssize(integers); ++position) {
+      const T number = Load<T>(array, position);
+      if (Holds<Integer>(number)) {
+        integers[position] = static_cast<Integer>(number);
+      } else if (!std::isnan(array[position])) {
+        RefuseElement(array, position, "beyond the range of INT64");
+      }
+      if (static_cast<T>(integers[position]) != number)
+        RefuseElement(array, position, "and this input takes whole numbers");
+    }
+    return integers;
+  });
 }
 
 bool FitsBytes(const Array& array) {
-  for (int64_t position = 0; position < array.size(); ++position) {
-    const long double number = array[position];
-    if (number < 0 || number > UINT8_MAX) return false;
-  }
-  return true;
+  return VisitType(array.type, [&, size = array.size()]<class T>(T) {
+    int64_t position = 0;
+    while (position < size && Holds<uint8_t>(Load<T>(array, position))) ++position;
+    return position == size;
+  });
 }
 
 client::Tensor ToTensor(const Array& array, Kind kind) {
@@ -138,9 +167,8 @@ std::pair<long double, long double> ExtremesAs(const Array& array, Bits infinity
     return static_cast<Bits>(infinity != 0 && std::cmp_less(bits, 0) ? bits ^ kMagnitude : bits);
   };
   std::array<Bits, 2> ends = {kMagnitude, std::numeric_limits<Bits>::min()};
-  for (size_t at = 0; at < array.bytes.size(); at += sizeof(Bits)) {
-    Bits bits = 0;
-    std::memcpy(&bits, &array.bytes[at], sizeof(bits));
+  for (int64_t position = 0, size = array.size(); position < size; ++position) {
+    const auto bits = Load<Bits>(array, position);
     const bool is_nan = infinity != 0 && (bits & kMagnitude) > infinity;
     ends = {std::min(ends[0], is_nan ? ends[0] : flip(bits)), std::max(ends[1], is_nan ? ends[1] : flip(bits))};
   }
@@ -168,10 +196,7 @@ ElementType ElementTypeOf(DType dtype) {
 }
 
 long double Array::operator[](int64_t position) const {
-  const std::span element = bytes.subspan(position * type.bytes, type.bytes);
-  if (type.kind == ElementType::kFloat) return Load<_Float16, float, double>(element);
-  if (type.kind == ElementType::kSigned) return Load<int8_t, int16_t, int32_t, int64_t>(element);
-  return Load<uint8_t, uint16_t, uint32_t, uint64_t>(element);
+  return VisitType(type, [&]<class T>(T) { return static_cast<long double>(Load<T>(*this, position)); });
 }
 
 Array ViewOf(const client::Tensor& tensor) {

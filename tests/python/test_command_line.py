@@ -164,6 +164,7 @@ class TestRefusing:
             (np.zeros(2, np.longdouble), "long doubles"),
             (np.array(["a"]), "text"),
             (np.array([[0, 0], [0, 1e300]]), "element [1,1] is 1e+300, beyond the range of FP32"),
+            (np.uint64([2**64 - 1]), "element [0] is 18446744073709551615, which FP32 cannot hold exactly"),
             (np.array([2**24 + 1]), "element [0] is 16777217, which FP32 cannot hold exactly"),
         ],
     )
@@ -178,6 +179,8 @@ class TestRefusing:
         [
             (np.array([0, 1.5, 0]), "element [1] is 1.5, and this input takes whole numbers"),
             (np.array([0, 0, np.nan]), "element [2] is nan"),
+            (np.float16([0, np.nan, 0]), "element [1] is nan, and this input takes whole numbers"),
+            (np.array([2.0**63, 0, 0]), "element [0] is 9.223372036854776e+18, beyond the range of INT64"),
             (np.uint64([2**63, 0, 0]), "element [0] is 9223372036854775808, beyond the range of INT64"),
         ],
     )
