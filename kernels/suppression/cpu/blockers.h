@@ -67,6 +67,8 @@ bool AnySuppresses(std::span<const Box> blockers, const Box& box, const Metric& 
 template <class Box>
 class Blockers {
  public:
+  explicit Blockers(std::pmr::memory_resource& memory) : boxes_(&memory) {}
+
   [[nodiscard]] int size() const { return static_cast<int>(boxes_.size()); }
 
   void Add(const Upcoming<Box>& candidate) { boxes_.push_back(candidate.box()); }
@@ -76,13 +78,15 @@ class Blockers {
   }
 
  private:
-  std::vector<Box> boxes_;
+  std::pmr::vector<Box> boxes_;
 };
 
 // The first few stay out of the tiles, so that a request with a class for each box takes little memory.
 template <>
 class Blockers<AxisBox> {
  public:
+  explicit Blockers(std::pmr::memory_resource& memory) : tiled_(memory) {}
+
   [[nodiscard]] int size() const { return size_; }
 
   void Add(const Upcoming<AxisBox>& candidate) {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory_resource>
 #include <tuple>
 #include <vector>
 
@@ -66,9 +67,11 @@ struct BoxBatch {
 
 // Boxes to search among. Only the full tiles have footprints.
 struct TiledBoxes {
-  std::vector<BoxTile> tiles;
-  std::vector<Footprints> footprints;
+  std::pmr::vector<BoxTile> tiles;
+  std::pmr::vector<Footprints> footprints;
   size_t size = 0;
+
+  explicit TiledBoxes(std::pmr::memory_resource& memory) : tiles(&memory), footprints(&memory) {}
 
   [[nodiscard]] AxisBox Get(size_t i) const { return tiles[i / BoxTile::kSize].Get(i % BoxTile::kSize); }
 };

@@ -22,6 +22,7 @@ constexpr int64_t kCandidateCost = 64;
 constexpr int64_t kOrientedTestCost = 256;
 // Fewer candidates than this are not worth waking another thread for.
 constexpr int64_t kCandidatesPerTask = 2048;
+constexpr size_t kFirstBlockBytes = 32 << 10;
 
 template <class Box>
 class Walk {
@@ -30,8 +31,8 @@ class Walk {
       : task_(task), context_(context), request_tests_(request_tests) {}
 
   // Moves the image's kept keys to the front of its list, and returns how many there are.
-  int Run(int image) {
-    const Rules& rules = task_.rules;
+  [[gnu::noinline]] int Run(int image) {
+    const Rules rules = task_.rules;  // A copy stays in registers.
     const std::span keys(task_.candidates.Of(image), task_.candidate_counts[image]);
     Ranking ranking(task_.source, image, keys);
     Upcoming<Box> upcoming(task_, image, keys);
@@ -67,12 +68,14 @@ class Walk {
     int entered = 0;
     int kept = 0;
     Blockers<Box> blockers;
+
+    explicit Class(std::pmr::memory_resource& memory) : blockers(memory) {}
   };
 
   Class& ClassOf(int label) {
     constexpr int kListedClasses = 2048;
-    if (label >= kListedClasses) return other_classes_[label];
-    if (label >= std::ssize(classes_)) classes_.resize(label + 1);
+    if (label >= kListedClasses) return other_classes_.try_emplace(label, memory_).first->second;
+    while (label >= std::ssize(classes_)) classes_.emplace_back(memory_);
     return classes_[label];
   }
 
@@ -96,9 +99,11 @@ class Walk {
   std::atomic<int64_t>& request_tests_;
   int64_t tests_ = 0;
   int64_t effort_ = 0;
+  // Most classes need a few small, aligned blocks, which malloc is slow to give and to take back.
+  std::pmr::monotonic_buffer_resource memory_{kFirstBlockBytes};
   std::vector<Class> classes_;
   std::unordered_map<int, Class> other_classes_;
-  Blockers<Box> all_blockers_;
+  Blockers<Box> all_blockers_{memory_};
 };
 
 // See Rules::TooManyPairs.
