@@ -21,6 +21,15 @@ void CheckRoom(const Destination& destination, size_t bytes) {
                 destination.bytes.size());
 }
 
+// One core copies far slower than several can scan.
+void CopyInPieces(const std::byte* from, std::span<std::byte> to, const CpuContext& context) {
+  constexpr size_t kPieceBytes = 1 << 20;
+  context.ForEach(static_cast<int64_t>(CeilDiv(to.size(), kPieceBytes)), [&](int64_t piece, int /*thread*/) {
+    const size_t start = piece * kPieceBytes;
+    std::memcpy(&to[start], from + start, std::min(kPieceBytes, to.size() - start));
+  });
+}
+
 }  // namespace
 
 Job::Job(std::unique_ptr<Plan> plan, std::vector<Destination> destinations)
@@ -120,10 +129,11 @@ bool Job::Run(const Engine& engine, const Checkpoint& checkpoint) {
 }
 
 void Job::RunOnCpu(const Engine& engine, const Checkpoint& checkpoint) {
+  const CpuContext context(engine.workers, plan_->target().threads, checkpoint);
   for (const Input& input : plan_->inputs()) {
     if (input.data == nullptr || UsedInPlace(input)) continue;
     if (input.location == Device::kCpu) {
-      std::memcpy(Staging(input).data(), input.data, input.bytes());
+      CopyInPieces(static_cast<const std::byte*>(input.data), Staging(input), context);
       continue;
     }
     if (engine.stream == nullptr) throw Invalid("{}: is in GPU memory; expected host memory", input.name);
@@ -131,7 +141,7 @@ void Job::RunOnCpu(const Engine& engine, const Checkpoint& checkpoint) {
     engine.stream->Wait();
   }
   report_ = {};
-  plan_->RunOnCpu(buffers_, CpuContext(engine.workers, plan_->target().threads, checkpoint));
+  plan_->RunOnCpu(buffers_, context);
 }
 
 void Job::Upload(const CudaStream& stream) const {

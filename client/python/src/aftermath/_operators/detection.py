@@ -133,8 +133,6 @@ def detect(
 def _per_image(outputs: Outputs, options: SuppressionOptions) -> list[Detections]:
     counts = outputs.pop("counts")
     columns: dict[str, Any] = outputs
-    if len(counts) == 1 and "mask_counts" not in outputs:
-        return [Detections(**{name: columns[name] for name in DETECTION_FIELDS if name in columns})]
     images = slices(counts)
     if "mask_counts" in outputs:
         runs = outputs.pop("mask_runs")
