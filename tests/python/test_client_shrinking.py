@@ -105,6 +105,7 @@ def test_large_maps_have_their_runs_found_in_pieces_and_on_several_threads(asser
     for start in (PIECE - 1, PIECE, PIECE + 1, 2 * PIECE, 2 * PIECE + 1):
         semantic[start:] += 1
         instance[start - 1 :] += 1
+    instance[-1] += 1  # The short last piece is all noise.
     arguments = {"semantic": semantic.reshape(2, -1), "instance": instance.reshape(2, -1), "thing_ids": [2, 3, 4]}
     result, share = assert_unchanged("panoptic_merge", arguments)
     assert isinstance(result, list)

@@ -18,6 +18,8 @@ from aftermath._tensors import Array, Runs, WireTensor
 from aftermath._wire import MAY_ANSWER_IN_RUNS
 
 Arguments = Mapping[str, Any]
+# The values and lengths of the runs in one piece of a map.
+Part = tuple[Array, Array]
 
 # Below this, looking for savings takes longer than sending everything.
 SMALL_BYTES = 32 << 10
@@ -52,30 +54,34 @@ def _label_maps(arguments: Arguments) -> dict[str, Any]:
         and "INT" in tensor.dtype
         and tensor.array.nbytes > SMALL_BYTES
     }
-    found = dict(zip(maps, _runs_of_each(*maps.values()), strict=True))
+    pieces = {name: _pieces(tensor.array.reshape(-1)) for name, tensor in maps.items()}
+    parts = iter(_runs_of_each([piece for of_map in pieces.values() for piece in of_map]))
+    found = {name: _joined(maps[name], [next(parts) for _ in of_map]) for name, of_map in pieces.items()}
     changes: dict[str, Any] = {name: runs for name, runs in found.items() if runs}
     # The result of a noisy map will be as noisy.
     return changes | {"output_encoding": "RUNS"} if len(changes) == len(found) else changes
 
 
-def _runs_of_each(*maps: WireTensor) -> list[Runs | None]:
-    flats = [tensor.array.reshape(-1) for tensor in maps]
-    pieces = [[flat[start : start + PIECE + 1] for start in range(0, flat.size, PIECE)] for flat in flats]
-    masks = iter(_changes_of_each([piece for of_map in pieces for piece in of_map]))
-    return [
-        _runs(tensor, np.concatenate([next(masks) for _ in of_map]))
-        for tensor, of_map in zip(maps, pieces, strict=True)
-    ]
+def _pieces(flat: Array) -> list[Array]:
+    return [flat[start : start + PIECE] for start in range(0, flat.size, PIECE)]
 
 
-def _changes_of_each(pieces: list[Array]) -> list[Array]:
+def _joined(tensor: WireTensor, parts: list[Part | None]) -> Runs | None:
+    found = [part for part in parts if part]
+    if len(found) < len(parts):
+        return None
+    values, lengths = map(np.concatenate, zip(*found, strict=True))
+    return Runs(tensor.dtype, tensor.array.shape, values, lengths)
+
+
+def _runs_of_each(pieces: list[Array]) -> list[Part | None]:
     """Other threads take large pieces from the front, while this one takes what they have not begun from the back."""
-    offered: dict[int, Future[Array]] = {}
+    offered: dict[int, Future[Part | None]] = {}
     with contextlib.suppress(RuntimeError):  # No thread starts once the interpreter is ending.
         for i, piece in enumerate(pieces[:-1]):
             if piece.nbytes >= WORTH_A_THREAD_BYTES:
-                offered[i] = _other_threads(os.getpid()).submit(_changes, piece)
-    own = {i: _changes(pieces[i]) for i in reversed(range(len(pieces))) if i not in offered or offered[i].cancel()}
+                offered[i] = _other_threads(os.getpid()).submit(_runs, piece)
+    own = {i: _runs(pieces[i]) for i in reversed(range(len(pieces))) if i not in offered or offered[i].cancel()}
     return [own[i] if i in own else offered[i].result() for i in range(len(pieces))]
 
 
@@ -85,20 +91,17 @@ def _other_threads(_process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(min(os.cpu_count() or 1, MOST_CORES) - 1, 1), "aftermath")
 
 
-def _changes(piece: Array) -> Array:
-    """A bit for each pair of neighbours, since NumPy searches a sparse mask slowly."""
-    return np.packbits(piece[1:] != piece[:-1], bitorder="little")
-
-
-def _runs(tensor: WireTensor, packed: Array) -> Runs | None:
-    flat = tensor.array.reshape(-1)
+def _runs(piece: Array) -> Part | None:
+    """Nothing for noise, unless it is so little, at the end of a map, that it does not matter."""
+    # A bit for each pair of neighbours, since NumPy searches a sparse mask slowly.
+    packed = np.packbits(piece[1:] != piece[:-1], bitorder="little")
     groups = (packed != 0).nonzero()[0]
     differs = np.unpackbits(packed.take(groups), bitorder="little").view(bool)
-    if np.count_nonzero(differs) * BYTES_PER_RUN >= flat.nbytes:
+    if np.count_nonzero(differs) * BYTES_PER_RUN >= max(piece.nbytes, SMALL_BYTES):
         return None
     places = differs.nonzero()[0]
-    edges = np.concatenate([[-1], groups.take(places >> 3) << 3 | places & 7, [flat.size - 1]])
-    return Runs(tensor.dtype, tensor.array.shape, flat.take(edges[1:]), edges[1:] - edges[:-1])
+    edges = np.concatenate([[-1], groups.take(places >> 3) << 3 | places & 7, [piece.size - 1]])
+    return piece.take(edges[1:]), edges[1:] - edges[:-1]
 
 
 def _anchors(given: Arguments) -> dict[str, Any]:
