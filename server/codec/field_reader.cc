@@ -81,9 +81,17 @@ std::string Bytes::ToName() const {
   return name;
 }
 
-uint64_t Bytes::TakeVarint() {
+std::byte Bytes::TakeByte() {
+  if (size_ == 0 || current_.empty()) return TakeChunk(1)[0];
+  const std::byte byte = current_[0];
+  current_ = current_.subspan(1);
+  --size_;
+  return byte;
+}
+
+uint64_t Bytes::TakeAnyVarint() {
   uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
+  for (int shift = 0; shift < 64; shift += kVarintBits) {
     const std::byte byte = TakeByte();
     value |= static_cast<uint64_t>(byte & ~kMoreBit) << shift;
     if (byte < kMoreBit) return value;

@@ -30,7 +30,16 @@ class Bytes {
   // Likewise, but past the caches: for much data that the CPU will not read again.
   void StreamInto(std::span<std::byte> destination);
 
-  uint64_t TakeVarint();
+  // Most in a long list have one byte or two, and no branch could predict which.
+  uint64_t TakeVarint() {
+    if (size_ < 2 || current_.size() < 2 || (current_[0] & current_[1]) >= kMoreBit) return TakeAnyVarint();
+    const auto first = std::to_integer<uint64_t>(current_[0]);
+    const uint64_t more = first >> kVarintBits;
+    const uint64_t value = first + more * ((std::to_integer<uint64_t>(current_[1]) - 1) << kVarintBits);
+    current_ = current_.subspan(1 + more);
+    size_ -= 1 + more;
+    return value;
+  }
 
   template <class T>
   T TakeFixed() {
@@ -46,14 +55,10 @@ class Bytes {
 
  private:
   static constexpr std::byte kMoreBit{0x80};
+  static constexpr int kVarintBits = 7;
 
-  std::byte TakeByte() {
-    if (size_ == 0 || current_.empty()) return TakeChunk(1)[0];
-    const std::byte byte = current_[0];
-    current_ = current_.subspan(1);
-    --size_;
-    return byte;
-  }
+  uint64_t TakeAnyVarint();
+  std::byte TakeByte();
 
   Chunk current_;
   const Chunk* next_ = nullptr;
