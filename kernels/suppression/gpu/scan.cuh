@@ -26,7 +26,7 @@ __device__ __forceinline__ void Append(const Task& task, const Offer& offer) {
   }
 }
 
-inline constexpr int kScanThreads = 256;
+inline constexpr int kScanThreads = 384;
 inline constexpr int kScanLoads = 4;  // Of 16 bytes, in flight in each thread.
 inline constexpr int kScanTileBytes = kScanThreads * kScanLoads * 16;
 
@@ -92,8 +92,9 @@ __global__ void __launch_bounds__(kScanThreads)
 
 template <class Scores>
 void EnqueueScan(const Task& task, const Scores& scores, float floor, const CudaContext& context) {
-  // Few scores are spread thinly, in case many of them pass.
-  const int share = RoundUp(scores.size / context.multiprocessors + 1, kScanThreads);
+  // Few scores are spread thinly, in case many of them pass. Some multiprocessors stay free, since suppression's blocks
+  // need whole ones to start early.
+  const int share = RoundUp(scores.size / CeilDiv(context.multiprocessors * 3, 4) + 1, kScanThreads);
   const int tile_size = Min(share, kScanTileBytes / SizeOf(scores.values.dtype));
   const auto tiles = static_cast<unsigned>(CeilDiv<int64_t>(scores.size, tile_size));
   Launch(ScanScores<Scores>, {tiles, kScanThreads}, context, task, scores, floor, tile_size);
