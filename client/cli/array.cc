@@ -96,7 +96,7 @@ std::vector<Integer> ToIntegers(const Array& array) {
     for (int64_t position = 0; position < std::ssize(integers); ++position) {
       const T number = Load<T>(array, position);
       if (Holds<Integer>(number)) {
-        integers[position] = static_cast<Integer>(number);
+        integers[position] = static_cast<Integer>(+number);  // An int8_t is no character.
       } else if (!std::isnan(array[position])) {
         RefuseElement(array, position, "beyond the range of INT64");
       }

@@ -69,7 +69,8 @@ class Team {
       work(ChunkShare{share, shares});
       if (threadIdx.x == kSignaller) ledger().leftover = shares > 1 ? AwaitHelpers() : 0;
       __syncthreads();
-      if ((share = ledger().leftover) == 0) return;
+      share = ledger().leftover;
+      if (share == 0) return;
       __syncthreads();
     }
   }
