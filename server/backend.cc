@@ -9,7 +9,10 @@ namespace {
 
 Backend Open(Device device, const Config& config, const Executor::DeviceLost& device_lost, std::string_view why) {
   Backend backend{nullptr, "cpu", fmt::format("{} thread{}", config.threads, config.threads == 1 ? "" : "s")};
-  if (device == Device::kCuda) backend = {nullptr, fmt::format("cuda:{}", config.gpu), OpenGpu(config.gpu).name};
+  if (device == Device::kCuda) {
+    backend = {nullptr, fmt::format("cuda:{}", config.gpu), OpenGpu(config.gpu).name};
+    PreferSmallFetches();
+  }
   const Target target{device, config.limits, static_cast<int>(config.threads)};
   backend.executor = std::make_unique<Executor>(target, config.gpu, config.executor, device_lost);
   Log(LogLevel::kInfo, "using {} ({}), {}", backend.device, backend.description, why);

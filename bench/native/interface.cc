@@ -37,7 +37,10 @@ const char* Set(Request* request, const char* name, const Parameter& value) {
 
 AFTERMATH_EXPORT AftermathOpenGpu(const char** name) {
   static std::string gpu;
-  return Guarded([&] { *name = (gpu = OpenGpu(0).name).c_str(); });
+  return Guarded([&] {
+    *name = (gpu = OpenGpu(0).name).c_str();
+    PreferSmallFetches();
+  });
 }
 
 AFTERMATH_EXPORT AftermathNew(const char* name, bool on_gpu, int threads, Request** request) {

@@ -72,6 +72,8 @@ void ThrowCudaError(cudaError_t error) {
 
 void UseGpu(int ordinal) { CheckCuda(cudaSetDevice(ordinal)); }
 
+void PreferSmallFetches() { CheckCuda(cudaDeviceSetLimit(cudaLimitMaxL2FetchGranularity, 32)); }
+
 GpuInfo OpenGpu(int ordinal) {
   int driver = 0;
   CheckCuda(cudaDriverGetVersion(&driver));
@@ -155,6 +157,7 @@ namespace {
 }  // namespace
 
 void UseGpu(int /*ordinal*/) { NoCuda(); }
+void PreferSmallFetches() { NoCuda(); }
 GpuInfo OpenGpu(int /*ordinal*/) { NoCuda(); }
 Memory Memory::Pinned(size_t /*bytes*/) { NoCuda(); }
 Memory Memory::OnGpu(size_t /*bytes*/) { NoCuda(); }

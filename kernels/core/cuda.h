@@ -26,6 +26,9 @@ struct GpuInfo {
 GpuInfo OpenGpu(int ordinal);
 // Makes a GPU that another thread has opened the calling thread's too.
 void UseGpu(int ordinal);
+// Has a cache miss fetch 32 bytes instead of 64, which spares scattered samples a seventh of their reads. It holds for
+// all of this process's work on the calling thread's GPU, so it is left to a program that owns that.
+void PreferSmallFetches();
 
 // A block of uninitialised memory.
 class Memory {
