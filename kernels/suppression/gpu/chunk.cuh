@@ -54,6 +54,16 @@ __device__ __forceinline__ Rank RankInChunk(bool flag, int size, TileWords& flag
   return {WarpSum(Lane() < Warp() ? count : 0) + __popc(of_tile & LanesBelow()), WarpSum(count)};
 }
 
+// How many flagged candidates of its class come before this one. For a whole warp.
+template <class Box>
+__device__ __noinline__ int ClassmatesBefore(const Chunk<Box>& chunk, const TileWords& flags, int class_bits) {
+  int before = 0;
+  for (int tile = OwnTile(); tile >= 0; --tile) {
+    if (flags[tile] != 0) before += __popc(flags[tile] & Before(Warp(), tile) & chunk.Classmates(tile, class_bits));
+  }
+  return before;
+}
+
 // Adds the flagged candidates to their classes' counters, and returns how many of its class came before this one.
 // `earlier` is what the counter held. Unless `exact`, the result is only sure to be on the right side of `limit`.
 template <class Box>
@@ -65,11 +75,7 @@ __device__ int RankInClass(const Rules& rules, const Chunk<Box>& chunk, bool fla
   if (flag) atomicAdd(counter, 1);
   __syncthreads();
   if (!exact && !__any_sync(kWholeWarp, flag && earlier < limit && *counter > limit)) return earlier;
-  for (int tile = OwnTile(); tile >= 0; --tile) {
-    if (flags[tile] != 0)
-      earlier += __popc(flags[tile] & Before(Warp(), tile) & chunk.Classmates(tile, rules.class_bits));
-  }
-  return earlier;
+  return earlier + ClassmatesBefore(chunk, flags, rules.class_bits);
 }
 
 }  // namespace aftermath::suppression
