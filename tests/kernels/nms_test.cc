@@ -239,9 +239,10 @@ TEST_P(Nms, RefusesTooManyImages) {
 // On the GPU these take the sorted route, and their teams are more than there is room for.
 TEST_P(Nms, LargeRequestsOnManyThreadsAllGetTheirAnswer) {
   constexpr int kThreads = 6;
-  const Request request = Workloads(1).Crowd(8300, /*oriented=*/true);
+  const bool on_gpu = GetParam() == Device::kCuda;
+  const Request request = Workloads(1).Crowd(on_gpu ? 8300 : 500, /*oriented=*/true);
   const Tensor expected = Run(request).at("indices");
-  const int repeats = GetParam() == Device::kCuda ? 300 : 1;
+  const int repeats = on_gpu ? 300 : 2;
   std::vector<std::jthread> threads(kThreads);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {

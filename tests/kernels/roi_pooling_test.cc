@@ -152,6 +152,16 @@ TEST_P(RoiPooling, LargeMap) { ExpectPlainAnswers({2, 5, 260, 300}, 60, 7, 7); }
 TEST_P(RoiPooling, LargeBatch) { ExpectPlainAnswers({65, 43, 3, 4}, 1700, 2, 1); }
 TEST_P(RoiPooling, LargeNumberOfRois) { ExpectPlainAnswers({3, 4, 9, 11}, 9000, 2, 2); }
 
+// Enough bins to fill a GPU, both narrow and wide.
+TEST_P(RoiPooling, FewChannelsInManySmallBins) {
+  RoiInputs random(3);
+  Case given = RandomCase(random, "roi_pool", {2, 5, 60, 700}, 200, 40, 40);
+  for (const bool channels_last : {false, true}) {
+    given.channels_last = channels_last;
+    ExpectPlainAnswer(given);
+  }
+}
+
 TEST_P(RoiPooling, LargeOutputs) {
   RoiInputs random(5);
   for (const char* op : {"roi_pool", "roi_align"}) {
