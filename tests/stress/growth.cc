@@ -26,8 +26,9 @@ struct Cost {
 };
 
 Cost Measure(const Settings& settings, const Request& request) {
-  const WatchedServer server(settings, {"--slots=1", "--slot-bytes=4MiB", "--large-lanes=1",
-                                        "--large-staging-bytes=1MiB", "--max-request-bytes=2GiB", "--threads=1"});
+  const WatchedServer server(settings,
+                             {"--slots=1", "--slot-bytes=4MiB", "--large-lanes=1", "--large-staging-bytes=1MiB",
+                              "--max-request-bytes=2GiB", "--max-message-bytes=512MiB", "--threads=1"});
   const client::Client client(server.address(), {.shared_memory = true});
   const MemoryWatch memory(server);
   client::Request shared = ForClient(request);
@@ -65,7 +66,7 @@ void ProveGrowth(const Settings& settings, Verdict& verdict) {
       {"panoptic_deeplab, pixels",
        [](Random random, int64_t scale) { return random.PanopticDeeplab({1, 1025 * scale, 2049}, 60); }},
       {"roi_pool, RoIs",
-       [](Random random, int64_t scale) { return random.Pooling("roi_pool", {1, 256, 38, 50}, 300 * scale, 7); }},
+       [](Random random, int64_t scale) { return random.Pooling("roi_pool", {1, 512, 38, 50}, 300 * scale, 7); }},
       {"roi_align, RoIs",
        [](Random random, int64_t scale) { return random.Pooling("roi_align", {1, 256, 200, 304}, 100 * scale, 14); }},
       {"mask_targets, RoIs",
