@@ -27,6 +27,8 @@ def with_peer(case: Case, ours: Arrays, theirs: Arrays, exact: bool) -> list[str
         return _nearly_the_same_masks(ours, theirs["masks"])
     if "indices" in theirs and not exact:
         return _nearly_the_same_detections(case, ours, theirs)
+    if case.op == "roi_pool":  # Its zeros are all +0, where a peer's depend on the order of the pixels.
+        theirs = {"pooled": widen(theirs["pooled"]) + np.float32(0)}
     return _outputs(case, ours, theirs, PEER_TOLERANCE, ROTATED_OUTLIERS if case.op == "rotated_ps_roi_align" else 0)
 
 

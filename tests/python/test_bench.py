@@ -63,6 +63,13 @@ def test_devices_must_agree_to_the_operators_tolerance(op, error, agrees):
     assert (not faults) == agrees
 
 
+def test_only_a_peer_may_have_a_negative_zero():
+    case, positive, negative = Case("roi_pool", {}, {}), {"pooled": np.float32([0])}, {"pooled": np.float32([-0.0])}
+    assert not agreement.with_peer(case, positive, negative, exact=False)
+    assert agreement.with_peer(case, negative, negative, exact=False)
+    assert agreement.between_devices(case, negative, positive)
+
+
 def test_a_peer_with_other_detections_disagrees():
     ours = {
         "counts": np.array([3]),
