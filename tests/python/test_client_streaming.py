@@ -165,6 +165,15 @@ def test_closing_a_client_cancels_a_streamed_call(stand_in, streaming):
         pool(streaming)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored, and Python then leaves it so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupted_call_stops_and_leaves_its_reply_to_no_other(stand_in, streaming):
     usual = stand_in.answer
     stand_in.answer = lambda context: signal.raise_signal(signal.SIGINT) or hang(context)
