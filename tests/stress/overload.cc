@@ -16,14 +16,17 @@ constexpr double kOverload = 10;
 constexpr double kLeastThroughput = 0.8;
 constexpr int64_t kFlatMemory = 16 << 20;
 constexpr int kConnections = 32;
-// As many as --max-streams lets through. More would only wait in the client.
-constexpr int64_t kMostOpen = kConnections * int64_t{128};
+
+cpu_set_t OwnCpus() {
+  cpu_set_t cpus{};
+  sched_getaffinity(0, sizeof(cpus), &cpus);
+  return cpus;
+}
 
 // Keeps the calling thread, and whatever it starts, on the first or second half of its CPUs.
 class HalfOfTheCpus {
  public:
   explicit HalfOfTheCpus(bool first) {
-    sched_getaffinity(0, sizeof(all_), &all_);
     cpu_set_t half = all_;
     for (int cpu = 0, seen = 0; cpu < CPU_SETSIZE && CPU_COUNT(&all_) > 1; ++cpu) {
       if (CPU_ISSET(cpu, &all_) && (seen++ < CPU_COUNT(&all_) / 2) != first) CPU_CLR(cpu, &half);
@@ -35,13 +38,12 @@ class HalfOfTheCpus {
   ~HalfOfTheCpus() { sched_setaffinity(0, sizeof(all_), &all_); }
 
  private:
-  cpu_set_t all_{};
+  const cpu_set_t all_ = OwnCpus();
 };
 
 // With a thread on each of the caller's CPUs: a GPU takes more bytes than one thread can send.
 Load LoadOf(const WatchedServer& server, const Message& message) {
-  cpu_set_t cpus;
-  sched_getaffinity(0, sizeof(cpus), &cpus);
+  const cpu_set_t cpus = OwnCpus();
   return {server.address(), message, kConnections, std::min(CPU_COUNT(&cpus), kConnections)};
 }
 
@@ -53,12 +55,12 @@ struct Filling {
 };
 
 // Until no more calls wait than a while before. The lanes' queue takes requests that prove slow, a few at a time.
-Filling FillQueues(Load& load, double rate) {
+Filling FillQueues(Load& load, double rate, int64_t most_open) {
   constexpr Seconds kStep(1);
   Filling filling;
   for (int64_t before = -1; !filling.ended && filling.failed == 0 && filling.time < Caller::kPatience;
        filling.time += kStep) {
-    const Outcomes step = load.Offer(rate, kMostOpen, kStep);
+    const Outcomes step = load.Offer(rate, most_open, kStep);
     filling.failed += step.failed;
     filling.waiting = step.fewest_open;
     filling.ended = step.shed > 0 && filling.waiting <= before;
@@ -78,10 +80,12 @@ void Overload(const WatchedServer& server, std::chrono::milliseconds each, Secon
   }
   Say("Requests of {} ms and {} bytes: at most {:.0f} a second", each.count(), message.bytes.size(), peak);
 
+  // More would only wait in the client.
+  const int64_t most_open = kConnections * server.Info().limits.at("max-streams");
   const MemoryWatch memory(server);
-  const Filling filling = FillQueues(load, kOverload * peak);
+  const Filling filling = FillQueues(load, kOverload * peak, most_open);
   const int64_t filled = memory.growth();
-  const Outcomes full = load.Offer(kOverload * peak, kMostOpen, time / 2);
+  const Outcomes full = load.Offer(kOverload * peak, most_open, time / 2);
   const int64_t growth = memory.growth() - filled;
   const int64_t failed = filling.failed + full.failed + load.Settle().failed;
   verdict.Check(full.Rate(full.sent) >= 0.95 * kOverload * peak && full.shed > 0 && failed == 0,
