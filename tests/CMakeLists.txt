@@ -29,7 +29,7 @@ endif()
 aftermath_tests(kernels)
 
 if(AFTERMATH_SERVICE)
-  aftermath_tests(client aftermath::client aftermath::proto)
+  aftermath_tests(client aftermath::client aftermath::proto OpenSSL::Crypto)
   add_dependencies(aftermath-client-tests aftermath-server)
 
   # Never built here: it tells clang-tidy and editors how to read the outside project.

@@ -2,6 +2,7 @@
 
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
@@ -19,6 +20,10 @@ namespace {
 using Watcher = grpc::experimental::FileWatcherCertificateProvider;
 
 constexpr unsigned kReloadSeconds = 1;
+
+// Otherwise OpenSSL frees its state at exit, while gRPC's detached threads free their share of it. Only the first call
+// into OpenSSL can say so, hence before main().
+[[gnu::constructor]] void KeepOpenSslThroughExit() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
 
 template <class Load>
 void CheckFile(const std::string& role, const std::string& path, const std::string& expected, const Load& load) {
