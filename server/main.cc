@@ -37,7 +37,7 @@ int Main(int argc, char** argv) {
     Serve(*config, OpenBackend);
   } catch (const std::exception& error) {
     LogLine(LogLevel::kError, error.what());
-    return EXIT_FAILURE;
+    std::_Exit(EXIT_FAILURE);  // As Serve does: gRPC's threads may still be writing to the log.
   }
 }
 
