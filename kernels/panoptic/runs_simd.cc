@@ -17,12 +17,19 @@ namespace aftermath::panoptic::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using aftermath::HWY_NAMESPACE::BitsOf;
 using aftermath::HWY_NAMESPACE::kCacheLineBytes;
+using aftermath::HWY_NAMESPACE::Prefetch;
+using aftermath::HWY_NAMESPACE::PrefetchAhead;
 
 constexpr uint32_t kWordPixels = 64;
 constexpr uint32_t kStretchWords = kStretchPixels / kWordPixels;
 constexpr uint32_t kLabelPadding = 8;
 constexpr int kListedAtOnce = 4;
 static_assert(kWordPixels % kListedAtOnce == 0, "junk stays within the room for a word's runs");
+
+template <class T>
+HWY_INLINE void PrefetchWordAhead(const T* pixels) {
+  for (size_t i = 0; i < kWordPixels; i += kCacheLineBytes / sizeof(T)) PrefetchAhead(pixels + i);
+}
 
 // Bit i says whether pixels i and i + 1 differ.
 template <class T>
@@ -35,45 +42,52 @@ HWY_INLINE uint64_t Differences(const T* pixels) {
   return ~equal;
 }
 
+// A bit for each pixel of a word that differs from the one before it in the stretch.
 template <class T>
-void MarkChangesOf(const T* pixels, uint32_t count, uint64_t wanted_words, uint64_t* starts) {
-  // The processor does not see scattered words coming.
-  for (uint64_t words = wanted_words; words != 0; words &= words - 1) {
-    const size_t first = std::countr_zero(words) * size_t{kWordPixels};
-    for (size_t i = 0; i < kWordPixels; i += kCacheLineBytes / sizeof(T))
-      __builtin_prefetch(pixels + Min<size_t>(first + i, count));
+HWY_INLINE uint64_t ChangesIn(const T* pixels, uint32_t count, uint32_t word) {
+  const uint32_t first = word * kWordPixels;
+  if (first + kWordPixels <= count && count > kWordPixels) {
+    return word == 0 ? Differences(pixels) << 1 : Differences(pixels + first - 1);
   }
-  for (; wanted_words != 0; wanted_words &= wanted_words - 1) {
-    const auto word = static_cast<uint32_t>(std::countr_zero(wanted_words));
-    const uint32_t first = word * kWordPixels;
-    if (first + kWordPixels > count || count == kWordPixels) {
-      for (uint32_t i = Max(first, 1U); i < count; ++i)
-        starts[word] |= uint64_t{pixels[i] != pixels[i - 1]} << (i - first);
-      return;
-    }
-    starts[word] |= word == 0 ? Differences(pixels) << 1 : Differences(pixels + first - 1);
-  }
+  uint64_t changes = 0;
+  for (uint32_t i = Max(first, 1U); i < count; ++i) changes |= uint64_t{pixels[i] != pixels[i - 1]} << (i - first);
+  return changes;
 }
 
-// Sets the bit of each pixel, after `first`, that differs from the one before it. Looks only at the words of `starts`
-// whose bit is set in `wanted_words`.
-void MarkChanges(const AnyArray& map, uint32_t first, uint32_t count, uint64_t wanted_words, uint64_t* starts) {
-  VisitIntegerType(map.dtype, [&]<class T>(T) { MarkChangesOf(map.As<T>() + first, count, wanted_words, starts); });
+// Returns the words that may hold things, and starts fetching their instance ids. The processor does not see scattered
+// words coming, and asking for them all at once afterwards leaves it waiting.
+template <class T>
+uint64_t MarkClassChanges(const Merge& merge, uint32_t first, uint32_t count, uint64_t* starts) {
+  const T* labels = merge.semantic.As<T>() + first;
+  const size_t word_bytes = size_t{kWordPixels} * SizeOf(merge.instance.dtype);
+  const std::byte* ids = merge.instance.As<std::byte>() + first / kWordPixels * word_bytes;
+  uint64_t words_with_things = 0;
+  for (uint32_t word = 0; word < CeilDiv(count, kWordPixels); ++word) {
+    const T* own = labels + word * kWordPixels;
+    PrefetchWordAhead(own);
+    starts[word] = ChangesIn(labels, count, word);
+    const bool has_things = (starts[word] >> 1 | merge.things.Bit(Saturated(*own))) != 0;
+    words_with_things |= uint64_t{has_things} << word;
+    const size_t offset = has_things ? word * word_bytes : 0;  // The first word stands in, which saves a branch.
+    for (size_t i = 0; i < word_bytes; i += kCacheLineBytes) Prefetch(ids, offset + i);
+  }
+  return words_with_things;
+}
+
+template <class T>
+void MarkInstanceChanges(const T* ids, uint32_t count, uint64_t words, uint64_t* starts) {
+  for (; words != 0; words &= words - 1) starts[LowestBit(words)] |= ChangesIn(ids, count, LowestBit(words));
 }
 
 void MarkRunStarts(const Merge& merge, uint32_t first, uint32_t count, uint64_t* starts) {
-  const uint32_t words = CeilDiv(count, kWordPixels);
   std::fill_n(starts, kStretchWords, 0);
-  starts[0] = 1;
-  MarkChanges(merge.semantic, first, count, ~uint64_t{0} >> (kStretchWords - words), starts);
+  const uint64_t words_with_things = VisitIntegerType(
+      merge.semantic.dtype, [&]<class T>(T) { return MarkClassChanges<T>(merge, first, count, starts); });
+  VisitIntegerType(merge.instance.dtype, [&]<class T>(T) {
+    MarkInstanceChanges(merge.instance.As<T>() + first, count, words_with_things, starts);
+  });
 
-  uint64_t words_with_things = 0;
-  for (uint32_t word = 0; word < words; ++word) {
-    const uint32_t label = Saturated(merge.semantic.Integer(first + word * kWordPixels));
-    words_with_things |= uint64_t{starts[word] > 1 || merge.things.Bit(label) != 0} << word;
-  }
-  MarkChanges(merge.instance, first, count, words_with_things, starts);
-
+  starts[0] |= 1;
   const uint32_t period = merge.run_period();
   for (uint32_t i = RoundUp(first, period) - first; i < count; i += period) {
     starts[i / kWordPixels] |= uint64_t{1} << (i % kWordPixels);
@@ -149,6 +163,7 @@ void Spread(const uint64_t* starts, const int32_t* labels, uint32_t count, int32
   ptrdiff_t run = -1;
   size_t first = 0;
   for (; first + kWordPixels <= count; first += kWordPixels) {
+    PrefetchWordAhead(pixels + first);
     uint64_t bits = starts[first / kWordPixels];
     if (bits == 0) {
       const auto label = hn::Set(d, labels[run]);
