@@ -12,8 +12,8 @@ target_link_libraries(aftermath_kernels PUBLIC fmt::fmt PRIVATE hwy::hwy hwy::hw
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 target_sources(aftermath_kernels PRIVATE ${sources})
-# Nothing reads the floating-point flags, and only without them does g++ make vectors of a loop over Exp.
-set_source_files_properties(detect/head_simd.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# Nothing reads the floating-point flags, and only without them does g++ make vectors of loops that choose.
+set_source_files_properties(detect/head_simd.cc suppression/cpu/cells.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
 if(AFTERMATH_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "kernels/suppression/cpu/rough_bounds.h"
 #include "kernels/suppression/footprint.h"
 #include "tests/kernels/plain_nms.h"
 #include "tests/support/device_test.h"
@@ -48,7 +49,8 @@ OrientedBox Loaded(const Oriented& box) {
 }
 
 Metric MetricOf(float threshold, bool gaussian) {
-  return {gaussian ? std::log(threshold * (2 - threshold)) : threshold, 0, gaussian};
+  if (!gaussian) return {threshold, 0, false};
+  return {threshold > 0 ? Log(threshold * (2 - threshold)) : -INFINITY, 0, true};
 }
 
 // A box, from square to a hairline, and a copy that is moved, resized or turned for as long as it still overlaps.
@@ -99,6 +101,14 @@ TEST(OrientedFootprints, MeetWhereverTheBoxesOverlap) {
   EXPECT_GT(overlapping, 20000);
 }
 
+TEST(RoughBounds, LeaveOutStrays) {
+  std::vector<suppression::AxisBox> boxes(24, {100, 200, 110, 220});
+  boxes[3] = {95, 190, 100, 200};
+  boxes[7] = {1e6, 1e6, 2e6, 2e6};
+  const auto bounds = suppression::RoughBounds<suppression::AxisBox>(boxes);
+  EXPECT_THAT(bounds, testing::FieldsAre(95, 190, 120, 240));
+}
+
 class Footprints : public DeviceTest {
  protected:
   // For one block of the GPU, and for a team and two chunks.
@@ -132,27 +142,48 @@ TEST_P(Footprints, LargeSampleOfUprightPairsAtTheThreshold) {
   }
 }
 
-TEST_P(Footprints, OrientedPairsAtTheThresholdGiveTheCpusBits) {
+// The first `most` that are kept of boxes that are in order, found by testing every pair.
+std::vector<int64_t> KeptByAllPairs(const std::vector<Oriented>& boxes, const Metric& metric, int64_t most) {
+  std::vector<OrientedBox> blockers;
+  std::vector<int64_t> kept;
+  for (int64_t i = 0; i < std::ssize(boxes) && std::ssize(kept) < most; ++i) {
+    const OrientedBox box = Loaded(boxes[i]);
+    const bool keep = std::ranges::none_of(
+        blockers, [&](const OrientedBox& blocker) { return Overlap(blocker, box, metric) > metric.floor; });
+    if (keep) kept.push_back(i);
+    if (keep || metric.gaussian) blockers.push_back(box);
+  }
+  return kept;
+}
+
+Request InOrder(const std::vector<Oriented>& boxes, Parameters parameters) {
+  const int64_t count = std::ssize(boxes);
+  std::vector<float> values;
+  for (const Oriented& box : boxes) values.insert(values.end(), box.begin(), box.end());
+  std::vector<float> scores(count);
+  std::iota(scores.rbegin(), scores.rend(), 1);
+  parameters["box_format"] = "CXCYWHR";
+  return {"nms", {{"boxes", Floats({count, 5}, values)}, {"scores", Floats({count}, scores)}}, parameters};
+}
+
+TEST_P(Footprints, OrientedPairsAtTheThresholdAreAllFound) {
   for (const int pairs : kPairs) {
     for (const bool gaussian : {false, true}) {
-      for (const float threshold : {0.01F, 0.6F}) {
-        std::vector<float> boxes;
-        for (int i = 0; i < pairs; ++i) {
-          for (const Oriented& box : OrientedPair(MetricOf(threshold, gaussian), 1, random_)) {
-            boxes.insert(boxes.end(), box.begin(), box.end());
-          }
+      for (const float threshold : {0.0F, 0.01F, 0.6F}) {
+        const Metric metric = MetricOf(threshold, gaussian);
+        std::vector<Oriented> boxes;
+        for (int i = 0; i < pairs; ++i) std::ranges::copy(OrientedPair(metric, 1, random_), std::back_inserter(boxes));
+        std::ranges::shuffle(boxes, random_);
+        // With a cap, the CPU takes them in several chunks.
+        for (const int64_t most : {2 * pairs, pairs * 3 / 4}) {
+          const Request request = InOrder(
+              boxes,
+              {{"iou_threshold", threshold}, {"overlap", gaussian ? "PROB_IOU" : "IOU"}, {"max_detections", most}});
+          const Tensors outputs = Run(request);
+          EXPECT_EQ(outputs.at("indices").integers(), KeptByAllPairs(boxes, metric, most));
+          EXPECT_LT(outputs.at("scores").shape[0], pairs * 3 / 2);
+          OnEachInstructionSet([&] { EXPECT_EQ(RunOn(Device::kCpu, request), outputs); });
         }
-        const int64_t count = int64_t{2} * pairs;
-        std::vector<float> scores(count);
-        std::iota(scores.begin(), scores.end(), 1);
-        std::ranges::shuffle(scores, random_);
-        const Request request{
-            "nms",
-            {{"boxes", Floats({count, 5}, boxes)}, {"scores", Floats({count}, scores)}},
-            {{"iou_threshold", threshold}, {"box_format", "CXCYWHR"}, {"overlap", gaussian ? "PROB_IOU" : "IOU"}}};
-        const Tensors outputs = Run(request);
-        EXPECT_EQ(outputs, RunOn(Device::kCpu, request));
-        EXPECT_LT(outputs.at("scores").shape[0], count * 3 / 4);
       }
     }
   }

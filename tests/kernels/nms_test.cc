@@ -173,6 +173,8 @@ TEST_P(Nms, NamesTheFirstBadValue) {
     EXPECT_THAT(Refusal(With(Disjoint(10, {{"score_threshold", 0.5}}), "scores", Floats({2000, 10}, scores, dtype))),
                 StartsWith("scores[700,1]: got NaN"));
   }
+  std::fill(scores.begin() + 3, scores.end(), NAN);
+  EXPECT_THAT(Refusal(With(Disjoint(10), "scores", Floats({2000, 10}, scores))), StartsWith("scores[0,3]: got NaN"));
   EXPECT_THAT(Refusal(With(Disjoint(2), "labels", Integers({2}, {0, -1}))), StartsWith("labels[1]: got -1"));
   EXPECT_THAT(Refusal(With(Disjoint(1), "labels", Integers({1}, {1LL << 31}, DType::kInt64))), StartsWith("labels[0]"));
   EXPECT_THAT(Refusal(With(Disjoint(1, {{"class_thresholds", std::vector{0.5}}}), "labels", Integers({1}, {1}))),

@@ -9,18 +9,24 @@ void Appender::AppendRow(const Candidate& first, AnyArray scores, std::span<cons
   MakeRoom(first.image, positions.size());
   const Source source = task_.source;  // A copy stays in registers.
   const int row_start = positions.front() - first.index;
-  Key* key = &keys_[size_];
+  const std::span keys(&keys_[size_], positions.size());
+  unsigned nans = 0;  // Without a branch on them, the compiler makes vectors of the loop.
   VisitFloatType(scores.dtype, [&, first]<class T>(T) {
-    for (const int position : positions) {
-      const float score = Widen(scores.As<T>()[position]);
-      if (std::isnan(score)) [[unlikely]] {
-        task_.report->Fail(FaultKind::kScore, position);
-        continue;
-      }
-      *key++ = source.MakeKey(score, {first.image, first.label, position - row_start});
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const float score = Widen(scores.As<T>()[positions[i]]);
+      nans += static_cast<unsigned>(IsNan(score));
+      keys[i] = source.MakeKey(score, {first.image, first.label, positions[i] - row_start});
     }
   });
-  size_ = key - keys_.data();
+  size_ += keys.size();
+  if (nans == 0) return;
+
+  const auto refused = std::ranges::remove_if(keys, [&](Key key) {
+    if (!IsNan(FromOrderedBits(ScoreBits(key)))) return false;
+    task_.report->Fail(FaultKind::kScore, row_start + source.Unpack(first.image, key).index);
+    return true;
+  });
+  size_ -= refused.size();
 }
 
 void Appender::Flush() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 
@@ -12,14 +13,15 @@ class Ranking {
  public:
   Ranking(const Source& source, int image, std::span<Key> keys) : source_(source), image_(image), keys_(keys) {}
 
-  // Places are asked for in order. Earlier ones may be overwritten.
-  Key At(size_t place) {
-    if (place == sorted_) SortMore();
-    return keys_[place];
-  }
+  [[nodiscard]] size_t remaining() const { return keys_.size() - taken_; }
 
-  // How many places are final.
-  [[nodiscard]] size_t sorted() const { return sorted_; }
+  // The next keys: at least one of those that remain, and at most `most`. They may then be overwritten.
+  std::span<const Key> Take(size_t most) {
+    if (taken_ == sorted_) SortMore();
+    const auto next = keys_.subspan(taken_, std::min(most, sorted_ - taken_));
+    taken_ += next.size();
+    return next;
+  }
 
  private:
   void SortMore();
@@ -30,6 +32,7 @@ class Ranking {
   int image_;
   std::span<Key> keys_;
   size_t sorted_ = 0;
+  size_t taken_ = 0;
 };
 
 }  // namespace aftermath::suppression

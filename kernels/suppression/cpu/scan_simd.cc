@@ -36,17 +36,24 @@ HWY_INLINE bool AllBitsBelow(const T* group, BitsOfType<T> limit) {
   return hn::AllTrue(d, hn::Lt(largest, hn::Set(d, limit)));
 }
 
-// May write junk after the end that it returns, but no further than a full group would.
 template <class T>
-HWY_INLINE int* ListGroup(const T* values, int first, float floor, int* positions) {
+HWY_INLINE uint64_t BitsNotBelow(const T* group, float floor) {
   const Floats d;
-  const hn::RebindToSigned<Floats> integers;
-  auto numbers = hn::Iota(integers, first);
+  uint64_t below = 0;
   for (size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
-    const auto found = hn::RebindMask(integers, hn::Not(hn::Lt(LoadFloats(d, values + first + i), hn::Set(d, floor))));
-    hn::StoreU(hn::Compress(numbers, found), integers, positions);
-    positions += hn::CountTrue(integers, found);
-    numbers = hn::Add(numbers, hn::Set(integers, static_cast<int>(hn::Lanes(d))));
+    below |= BitsOf(d, hn::Lt(LoadFloats(d, group + i), hn::Set(d, floor))) << i;
+  }
+  return ~below;
+}
+
+// May write junk after the end that it returns, but no further than a full group would.
+HWY_INLINE int* ListGroup(uint64_t bits, int first, int* positions) {
+  const hn::RebindToSigned<Floats> d;
+  for (size_t i = 0; i < kGroup; i += hn::Lanes(d), bits >>= hn::Lanes(d)) {
+    const uint64_t own = bits & ((uint64_t{1} << hn::Lanes(d)) - 1);
+    const auto found = hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&own));
+    hn::StoreU(hn::Compress(hn::Add(hn::Iota(d, 0), hn::Set(d, first + static_cast<int>(i))), found), d, positions);
+    positions += std::popcount(own);
   }
   return positions;
 }
@@ -61,8 +68,13 @@ int* FindNotBelowIn(const T* values, int first, int size, float floor, int* posi
   for (int group = 0; group < groups; ++group) {
     occupied |= uint64_t{!AllBitsBelow(values + first + group * kGroup, limit)} << group;
   }
-  for (; occupied != 0; occupied &= occupied - 1) {
-    positions = ListGroup(values, first + std::countr_zero(occupied) * kGroup, floor, positions);
+  std::array<uint64_t, kGroup> found;
+  size_t count = 0;
+  for (uint64_t rest = occupied; rest != 0; rest &= rest - 1) {
+    found[count++] = BitsNotBelow(values + first + std::countr_zero(rest) * kGroup, floor);
+  }
+  for (size_t i = 0; i < count; ++i, occupied &= occupied - 1) {
+    positions = ListGroup(found[i], first + std::countr_zero(occupied) * kGroup, positions);
   }
   for (int position = first + groups * kGroup; position < first + size; ++position) {
     if (!(Widen(values[position]) < floor)) *positions++ = position;

@@ -1,0 +1,43 @@
+// Footprints for the CPU's vectors: each axis is cut into 256 cells, so that one instruction compares up to 64 of them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/suppression/footprint.h"
+
+namespace aftermath::suppression {
+
+// The footprints of consecutive boxes.
+struct alignas(64) CellBlock {
+  static constexpr size_t kSize = 64;
+  static constexpr int kAxes = 3;
+
+  std::array<std::array<uint8_t, kSize>, kAxes> low, high;
+};
+
+// The same for all the boxes that will be compared.
+struct CellScale {
+  // Boxes outside `bounds` get the right answers too, only more slowly.
+  CellScale(const AxisBox& bounds, const Metric& overlap, bool oriented);
+
+  Metric metric;
+  Closeness closeness;
+  float x_origin, y_origin;
+  float x_cells, y_cells;  // For each unit of length.
+};
+
+void TakeFootprints(std::span<const AxisBox> boxes, const CellScale& scale, std::vector<CellBlock>& blocks);
+void TakeFootprints(std::span<const OrientedBox> boxes, const CellScale& scale, std::vector<CellBlock>& blocks);
+
+// A word for each of some blocks, with a bit for each of its boxes.
+using Matches = std::array<uint64_t, 64>;
+
+// Finds which of the `wanted` footprints of `others` meet the one at `place` of `own`. Returns a bit for each word of
+// `matches` that is not zero.
+uint64_t FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
+                     Matches& matches);
+
+}  // namespace aftermath::suppression
