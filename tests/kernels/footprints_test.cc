@@ -114,6 +114,20 @@ class Footprints : public DeviceTest {
   // For one block of the GPU, and for a team and two chunks.
   static constexpr std::array kPairs = {150, 600};
 
+  void ExpectPlainAnswer(const Detections& offered, const Parameters& parameters) const {
+    std::vector<float> boxes;
+    std::vector<float> scores;
+    for (const Detection& detection : offered) {
+      boxes.insert(boxes.end(), detection.box.begin(), detection.box.end());
+      scores.push_back(detection.score);
+    }
+    const int64_t count = std::ssize(offered);
+    const Request request{
+        "nms", {{"boxes", Floats({count, 4}, boxes)}, {"scores", Floats({count}, scores)}}, parameters};
+    const Detections expected = PlainNms(offered, parameters);
+    OnEachInstructionSet([&] { EXPECT_TRUE(ByImage(Run(request)).front() == expected); });
+  }
+
   std::mt19937 random_{3};
 };
 AFTERMATH_ON_EACH_DEVICE(Footprints);
@@ -123,22 +137,24 @@ TEST_P(Footprints, LargeSampleOfUprightPairsAtTheThreshold) {
     for (const float unit : {1e-21F, 1e-16F, 1e-3F, 1.0F, 1e12F}) {
       for (const double threshold : {0.0, 0.0005, 0.3, 0.5, 0.9}) {
         const float origin = random_() % 2 == 0 ? 0 : -1e5F * unit;
+        SCOPED_TRACE(testing::Message() << unit << " " << threshold);
         const Detections offered = PairsAtTheThreshold(pairs, static_cast<float>(threshold), unit, origin, random_);
-        std::vector<float> boxes;
-        std::vector<float> scores;
-        for (const Detection& detection : offered) {
-          boxes.insert(boxes.end(), detection.box.begin(), detection.box.end());
-          scores.push_back(detection.score);
-        }
-        const Request request{
-            "nms",
-            {{"boxes", Floats({std::ssize(scores), 4}, boxes)}, {"scores", Floats({std::ssize(scores)}, scores)}},
-            {{"iou_threshold", threshold}, {"pixel_inclusive", unit == 1 && random_() % 2 == 0}}};
-        const Detections expected = PlainNms(offered, request.parameters);
-        OnEachInstructionSet(
-            [&] { EXPECT_TRUE(ByImage(Run(request)).front() == expected) << unit << " " << threshold; });
+        ExpectPlainAnswer(offered,
+                          {{"iou_threshold", threshold}, {"pixel_inclusive", unit == 1 && random_() % 2 == 0}});
       }
     }
+  }
+}
+
+// Each place is then a single cell, so footprints rule out few pairs.
+TEST_P(Footprints, UprightPairsInTwoDistantPlaces) {
+  for (const float threshold : {0.0005F, 0.05F}) {
+    Detections offered = PairsAtTheThreshold(400, threshold, 1, 0, random_);
+    for (Detection far : PairsAtTheThreshold(400, threshold, 1, 3e5F, random_)) {
+      far.index = std::ssize(offered);
+      offered.push_back(far);
+    }
+    ExpectPlainAnswer(offered, {{"iou_threshold", threshold}});
   }
 }
 

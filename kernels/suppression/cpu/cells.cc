@@ -56,11 +56,16 @@ void CutOriented(std::span<const OrientedBox> boxes, const CellScale& scale, Cel
   CutIntoCells(boxes, scale, blocks);
 }
 
+HWY_INLINE void Record(Matches& matches, size_t word, uint64_t bits) {
+  matches.words[word] = bits;
+  matches.filled |= uint64_t{bits != 0} << word;
+}
+
 // No branch could predict where the matches are, so there is none on them.
-uint64_t FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
-                     uint64_t* HWY_RESTRICT matches) {
+void FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
+                 Matches* HWY_RESTRICT matches) {
   const hn::CappedTag<uint8_t, CellBlock::kSize> d;
-  uint64_t matched = 0;
+  matches->filled = 0;
   for (size_t word = 0; word < others.size(); ++word) {
     const CellBlock& other = others[word];
     uint64_t bits = 0;
@@ -72,10 +77,25 @@ uint64_t FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, 
       }
       bits |= BitsOf(d, hn::Eq(gaps, hn::Zero(d))) << i;
     }
-    matches[word] = bits & wanted[word];
-    matched |= uint64_t{matches[word] != 0} << word;
+    Record(*matches, word, bits & wanted[word]);
   }
-  return matched;
+}
+
+void KeepOverlapping(const AxisBox blocker, std::span<const AxisBox> boxes, const Metric metric, Matches& matches) {
+  const hn::CappedTag<float, CellBlock::kSize> d;
+  std::array<float, CellBlock::kSize> overlaps{};
+  matches.filled = 0;
+  for (size_t word = 0; word * CellBlock::kSize < boxes.size(); ++word) {
+    const auto block = boxes.subspan(word * CellBlock::kSize);
+    // The compiler makes vectors of this loop too.
+    for (size_t i = 0; i < std::min(CellBlock::kSize, block.size()); ++i)
+      overlaps[i] = Overlap(blocker, block[i], metric);
+    uint64_t bits = 0;
+    for (size_t i = 0; i < CellBlock::kSize; i += hn::Lanes(d)) {
+      bits |= BitsOf(d, hn::Gt(hn::LoadU(d, &overlaps[i]), hn::Set(d, metric.floor))) << i;
+    }
+    Record(matches, word, bits & matches.words[word]);
+  }
 }
 
 }  // namespace
@@ -88,6 +108,7 @@ namespace aftermath::suppression {
 HWY_EXPORT(CutUpright);
 HWY_EXPORT(CutOriented);
 HWY_EXPORT(FindMeeting);
+HWY_EXPORT(KeepOverlapping);
 
 CellScale::CellScale(const AxisBox& bounds, const Metric& overlap, bool oriented)
     : metric(overlap), closeness(Closeness::Of(overlap, oriented)) {
@@ -110,9 +131,13 @@ void TakeFootprints(std::span<const OrientedBox> boxes, const CellScale& scale, 
   HWY_DYNAMIC_DISPATCH(CutOriented)(boxes, scale, blocks.data());
 }
 
-uint64_t FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
-                     Matches& matches) {
-  return HWY_DYNAMIC_DISPATCH(FindMeeting)(others, wanted, own, place, matches.data());
+void FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
+                 Matches& matches) {
+  HWY_DYNAMIC_DISPATCH(FindMeeting)(others, wanted, own, place, &matches);
+}
+
+void KeepOverlapping(const AxisBox& blocker, std::span<const AxisBox> boxes, const Metric& metric, Matches& matches) {
+  HWY_DYNAMIC_DISPATCH(KeepOverlapping)(blocker, boxes, metric, matches);
 }
 
 }  // namespace aftermath::suppression

@@ -32,12 +32,20 @@ struct CellScale {
 void TakeFootprints(std::span<const AxisBox> boxes, const CellScale& scale, std::vector<CellBlock>& blocks);
 void TakeFootprints(std::span<const OrientedBox> boxes, const CellScale& scale, std::vector<CellBlock>& blocks);
 
-// A word for each of some blocks, with a bit for each of its boxes.
-using Matches = std::array<uint64_t, 64>;
+// Some of the boxes of consecutive blocks.
+struct Matches {
+  static constexpr size_t kMostBlocks = 64;
 
-// Finds which of the `wanted` footprints of `others` meet the one at `place` of `own`. Returns a bit for each word of
-// `matches` that is not zero.
-uint64_t FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
-                     Matches& matches);
+  uint64_t filled;                          // A bit for each word that is not zero.
+  std::array<uint64_t, kMostBlocks> words;  // One for each block, with a bit for each of its boxes.
+};
+
+// Finds which of the `wanted` footprints of `others` meet the one at `place` of `own`.
+void FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
+                 Matches& matches);
+
+// Leaves only the matches among `boxes` that `blocker` overlaps above the floor. It tests whole blocks, so it pays
+// where footprints have ruled out few.
+void KeepOverlapping(const AxisBox& blocker, std::span<const AxisBox> boxes, const Metric& metric, Matches& matches);
 
 }  // namespace aftermath::suppression

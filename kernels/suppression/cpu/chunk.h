@@ -110,6 +110,13 @@ class Chunk {
     load();
   }
 
+  // Whether, judging by the middle block, testing whole blocks is quicker than testing each match.
+  static bool AreCrowded(const Matches& matches, size_t blocks) {
+    constexpr size_t kFewestBlocks = 8;
+    constexpr int kFewestInBlock = 6;
+    return blocks >= kFewestBlocks && std::popcount(matches.words[blocks / 2]) >= kFewestInBlock;
+  }
+
   // Tests a blocker, whose footprint is at `place` of `cells`, against the slots from `begin` to `end`.
   void Meet(const Box blocker, const CellBlock& cells, size_t place, size_t begin, size_t end) {
     if (begin == end) return;
@@ -117,13 +124,20 @@ class Chunk {
     const float highest_threshold = rules_.threshold;
     size_t steps = 1;
     Matches matches;
-    for (size_t first = begin / kBlock; first * kBlock < end; first += matches.size()) {
-      const auto blocks = std::span(cells_).subspan(first, std::min(matches.size(), CeilDiv(end, kBlock) - first));
-      uint64_t matched = FindMeeting(blocks, &standing_[first], cells, place, matches);
-      if (first * kBlock < begin) matches[0] &= ~uint64_t{0} << begin % kBlock;
-      for (steps += blocks.size(); matched != 0; matched &= matched - 1) {
-        const size_t block = first + std::countr_zero(matched);
-        for (uint64_t bits = matches[block - first]; bits != 0; bits &= bits - 1, ++steps) {
+    for (size_t first = begin / kBlock; first * kBlock < end; first += Matches::kMostBlocks) {
+      const size_t slots = std::min(Matches::kMostBlocks * kBlock, end - first * kBlock);
+      const size_t blocks = CeilDiv(slots, kBlock);
+      FindMeeting(std::span(cells_).subspan(first, blocks), &standing_[first], cells, place, matches);
+      if constexpr (std::is_same_v<Box, AxisBox>) {
+        if (AreCrowded(matches, blocks)) {
+          KeepOverlapping(blocker, std::span(boxes_).subspan(first * kBlock, slots), metric, matches);
+        }
+      }
+      steps += blocks;
+      if (first * kBlock < begin) matches.words[0] &= ~uint64_t{0} << begin % kBlock;
+      for (uint64_t filled = matches.filled; filled != 0; filled &= filled - 1) {
+        const size_t block = first + std::countr_zero(filled);
+        for (uint64_t bits = matches.words[block - first]; bits != 0; bits &= bits - 1, ++steps) {
           const size_t slot = block * kBlock + std::countr_zero(bits);
           if (slot >= end) break;
           const float overlap = suppression::Overlap(blocker, boxes_[slot], metric);
