@@ -131,9 +131,10 @@ void TakeFootprints(std::span<const OrientedBox> boxes, const CellScale& scale, 
   HWY_DYNAMIC_DISPATCH(CutOriented)(boxes, scale, blocks.data());
 }
 
-void FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
-                 Matches& matches) {
-  HWY_DYNAMIC_DISPATCH(FindMeeting)(others, wanted, own, place, &matches);
+MeetingFinder* ChooseMeetingFinder() {
+  Matches none;
+  HWY_DYNAMIC_DISPATCH(FindMeeting)({}, nullptr, {}, 0, &none);  // Highway chooses only when something is called.
+  return HWY_DYNAMIC_DISPATCH(FindMeeting);
 }
 
 void KeepOverlapping(const AxisBox& blocker, std::span<const AxisBox> boxes, const Metric& metric, Matches& matches) {

@@ -41,8 +41,11 @@ struct Matches {
 };
 
 // Finds which of the `wanted` footprints of `others` meet the one at `place` of `own`.
-void FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own, size_t place,
-                 Matches& matches);
+using MeetingFinder = void(std::span<const CellBlock> others, const uint64_t* wanted, const CellBlock& own,
+                           size_t place, Matches* matches);
+
+// Most searches are so short that choosing the instruction set for each would show.
+MeetingFinder* ChooseMeetingFinder();
 
 // Leaves only the matches among `boxes` that `blocker` overlaps above the floor. It tests whole blocks, so it pays
 // where footprints have ruled out few.

@@ -25,7 +25,8 @@ struct Entrant {
 template <class Box>
 class Chunk {
  public:
-  Chunk(const Task& task, Meter& meter) : source_(task.source), rules_(task.rules), meter_(meter) {}
+  Chunk(const Task& task, Meter& meter)
+      : source_(task.source), rules_(task.rules), in_batch_(task.images > 1), meter_(meter) {}
 
   [[nodiscard]] size_t blocker_count() const { return blockers_.size(); }
 
@@ -100,6 +101,14 @@ class Chunk {
 
   void LoadBoxes(int image) {
     const Source source = source_;  // A copy stays in registers.
+    if (in_batch_) {
+      // The scan of the other images has pushed them out of the caches, and a short loop has more misses in flight.
+      const ptrdiff_t bytes = SizeOf(source.boxes.values.dtype);
+      for (const Key key : keys_) {
+        const int position = source.Position(source.boxes, source.Unpack(image, key), 0);
+        __builtin_prefetch(source.boxes.values.As<std::byte>() + position * bytes);
+      }
+    }
     boxes_.resize(keys_.size());
     const auto load = [&]() __attribute__((always_inline)) {
       for (Box* box = boxes_.data(); const Key key : keys_) *box++ = source.Load<Box>(source.Unpack(image, key));
@@ -127,7 +136,7 @@ class Chunk {
     for (size_t first = begin / kBlock; first * kBlock < end; first += Matches::kMostBlocks) {
       const size_t slots = std::min(Matches::kMostBlocks * kBlock, end - first * kBlock);
       const size_t blocks = CeilDiv(slots, kBlock);
-      FindMeeting(std::span(cells_).subspan(first, blocks), &standing_[first], cells, place, matches);
+      find_meeting_(std::span(cells_).subspan(first, blocks), &standing_[first], cells, place, &matches);
       if constexpr (std::is_same_v<Box, AxisBox>) {
         if (AreCrowded(matches, blocks)) {
           KeepOverlapping(blocker, std::span(boxes_).subspan(first * kBlock, slots), metric, matches);
@@ -151,7 +160,9 @@ class Chunk {
 
   const Source& source_;
   const Rules rules_;
+  bool in_batch_;
   Meter& meter_;
+  MeetingFinder* find_meeting_ = ChooseMeetingFinder();
   bool is_last_ = false;
 
   // By slot.
