@@ -94,8 +94,9 @@ float ValueAt(const AnyArray& values, int64_t position) {
 
 // Whether it pays to read every column that the RoI spans, by vectors, instead of only those that it samples.
 bool ReadsWholeRows(const Features& map, const AxisTable& columns) {
-  const int lanes = LaneCount();
-  return map.pixel_stride() == 1 && map.width >= lanes && columns.end() - columns.first() <= columns.taps() * lanes;
+  constexpr int kPixelsPerTap = 4;  // Any sparser, and fetching only the samples is quicker.
+  return map.pixel_stride() == 1 && map.width >= LaneCount() &&
+         columns.end() - columns.first() <= columns.taps() * kPixelsPerTap;
 }
 
 // Reduces a bin's rows to table.line, in every column that the RoI reads.
@@ -127,14 +128,29 @@ HWY_INLINE void ReduceRows(const Features& map, int64_t plane, std::span<const T
   }
 }
 
+// Samples that are far apart each miss the caches.
+HWY_INLINE void PrefetchSamples(const Features& map, int64_t plane, std::span<const Tap> rows,
+                                const AxisTable& columns) {
+  const int64_t bytes = SizeOf(map.values.dtype);
+  const std::byte* first = map.values.As<std::byte>() + plane * bytes;
+  const int64_t step = map.pixel_stride() * bytes;
+  for (const Tap& row : rows) {
+    for (int bin = 0; bin < columns.bins(); ++bin) {
+      for (const Tap& column : columns[bin]) __builtin_prefetch(first + (row.pixel * map.width + column.pixel) * step);
+    }
+  }
+}
+
 template <class Axis>
 void PoolPlaneBy(const Features& map, int64_t plane, const TapTable& table, Destination pooled) {
   const AxisTable& columns = table.columns;
-  const bool prefetches = ReadsWholeRows(map, columns) && columns.end() > columns.first();
+  const bool whole_rows = ReadsWholeRows(map, columns);
   for (int y = 0; y < table.rows.bins(); ++y) {
     const std::span<const Tap> rows = table.rows[y];
+    const bool is_last = y + 1 == table.rows.bins();
+    if (!is_last && !whole_rows) PrefetchSamples(map, plane, table.rows[y + 1], columns);
     ReduceRows<Axis>(map, plane, rows, table);
-    if (prefetches && y + 1 < table.rows.bins()) {
+    if (!is_last && whole_rows && columns.end() > columns.first()) {
       for (const Tap& row : table.rows[y + 1]) {
         Prefetch(map.values, plane + row.pixel * map.width + columns.first(), columns.end() - columns.first());
       }
