@@ -1,10 +1,10 @@
 // Both back ends skip pairs whose footprints do not meet. None of those may be a pair that just passes the threshold.
 #include <cmath>
-#include <numeric>
 #include <random>
 
 #include "kernels/suppression/cpu/rough_bounds.h"
 #include "kernels/suppression/footprint.h"
+#include "tests/kernels/nms_request.h"
 #include "tests/kernels/plain_nms.h"
 #include "tests/support/device_test.h"
 #include "tests/support/instruction_sets.h"
@@ -173,13 +173,10 @@ std::vector<int64_t> KeptByAllPairs(const std::vector<Oriented>& boxes, const Me
 }
 
 Request InOrder(const std::vector<Oriented>& boxes, Parameters parameters) {
-  const int64_t count = std::ssize(boxes);
   std::vector<float> values;
   for (const Oriented& box : boxes) values.insert(values.end(), box.begin(), box.end());
-  std::vector<float> scores(count);
-  std::iota(scores.rbegin(), scores.rend(), 1);
   parameters["box_format"] = "CXCYWHR";
-  return {"nms", {{"boxes", Floats({count, 5}, values)}, {"scores", Floats({count}, scores)}}, parameters};
+  return Boxes(values, parameters, 5);
 }
 
 TEST_P(Footprints, OrientedPairsAtTheThresholdAreAllFound) {

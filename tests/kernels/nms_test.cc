@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "kernels/core/runner.h"
+#include "tests/kernels/nms_request.h"
 #include "tests/support/device_test.h"
 #include "tests/support/workloads.h"
 
@@ -19,15 +20,6 @@ using testing::Pointwise;
 using testing::StartsWith;
 
 constexpr float kQuarterTurn = std::numbers::pi_v<float> / 2;
-
-// One image's boxes in descending score.
-Request Boxes(const std::vector<float>& values, Parameters parameters = {}, int width = 4) {
-  const int64_t count = std::ssize(values) / width;
-  std::vector<float> scores(count);
-  std::iota(scores.rbegin(), scores.rend(), 1);
-  parameters.emplace("iou_threshold", 0.5);
-  return {"nms", {{"boxes", Floats({count, width}, values)}, {"scores", Floats({count}, scores)}}, parameters};
-}
 
 Request Oriented(const std::vector<float>& values, Parameters parameters) {
   parameters["box_format"] = "CXCYWHR";

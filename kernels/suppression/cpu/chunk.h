@@ -25,8 +25,7 @@ struct Entrant {
 template <class Box>
 class Chunk {
  public:
-  Chunk(const Task& task, Meter& meter)
-      : source_(task.source), rules_(task.rules), in_batch_(task.images > 1), meter_(meter) {}
+  Chunk(const Task& task, Meter& meter) : task_(task), rules_(task.rules), meter_(meter) {}
 
   [[nodiscard]] size_t blocker_count() const { return blockers_.size(); }
 
@@ -45,7 +44,7 @@ class Chunk {
     if (!rules_.suppresses) return;
     standing_.assign(CeilDiv(entrants.size(), kBlock), ~uint64_t{0});
     LoadBoxes(image);
-    const CellScale scale(RoughBounds<Box>(boxes_), rules_.metric, source_.oriented());
+    const CellScale scale(RoughBounds<Box>(boxes_), rules_.metric, task_.source.oriented());
     TakeFootprints(boxes_, scale, cells_);
     TakeFootprints(blockers_, scale, blocker_cells_);
     meter_.Spend(blockers_.size());
@@ -100,8 +99,8 @@ class Chunk {
   }
 
   void LoadBoxes(int image) {
-    const Source source = source_;  // A copy stays in registers.
-    if (in_batch_) {
+    const Source source = task_.source;  // A copy stays in registers.
+    if (task_.images > 1) {
       // The scan of the other images has pushed them out of the caches, and a short loop has more misses in flight.
       const ptrdiff_t bytes = SizeOf(source.boxes.values.dtype);
       for (const Key key : keys_) {
@@ -158,9 +157,8 @@ class Chunk {
     meter_.Spend(steps);
   }
 
-  const Source& source_;
+  const Task& task_;
   const Rules rules_;
-  bool in_batch_;
   Meter& meter_;
   MeetingFinder* find_meeting_ = ChooseMeetingFinder();
   bool is_last_ = false;

@@ -68,6 +68,7 @@ int* FindNotBelowIn(const T* values, int first, int size, float floor, int* posi
   for (int group = 0; group < groups; ++group) {
     occupied |= uint64_t{!AllBitsBelow(values + first + group * kGroup, limit)} << group;
   }
+  // All the loads come first, so that none waits to learn where an earlier group's list ends.
   std::array<uint64_t, kGroup> found;
   size_t count = 0;
   for (uint64_t rest = occupied; rest != 0; rest &= rest - 1) {
