@@ -35,16 +35,6 @@ Memory Memory::Host(size_t bytes) {
   return {data, bytes, [mapped](void* block) { munmap(block, mapped); }};
 }
 
-// On the GPU `in_flight` is always zero, so the copy to the host tells of its own arrival.
-struct CudaStream::Parcel {
-  Report report;
-  uint64_t in_flight;
-};
-
-Report* CudaStream::device_report() const {
-  return reinterpret_cast<Report*>(zeroed_then_parcel_.data() + CudaContext::kZeroedBytes);
-}
-
 #if AFTERMATH_CUDA
 
 namespace {
@@ -125,18 +115,19 @@ void CudaStream::Wait() const { CheckCuda(cudaStreamSynchronize(context_.stream)
 
 // CUDA's own wait spins to the end, and polling it would take a lock that other threads' launches need. After a while
 // all waiters but one sleep: they free their cores, and a lone request still need not be woken.
-Report CudaStream::WaitForReport() const {
+Report CudaStream::WaitForReport(const Enclosures& enclosures) const {
   constexpr auto kLongestSpin = std::chrono::microseconds(500);
   static std::mutex lone_spinner;
   auto& parcel = *reinterpret_cast<Parcel*>(host_parcel_.data());
-  const std::atomic_ref in_flight(parcel.in_flight);
-  in_flight = 1;
-  Copy(&parcel, device_report(), sizeof(Parcel));
+  const std::atomic_ref arrived(parcel.arrived);
+  arrived = 0;
+  EnqueueSend(device_parcel(), &parcel, enclosures, context_);
   const auto bedtime = std::chrono::steady_clock::now() + kLongestSpin;
-  while (in_flight != 0 && std::chrono::steady_clock::now() < bedtime) {
+  while (std::chrono::steady_clock::now() < bedtime) {
+    if (arrived != 0) return parcel.report;
   }
-  std::unique_lock spinning(lone_spinner, std::defer_lock);
-  if (in_flight != 0 && !spinning.try_lock()) {
+  const std::unique_lock spinning(lone_spinner, std::try_to_lock);
+  if (!spinning) {
     CheckCuda(cudaEventRecord(alarm_.get(), context_.stream));
     CheckCuda(cudaEventSynchronize(alarm_.get()));
   }
@@ -165,7 +156,7 @@ CudaStream::CudaStream(Priority /*priority*/) { NoCuda(); }
 bool CudaStream::Works() const { NoCuda(); }
 void CudaStream::Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const { NoCuda(); }
 void CudaStream::Wait() const { NoCuda(); }
-Report CudaStream::WaitForReport() const { NoCuda(); }
+Report CudaStream::WaitForReport(const Enclosures& /*enclosures*/) const { NoCuda(); }
 void CudaStream::Reset() const { NoCuda(); }
 
 #endif

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "kernels/core/cuda_context.h"
-#include "kernels/core/report.h"
+#include "kernels/core/parcel.h"
 
 struct CUevent_st;
 
@@ -61,20 +61,22 @@ class CudaStream {
   CudaStream() : CudaStream(Priority::kNormal) {}
 
   [[nodiscard]] const CudaContext& context() const { return context_; }
-  [[nodiscard]] Report* device_report() const;
+  [[nodiscard]] Report* device_report() const { return &device_parcel()->report; }
 
   // Enqueues a copy between any two kinds of memory.
   void Copy(void* to, const void* from, size_t bytes) const;
   void Wait() const;
   // Waits for all that is enqueued, and returns what the kernels reported. Of long waits, only one takes a core.
-  [[nodiscard]] Report WaitForReport() const;
+  [[nodiscard]] Report WaitForReport(const Enclosures& enclosures = {}) const;
   // Enqueues the clearing of the report and the zeroed memory.
   void Reset() const;
   // Waits, and is false if a fault has left the GPU unusable to this process.
   [[nodiscard]] bool Works() const;
 
  private:
-  struct Parcel;
+  [[nodiscard]] Parcel* device_parcel() const {
+    return reinterpret_cast<Parcel*>(zeroed_then_parcel_.data() + CudaContext::kZeroedBytes);
+  }
 
   std::unique_ptr<CUstream_st, void (*)(CUstream_st*)> stream_{nullptr, nullptr};
   std::unique_ptr<CUevent_st, void (*)(CUevent_st*)> alarm_{nullptr, nullptr};

@@ -10,8 +10,8 @@
 namespace aftermath {
 namespace {
 
-// Outputs up to this size come back whole with the report, unused rows too, which saves a second wait.
-constexpr size_t kEagerDownloadBytes = 512 << 10;
+// Up to this much, coming with the report is quicker than a second wait and a copy straight to where it is wanted.
+constexpr size_t kMostEnclosedBytes = 512 << 10;
 // Data that stays put needs a few attempts at most.
 constexpr int kMaxAttempts = 16;
 
@@ -161,20 +161,38 @@ void Job::Upload(const CudaStream& stream) const {
   copy_staged(layout_.outputs_start);
 }
 
-bool Job::DownloadsEagerly() const {
-  return arena_.host_is_pinned && layout_.workspace - layout_.outputs_start <= kEagerDownloadBytes;
+// Room for rows does not count where they stay in the arena, since only those in use are sent.
+bool Job::EnclosesOutputs() const {
+  size_t bytes = 0;
+  for (const Output& output : outputs_) {
+    if (output.row_counter == Output::kFixedSize || DestinationOf(output.name) != nullptr) bytes += output.bytes();
+  }
+  return arena_.host_is_pinned && bytes <= kMostEnclosedBytes && outputs_.size() <= Enclosures::kMost;
+}
+
+Enclosures Job::Enclose() const {
+  Enclosures enclosures;
+  if (!EnclosesOutputs()) return enclosures;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    const bool has_rows = output.row_counter != Output::kFixedSize && output.capacity[0] > 0;
+    enclosures.items[enclosures.count++] = {arena_.device + layout_.outputs[i], arena_.host + layout_.outputs[i],
+                                            output.bytes(), has_rows ? output.bytes() / output.capacity[0] : 0,
+                                            output.row_counter};
+  }
+  return enclosures;
 }
 
 void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
   buffers_.report = stream.device_report();
   Upload(stream);
-  const size_t outputs = layout_.outputs_start;
+  Enclosures enclosures = Enclose();
   int round = 0;
   for (;; ++round) {
     if (checkpoint) checkpoint();
     plan_->Enqueue(buffers_, stream.context(), round);
-    if (DownloadsEagerly()) stream.Copy(arena_.host + outputs, arena_.device + outputs, layout_.workspace - outputs);
-    report_ = stream.WaitForReport();
+    enclosures.round = round;
+    report_ = stream.WaitForReport(enclosures);
     if (report_.stopped() || !report_.continues_after(round)) break;
   }
   if (report_.stopped() || round > 0) stream.Reset();
@@ -182,7 +200,7 @@ void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
 
 // Kernels never write to a destination themselves: they may read their outputs back, and its owner could change them.
 void Job::Deliver(const CudaStream* stream) {
-  const bool on_host = plan_->target().device == Device::kCpu || DownloadsEagerly();
+  const bool on_host = plan_->target().device == Device::kCpu || EnclosesOutputs();
   if (on_host && destinations_.empty()) return;
   const std::vector<Result> filled = results();
   for (const Result& result : filled) {

@@ -23,7 +23,7 @@ struct Footprint {
 struct Arena {
   std::byte* host = nullptr;
   std::byte* device = nullptr;
-  bool host_is_pinned = false;  // Which makes copies quicker, and lets them be enqueued without waiting.
+  bool host_is_pinned = false;  // Which makes copies quicker, and lets the GPU write small outputs there itself.
 };
 
 // What runs a job: a stream for the GPU or for tensors that lie there, and optionally workers for the CPU.
@@ -91,7 +91,8 @@ class Job {
   void RunOnCpu(const Engine& engine, const Checkpoint& checkpoint);
   void RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint);
   void Upload(const CudaStream& stream) const;
-  [[nodiscard]] bool DownloadsEagerly() const;
+  [[nodiscard]] bool EnclosesOutputs() const;
+  [[nodiscard]] Enclosures Enclose() const;
   [[nodiscard]] const Destination* DestinationOf(std::string_view output) const;
   void Deliver(const CudaStream* stream);
   void UploadRuns(const Input& input, const CudaStream& stream) const;

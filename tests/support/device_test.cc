@@ -58,13 +58,13 @@ Tensors RunOn(Device device, const Request& request, const Limits& limits) {
   Memory host;
   Memory gpu;
   do {
-    host = Memory::Host(job.footprint().host_bytes);
+    host = (on_gpu ? Memory::Pinned : Memory::Host)(job.footprint().host_bytes);
     std::ranges::fill(host.span(), kJunk);
     if (on_gpu) {
       gpu = Memory::OnGpu(job.footprint().device_bytes);
       FillWithJunk(gpu);
     }
-    job.Place({host.data(), gpu.data()});
+    job.Place({host.data(), gpu.data(), on_gpu});
   } while (!job.Run({on_gpu ? &Stream() : nullptr, &workers}, {}));
   if (on_gpu) ExpectZeroedMemoryIsClean();
 
