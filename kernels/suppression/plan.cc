@@ -16,8 +16,10 @@ constexpr int64_t kScoresPerCandidate = 8;
 constexpr int64_t kRowsPerImage = 100;
 constexpr int64_t kImagesWithManyRows = 32;
 
-// Past this many candidates, selecting again and again costs more than sorting them all.
-constexpr int kQuickConsumed = 32768;
+// The quick route is one round, so an image may keep only this many on it; unless it has a whole team and upright
+// boxes, with which it can keep all that it consumes.
+constexpr int kQuickKept = 8192;
+constexpr int kImagesWithWholeTeams = 4;
 constexpr int kQuickCountedClasses = 4096;
 // Real detectors' candidates are consumed at up to about this many for each one kept.
 constexpr int64_t kConsumedPerKept = 8;
@@ -49,7 +51,11 @@ void SuppressionPlan::Configure(ArgumentReader& reader, const Problem& problem, 
   const int64_t guess = std::max(kFreeCandidates / images, most_per_image() / kScoresPerCandidate);
   candidates_per_image_ = all_pass ? most_per_image() : std::min(most_per_image(), guess);
   rows_ = std::min({most_in_batch(), images * settings_.rules().max_kept,
-                    kQuickKept * std::min(images, kImagesWithManyRows) + kRowsPerImage * images});
+                    quick_kept() * std::min(images, kImagesWithManyRows) + kRowsPerImage * images});
+}
+
+int SuppressionPlan::quick_kept() const {
+  return problem_.images <= kImagesWithWholeTeams && !problem_.oriented ? kQuickConsumed : kQuickKept;
 }
 
 void SuppressionPlan::Enlarge(const Report& report) {
@@ -128,7 +134,7 @@ QuickRoute SuppressionPlan::QuickBounds() const {
   route.candidates = kNoLimit;
   route.consumed = kQuickConsumed;
   route.blockers = static_cast<int>(
-      std::min<int64_t>({candidates_per_image_, kQuickKept, rules.all_entered_block ? kNoLimit : rules.max_kept}));
+      std::min<int64_t>({candidates_per_image_, quick_kept(), rules.all_entered_block ? kNoLimit : rules.max_kept}));
   route.selected = static_cast<int>(std::clamp<int64_t>(kConsumedPerKept * rules.max_kept, kChunk, kMostWanted));
   route.classes = problem_.labelled ? tensors_.source.saturated_label() : problem_.classes;
   if (rules.top_k != kNoLimit || rules.counts_kept()) {

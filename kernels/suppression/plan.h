@@ -59,6 +59,7 @@ class SuppressionPlan : public Plan {
 
   [[nodiscard]] int64_t most_per_image() const { return int64_t{problem_.boxes} * problem_.offers_each; }
   [[nodiscard]] int64_t most_in_batch() const { return most_per_image() * (problem_.ragged ? 1 : problem_.images); }
+  [[nodiscard]] int quick_kept() const;
   [[nodiscard]] KeyLists CarveLists(Carver& carver, int64_t capacity, const int* first_box) const;
   [[nodiscard]] GpuScratch CarveForGpu(Carver& carver, const int* first_box) const;
   [[nodiscard]] QuickRoute QuickBounds() const;

@@ -51,6 +51,7 @@ struct Rules {
   int64_t max_tests;
 
   [[nodiscard]] AFTERMATH_HD int Group(int label) const { return class_agnostic ? 0 : label; }
+  // Comparing two Group()s instead makes the GPU's kernel spill more, and up to 3% slower.
   [[nodiscard]] AFTERMATH_HD bool InOneGroup(int label, int other) const { return class_agnostic || label == other; }
 
   [[nodiscard]] AFTERMATH_HD float Threshold(int kept_in_class) const {

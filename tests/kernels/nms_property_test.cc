@@ -218,9 +218,15 @@ TEST_P(NmsProperty, LargeBatchesOfImagesWithFewAndManyCandidates) {
   }
 }
 
+TEST_P(NmsProperty, LargeCountsKeptInASmallBatch) {
+  const Scene scene{.images = 2, .boxes = 400, .classes = 60, .extent = 900};
+  Check(scene, {{"iou_threshold", 0.5}});
+  Check(scene, {{"iou_threshold", 0.5}, {"score_threshold", 0.0}, {"max_per_class", int64_t{170}}});
+}
+
 TEST_P(NmsProperty, LargeRequestsThatOutgrowTheFirstPlan) {
   // More kept than the first plan holds; more consumed; more candidates; more rows.
-  Check({.images = 2, .boxes = 200, .classes = 60, .extent = 900}, {{"iou_threshold", 0.5}});
+  Check({.images = 5, .boxes = 200, .classes = 60, .extent = 900}, {{"iou_threshold", 0.5}});
   Check({.boxes = 20000, .classes = 2, .extent = 30}, {{"iou_threshold", 0.1}, {"max_detections", int64_t{3000}}});
   Check({.images = 3, .boxes = 2000, .classes = 60},
         {{"iou_threshold", 0.5}, {"score_threshold", 0.0}, {"max_detections", int64_t{100}}});

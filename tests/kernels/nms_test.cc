@@ -76,7 +76,7 @@ TEST_P(Nms, PixelBoxesThatShareOnlyAnEdgeOverlap) {
 }
 
 TEST_P(Nms, LargeCountsHaveNoHiddenCap) {
-  for (const int count : {6000, 12000}) {
+  for (const int count : {6000, 12000, 32768, 32769}) {
     std::vector<int64_t> all(count);
     std::iota(all.begin(), all.end(), 0);
     EXPECT_EQ(Kept(Disjoint(count)), all);

@@ -15,6 +15,14 @@ using TileWords = unsigned[kTiles];
 // Warp(), in a form that the compiler knows to be the same in every lane.
 __device__ __forceinline__ int OwnTile() { return __shfl_sync(kWholeWarp, Warp(), 0); }
 
+// One warp among those of all the shares into which a chunk's comparisons are cut.
+struct Sharer {
+  int index;
+  int count;
+
+  __device__ Sharer(int share, int shares) : index(OwnTile() * shares + share), count(shares * kTiles) {}
+};
+
 template <class Box>
 struct Chunk {
   Box boxes[kChunk];

@@ -96,14 +96,6 @@ __device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int
 
 __device__ __forceinline__ int Triangle(int rows) { return rows * (rows + 1) >> 1; }
 
-// One warp among those of all of a chunk's shares.
-struct Sharer {
-  int index;
-  int count;
-
-  __device__ Sharer(int share, int shares) : index(OwnTile() * shares + share), count(shares * kTiles) {}
-};
-
 // A warp takes a run of pairs of tiles, in an order that lets it keep its sieve for long.
 template <class Box>
 __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, const Cells* cells,

@@ -38,9 +38,9 @@ __device__ __forceinline__ Listed ReadList(const Task& task, const QuickRoute& r
 // Whether the blockers would outgrow the quick route if they went on as so far. The sooner it is left, the less is
 // lost.
 template <class Box>
-__device__ bool HeadsPastLimit(const Rules& rules, const Walk<Box, false>& walk, int count) {
-  return rules.max_kept > kQuickKept &&
-         int64_t{walk.blocker_count()} * count > int64_t{kQuickKept} * walk.progress().consumed;
+__device__ bool HeadsPastLimit(const Rules& rules, const QuickRoute& route, const Walk<Box, false>& walk, int count) {
+  return rules.max_kept > route.blockers &&
+         int64_t{walk.blocker_count()} * count > int64_t{route.blockers} * walk.progress().consumed;
 }
 
 // False if the image needs the sorted route.
@@ -69,7 +69,7 @@ __device__ bool WalkQuickly(const Task& task, const QuickRoute& route, Shared<Bo
     }
     if (consumed + size > route.consumed || AnyThread(entry.slot >= route.classes)) return false;
     walk.Step(entry, size);
-    if (walk.blocker_count() > route.blockers || HeadsPastLimit(task.rules, walk, count)) return false;
+    if (walk.blocker_count() > route.blockers || HeadsPastLimit(task.rules, route, walk, count)) return false;
     next += size;
   }
   return true;

@@ -1,7 +1,7 @@
 // The GPU back end's memory and entry points.
 //
 // A request first takes the quick route: each image selects and sorts only as many of its best candidates as it turns
-// out to need. An image that outgrows that route (tens of thousands of candidates consumed, or thousands kept) demands
+// out to need. An image that outgrows that route (too many candidates consumed, or too many kept) demands
 // the sorted route for the request, which sorts everything once, stores blockers by class, and works in rounds.
 #pragma once
 
@@ -20,7 +20,8 @@ inline constexpr int kTile = 32;                       // One a lane.
 inline constexpr int kSelected = 4 * kChunk;           // Sorted together.
 inline constexpr int kMostWanted = kSelected * 4 / 5;  // Leaves room for a sampled pivot's error.
 inline constexpr int kFew = 512;                       // Decided by one block alone.
-inline constexpr int kQuickKept = 8192;
+// Past this many candidates, selecting again and again costs more than sorting them all.
+inline constexpr int kQuickConsumed = 32768;
 
 inline constexpr int kMaxTeams = 160;  // At least the multiprocessors of most GPUs.
 

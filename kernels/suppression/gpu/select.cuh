@@ -135,11 +135,16 @@ __device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceili
   __syncthreads();
   bool collects = count > kSurveyed || ceiling != kNoCeiling;
   for (Key lowest = 0;; collects = true) {
-    if (collects && lowest == 0) lowest = remaining > kSelected ? Pivot(keys, count, ceiling, wanted, selected) : 1;
-    const int found = collects ? Collect(keys, count, lowest, ceiling, selected) : count;
-    const int size = collects ? min(found, kSelected) : count;
-    const int sorted = SortLargest(collects ? selected.keys : keys, size, size > kSelected ? wanted : kSelected,
-                                   selected, bucket_ends);
+    const Key* source = keys;
+    int found = count;
+    int size = count;
+    if (collects) {
+      if (lowest == 0) lowest = remaining > kSelected ? Pivot(keys, count, ceiling, wanted, selected) : 1;
+      source = selected.keys;
+      found = Collect(keys, count, lowest, ceiling, selected);
+      size = min(found, kSelected);
+    }
+    const int sorted = SortLargest(source, size, size > kSelected ? wanted : kSelected, selected, bucket_ends);
     if (found > size) {
       // The pivot was too low, and what is sorted is a sample of the keys above it.
       lowest = selected.keys[wanted * kSelected / found];

@@ -30,9 +30,8 @@ __device__ bool JoinAsLeader(const Task& task, const GpuScratch& scratch, Team& 
   if (team.member() == 0) return true;
   Shared<Box>& shared = *DynamicShared<Shared<Box>>();
   const Exchange<Box> exchange(scratch, team.index());
-  team.Serve([&](int size, ChunkShare share) {
+  team.Serve([&](int size, Sharer warp) {
     const int own = static_cast<int>(threadIdx.x);
-    const Sharer warp(share.index, share.count);
     const Span spans = FetchSpans(exchange, size, warp);
     shared.chunk.boxes[own] = own < size ? exchange.box(own) : Box{};
     shared.chunk.labels[own] = own < size ? exchange.label(own) : 0;

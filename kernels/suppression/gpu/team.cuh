@@ -9,7 +9,7 @@
 #include <cuda/atomic>
 
 #include "kernels/core/launch.cuh"
-#include "kernels/suppression/gpu/scratch.h"
+#include "kernels/suppression/gpu/chunk.cuh"
 
 namespace aftermath::suppression {
 
@@ -31,12 +31,6 @@ struct Signals {
 };
 static_assert(sizeof(Signals) <= kSignalBytes);
 
-// One of the parts into which a chunk's comparisons are cut.
-struct ChunkShare {
-  int index;
-  int count;
-};
-
 // Every thread of the block calls each method.
 class Team {
  public:
@@ -55,7 +49,7 @@ class Team {
   [[nodiscard]] __device__ int count() const { return count_; }
   [[nodiscard]] __device__ int size() const { return size_; }
 
-  // The leader publishes what it has written, and calls work(share) for those that no helper takes. `shares` is 1 or
+  // The leader publishes what it has written, and calls work(warp) in each share that no helper takes. `shares` is 1 or
   // size(). On return, every block's results are visible.
   template <class Work>
   __device__ void Lead(int chunk_size, int shares, Work work) {
@@ -66,7 +60,7 @@ class Team {
       Word(own().order).store(BitCast<unsigned>(order), cuda::memory_order_release);
     }
     for (int share = 0;;) {
-      work(ChunkShare{share, shares});
+      work(Sharer(share, shares));
       if (threadIdx.x == kSignaller) ledger().leftover = shares > 1 ? AwaitHelpers() : 0;
       __syncthreads();
       share = ledger().leftover;
@@ -83,8 +77,7 @@ class Team {
   [[nodiscard]] __device__ int RowsBefore(int rows, int threads) const {
     // A tally has the sum above the number of teams that have added to it.
     constexpr unsigned kRow = 256;
-    static_assert(kMaxTeams <= kRow && uint64_t{kMaxTeams} * kQuickKept * kRow <= UINT32_MAX);
-    if (count_ == 1) return 0;
+    static_assert(kMaxTeams <= kRow && uint64_t{kMaxTeams} * kQuickConsumed * kRow <= UINT32_MAX);
 #pragma unroll 1
     for (int later = index_ + 1 + static_cast<int>(threadIdx.x); later < count_; later += threads) {
       atomicAdd(&signals_->tallies[later].word, rows * kRow + 1);
@@ -99,12 +92,12 @@ class Team {
     }));
   }
 
-  // A helper calls work(chunk_size, share) for one share after another, until it is dismissed.
+  // A helper calls work(chunk_size, warp) in one share after another, until it is dismissed.
   template <class Work>
   __device__ void Serve(Work work) const {
     for (unsigned word = 0; (word = FromFirstThread([&] { return HelpersNextShare(); })) != kDismissed;) {
       const auto share = BitCast<Order>(word);
-      work(share.chunk_size, ChunkShare{static_cast<int>(share.number), size_});
+      work(share.chunk_size, Sharer(static_cast<int>(share.number), size_));
       __syncthreads();
       if (threadIdx.x == kSignaller) Pair(own().shares).fetch_add(kOneDone, cuda::memory_order_release);
     }

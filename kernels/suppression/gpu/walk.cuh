@@ -170,8 +170,7 @@ class Walk {
       exchange_.label(own) = shared_.chunk.labels[own];
       exchange_.cells(own) = cells;
     }
-    team_.Lead(size, shares, [&](ChunkShare share) {
-      const Sharer warp(share.index, share.count);
+    team_.Lead(size, shares, [&](Sharer warp) {
       const Span spans = has_blockers ? FetchSpans(exchange_, size, warp) : Span{};
       CompareWithinChunk(rules_, shared_.chunk, shared_.cells, exchange_, size, warp);
       if (has_blockers) CompareWithBlockers(rules_, shared_.chunk, shared_.cells, exchange_, spans, warp);
