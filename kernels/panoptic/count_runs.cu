@@ -9,8 +9,8 @@ namespace {
 
 constexpr uint32_t kThreads = 256;
 constexpr uint32_t kWarps = kThreads / kWarpSize;
-constexpr uint32_t kTilePixels = kWarps * kSpanPixels;
-static_assert(Merge::kStretchPixels % kTilePixels == 0);
+static_assert(Merge::kStretchPixels % kSpanPixels == 0);
+constexpr uint32_t kResidentBlocks = 4;
 constexpr uint32_t kTallyProbes = 4;
 
 struct Pixels {
@@ -117,7 +117,7 @@ __device__ __forceinline__ uint32_t ListRuns(const Merge& merge, uint32_t first,
   const Pixels ids = LoadSpan(merge.instance, first, length, QuadsWithThings(classes, merge.things));
   starts |= Changes(classes);
   starts |= Changes(ids);
-  ThreadRunStarts(merge) = static_cast<uint16_t>(starts);
+  LaneRunStarts(merge, first) = static_cast<uint16_t>(starts);
 
   const SpanRuns numbering(starts);
 #pragma unroll
@@ -166,23 +166,37 @@ __device__ __forceinline__ uint32_t AddRun(const Merge& merge, uint32_t first_im
   return AddToTables<Frugal>(merge.tables, image, key, length, extent);
 }
 
-__global__ void __launch_bounds__(kThreads, 4) CountRuns(const __grid_constant__ Merge merge) {
-  __shared__ Run span_runs[kWarps][kSpanPixels + 1];
+// A block takes a span for each warp; or one, which its first warp lists and whose runs all then share.
+template <uint32_t kSpans>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) CountRuns(const __grid_constant__ Merge merge) {
+  static_assert(kSpans == kWarps || kSpans == 1);
+  constexpr uint32_t kSharers = kThreads / kSpans;
+  __shared__ Run span_runs[kSpans][kSpanPixels + 1];
   __shared__ Tally tally;
   LetNextKernelStart();
   tally.keys[threadIdx.x] = 0;
   tally.extents[threadIdx.x] = {};
   tally.areas[threadIdx.x] = 0;
-  const uint32_t first_image = blockIdx.x * kTilePixels / merge.maps.image_pixels();
-  const uint32_t first = blockIdx.x * kTilePixels + Warp() * kSpanPixels;
+  const uint32_t span = threadIdx.x / kSharers;
+  const uint32_t sharer = threadIdx.x % kSharers;
+  const uint32_t first_image = blockIdx.x * kSpans * kSpanPixels / merge.maps.image_pixels();
+  const uint32_t first = (blockIdx.x * kSpans + span) * kSpanPixels;
   const uint32_t pixels = merge.maps.pixels();
-  Run* runs = span_runs[Warp()];
+  Run* runs = span_runs[span];
   __syncthreads();
   AwaitPreviousKernel();
 
-  const uint32_t count = first < pixels ? ListRuns(merge, first, Min(kSpanPixels, pixels - first), runs) : 0;
-  __syncwarp();
-  for (uint32_t run = Lane(); run < count; run += kWarpSize) {
+  const bool lists = sharer < kWarpSize && first < pixels;
+  uint32_t count = lists ? ListRuns(merge, first, Min(kSpanPixels, pixels - first), runs) : 0;
+  if constexpr (kSpans == 1) {
+    __shared__ uint32_t listed;
+    if (sharer == 0) listed = count;
+    __syncthreads();
+    count = listed;
+  } else {
+    __syncwarp();
+  }
+  for (uint32_t run = sharer; run < count; run += kSharers) {
     runs[run].value = AddRun(merge, first_image, first, runs + run, tally);
   }
   __syncthreads();
@@ -194,7 +208,7 @@ __global__ void __launch_bounds__(kThreads, 4) CountRuns(const __grid_constant__
   }
   __syncthreads();
 
-  for (uint32_t run = Lane(); run < count; run += kWarpSize) {
+  for (uint32_t run = sharer; run < count; run += kSharers) {
     const uint32_t value = runs[run].value;
     merge.panoptic[first + run] = static_cast<int32_t>(~value < kThreads ? tally.region_slots[~value] : value);
   }
@@ -205,7 +219,11 @@ __global__ void __launch_bounds__(kThreads, 4) CountRuns(const __grid_constant__
 void EnqueueCountRuns(const Merge& merge, const CudaContext& context) {
   // Only an instance map that an earlier kernel of this request makes is worth starting early for.
   const bool follows_kernel = merge.instance.data == merge.panoptic;
-  Launch(CountRuns, {CeilDiv(merge.maps.pixels(), kTilePixels), kThreads, 0, follows_kernel}, context, merge);
+  // In noise a thread waits for the tables once for each of its runs, so a small batch is spread over the whole GPU.
+  const uint32_t spans = CeilDiv(merge.maps.pixels(), kSpanPixels);
+  const bool spreads = spans <= context.multiprocessors * kResidentBlocks;
+  Launch(spreads ? CountRuns<1> : CountRuns<kWarps>,
+         {spreads ? spans : CeilDiv(spans, kWarps), kThreads, 0, follows_kernel}, context, merge);
 }
 
 }  // namespace aftermath::panoptic

@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kPaintThreads) Paint(const __grid_constant__ M
   int32_t* labels = span_labels[Warp()];
   const uint32_t first = blockIdx.x * kPaintPixels + Warp() * kSpanPixels;
   const uint32_t pixels = merge.maps.pixels();
-  const uint32_t starts = first < pixels ? ThreadRunStarts(merge) : 0;
+  const uint32_t starts = first < pixels ? LaneRunStarts(merge, first) : 0;
   const SpanRuns numbering(starts);
   for (uint32_t run = Lane(); run < numbering.count; run += kWarpSize) labels[run] = merge.panoptic[first + run];
   AwaitPreviousKernel();

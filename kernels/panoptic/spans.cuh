@@ -41,9 +41,9 @@ struct SpanRuns {
   }
 };
 
-// The run-start bits of this thread's pixels.
-__device__ __forceinline__ uint16_t& ThreadRunStarts(const Merge& merge) {
-  return reinterpret_cast<uint16_t*>(merge.run_starts)[blockIdx.x * blockDim.x + threadIdx.x];
+// The run-start bits of this lane's pixels, in the span that begins at pixel `first`.
+__device__ __forceinline__ uint16_t& LaneRunStarts(const Merge& merge, uint32_t first) {
+  return reinterpret_cast<uint16_t*>(merge.run_starts)[first / (kQuads * kQuad) + Lane()];
 }
 
 // The merge's first pass.

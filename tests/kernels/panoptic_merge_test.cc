@@ -146,6 +146,15 @@ TEST_P(PanopticMerge, RandomMapsOfEveryTypeMatchThePlainMerge) {
   }
 }
 
+// The GPU shares out fewer pixels in another way.
+TEST_P(PanopticMerge, EnoughPixelsToFillAGpu) {
+  std::mt19937 random(3);
+  const Shape shape{3, 301, 333};
+  ExpectPlainAnswer(Maps(shape, RandomRuns(random, shape.elements(), 90, Sequence(19)),
+                         RandomRuns(random, shape.elements(), 200, Sequence(50)), Sequence(8, 11),
+                         {{"with_segments", true}}));
+}
+
 TEST_P(PanopticMerge, LargeBatchesAndNoiseMatchThePlainMerge) {
   struct Case {
     Shape shape;
@@ -153,8 +162,9 @@ TEST_P(PanopticMerge, LargeBatchesAndNoiseMatchThePlainMerge) {
     int instances;
   };
   std::mt19937 random(2);
-  for (const auto& [shape, run, instances] : {Case{{2, 301, 333}, 200, 50}, Case{{1, 256, 300}, 1, 2000},
-                                              Case{{2, 150, 250}, 1, 30000}, Case{{65536, 1, 2}, 2, 3}}) {
+  for (const auto& [shape, run, instances] :
+       {Case{{2, 301, 333}, 200, 50}, Case{{1, 256, 300}, 1, 2000}, Case{{2, 150, 250}, 1, 30000},
+        Case{{65536, 1, 2}, 2, 3}, Case{{1, 600, 500}, 1, 2000}, Case{{60000, 1, 5}, 2, 3}}) {
     SCOPED_TRACE(shape.ToString());
     ExpectPlainAnswer(Maps(shape, RandomRuns(random, shape.elements(), run, Sequence(19)),
                            RandomRuns(random, shape.elements(), run, Sequence(instances, 0, 65537)), Sequence(8, 11),
