@@ -1,5 +1,5 @@
-// roi_pool of a few channels in bins that cannot be large: a thread goes through one bin, pixel by pixel. Most have
-// only a few, so tables, or sharing a bin among threads, would cost more than they save.
+// roi_pool of a few channels in bins that cannot be large: a thread goes through one bin, patch by patch. Most have
+// only a few pixels, so tables, or sharing a bin among threads, would cost more than they save.
 #pragma once
 
 #include "kernels/roi/access.cuh"
@@ -9,35 +9,44 @@
 namespace aftermath::roi::small_bins {
 
 inline constexpr int kThreads = 128;
-inline constexpr int kPlanes = 3;  // Of a thread.
+inline constexpr int kSharingPlanes = 3;
 
-inline bool Suits(const Pooling& pooling, const CudaContext& context) {
+// How many planes a thread should take, or 0 if another kernel is quicker. A thread waits for one patch of pixels after
+// another. A full GPU hides that, and planes then share the work on the RoI; on one with room, each plane gets a
+// thread.
+inline int PlanesEach(const Pooling& pooling, const CudaContext& context) {
   constexpr int kMostChannels = 8;
   constexpr int kMostBins = 1 << 15;  // For Divisor.
-  // A thread waits for one pair of pixels after another, which only a full GPU can hide.
-  constexpr int kThreadsEach = 2048;
+  constexpr int kLargestBin = 256;
+  constexpr int kTinyBin = 16;
   const Features& map = pooling.features;
   const Binning& binning = pooling.binning;
-  const bool fills_gpu = int64_t{pooling.roi_count} * binning.bins() >= int64_t{context.multiprocessors} * kThreadsEach;
   const int64_t largest_bin = int64_t{map.height / binning.height + 1} * (map.width / binning.width + 1);
-  return map.channels <= kMostChannels && binning.bins() <= kMostBins && largest_bin <= (fills_gpu ? 256 : 16);
+  if (map.channels > kMostChannels || binning.bins() > kMostBins || largest_bin > kLargestBin) return 0;
+  const int64_t resident_threads = int64_t{context.multiprocessors} * 2048;
+  const int64_t bins = int64_t{pooling.roi_count} * binning.bins();
+  if (largest_bin <= kTinyBin || bins >= resident_threads) return kSharingPlanes;
+  return bins * map.channels <= resident_threads ? 1 : 0;
 }
 
-// Pools one bin of the first `planes`, which are at most kAtOnce, reading kColumns of each at a time.
+// Pools one bin of the first `planes`, which are at most kAtOnce, reading two rows by kColumns of each at a time.
 template <int kAtOnce, int kColumns, class T>
 __device__ void PoolBin(const Pooling& pooling, const Samples& down, const Samples& across, const T* pixels, T* pooled,
                         int planes) {
+  constexpr int kRows = 2;
   const Features& map = pooling.features;
   float largest[kAtOnce];
 #pragma unroll
   for (float& value : largest) value = MaxAxis::kIdentity;
 #pragma unroll 1
-  for (int y = down.first; y < down.end; ++y) {
+  for (int top = down.first; top < down.end; top += kRows) {
 #pragma unroll 1
     for (int first = across.first; first < across.end; first += kColumns) {
 #pragma unroll
-      for (int i = 0; i < kColumns; ++i) {
-        const T* pixel = Advance(pixels, (y * map.width + Min(first + i, across.end - 1)) * map.pixel_stride());
+      for (int i = 0; i < kRows * kColumns; ++i) {
+        const int y = Min(top + i / kColumns, down.end - 1);
+        const int x = Min(first + i % kColumns, across.end - 1);
+        const T* pixel = Advance(pixels, (y * map.width + x) * map.pixel_stride());
 #pragma unroll
         for (int plane = 0; plane < kAtOnce; ++plane) {
           const float value = Widen(*Advance(pixel, Min(plane, planes - 1) * map.channel_stride()));
@@ -55,8 +64,8 @@ __device__ void PoolBin(const Pooling& pooling, const Samples& down, const Sampl
   }
 }
 
-// Blocks: RoIs, by runs of their bins, by runs of channels.
-template <class T>
+// Blocks: RoIs, by runs of their bins, by runs of kPlanes channels.
+template <class T, int kPlanes>
 __global__ void __launch_bounds__(kThreads) Pool(const Pooling pooling, const Divisor by_width) {
   const Features& map = pooling.features;
   const Binning& binning = pooling.binning;
@@ -75,7 +84,7 @@ __global__ void __launch_bounds__(kThreads) Pool(const Pooling pooling, const Di
   T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(blockIdx.x, channel) + bin;
   // Of wider bins, the L1 cache holds the rows of only one plane.
   constexpr int kWidestBin = 8;
-  if (map.channels_last || grid.columns.reach() <= kWidestBin * binning.width) {
+  if (kPlanes > 1 && (map.channels_last || grid.columns.reach() <= kWidestBin * binning.width)) {
     return PoolBin<kPlanes, 2>(pooling, down, across, pixels, pooled, planes);
   }
 #pragma unroll 1
@@ -85,12 +94,16 @@ __global__ void __launch_bounds__(kThreads) Pool(const Pooling pooling, const Di
   }
 }
 
+// False if the request does not suit the kernel.
 template <class T>
-void Enqueue(const Pooling& pooling, const CudaContext& context) {
+bool TryToEnqueue(const Pooling& pooling, const CudaContext& context) {
+  const int planes = PlanesEach(pooling, context);
+  if (planes == 0) return false;
   const int bins = pooling.binning.bins();
-  const dim3 blocks(pooling.roi_count, CeilDiv(bins, kThreads), CeilDiv(pooling.features.channels, kPlanes));
-  Launch(Pool<T>, {blocks, dim3(Min(RoundUp(bins, kWarpSize), kThreads))}, context, pooling,
-         Divisor(pooling.binning.width));
+  const dim3 blocks(pooling.roi_count, CeilDiv(bins, kThreads), CeilDiv(pooling.features.channels, planes));
+  Launch(planes == 1 ? Pool<T, 1> : Pool<T, kSharingPlanes>, {blocks, dim3(Min(RoundUp(bins, kWarpSize), kThreads))},
+         context, pooling, Divisor(pooling.binning.width));
+  return true;
 }
 
 }  // namespace aftermath::roi::small_bins

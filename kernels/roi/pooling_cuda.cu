@@ -179,7 +179,7 @@ void LaunchFor(const Pooling& pooling, const CudaContext& context) {
   const Features& map = pooling.features;
   if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchAnything<Axis, T>(pooling, {}, context);
   if (LaunchPlanes<Axis, T>(pooling, context)) return;
-  if (!Axis::kWeighted && small_bins::Suits(pooling, context)) return small_bins::Enqueue<T>(pooling, context);
+  if (!Axis::kWeighted && small_bins::TryToEnqueue<T>(pooling, context)) return;
   std::optional<WindowsLaunch> launch = PlanWindows<Axis>(pooling, context);
   if (!launch || map.channels <= kFewChannels) return LaunchAnything<Axis, T>(pooling, {}, context);
   PrepareIfWorthwhile<Axis>(pooling, *launch, context);

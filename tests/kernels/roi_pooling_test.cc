@@ -147,6 +147,7 @@ TEST_P(RoiPooling, MoreBinsThanATableHolds) { ExpectPlainAnswers({1, 8, 9, 40}, 
 TEST_P(RoiPooling, AVeryWideMap) { ExpectPlainAnswers({1, 8, 3, 3000}, 12, 2, 3); }
 TEST_P(RoiPooling, APhoto) { ExpectPlainAnswers({1, 3, 20, 400}, 12, 40, 4); }
 TEST_P(RoiPooling, APhotoInFewBins) { ExpectPlainAnswers({2, 4, 90, 400}, 12, 3, 2); }
+TEST_P(RoiPooling, FewChannelsInFewBins) { ExpectPlainAnswers({2, 7, 64, 50}, 30, 7, 5); }
 TEST_P(RoiPooling, AVeryTallMap) { ExpectPlainAnswers({1, 8, 3000, 3}, 12, 3, 2); }
 TEST_P(RoiPooling, LargeMap) { ExpectPlainAnswers({2, 5, 260, 300}, 60, 7, 7); }
 TEST_P(RoiPooling, LargeBatch) { ExpectPlainAnswers({65, 43, 3, 4}, 1700, 2, 1); }
