@@ -15,10 +15,16 @@ AFTERMATH_HD float Exp(float value) {
   const double x = Min(Max(value, -110.0F), 90.0F);  // Beyond these a float is 0 or infinite.
   const double twos = rint(x * std::numbers::log2e);
   const double rest = x - twos * std::numbers::ln2;
-  double series = 1;
-  AFTERMATH_UNROLL(16)
-  for (int term = 10; term > 0; --term) series = 1 + series * (rest * (1.0 / term));
-  return static_cast<float>(series * BitCast<double>(static_cast<uint64_t>(twos + 1023) << 52));
+  // The series' even and odd powers do not wait for each other.
+  double even = 1.0 / 3628800;  // 1 / 10!
+  double odd = 1.0 / 362880;
+  AFTERMATH_UNROLL(4)
+  for (int power = 8, factorial = 40320; power > 0; factorial /= power * (power - 1), power -= 2) {
+    even = even * (rest * rest) + 1.0 / factorial;
+    odd = odd * (rest * rest) + 1.0 * power / factorial;
+  }
+  const double series = 1 + (odd * rest + even * (rest * rest));
+  return static_cast<float>(series * BitCast<double>(int64_t{static_cast<int>(twos) + 1023} << 52));
 }
 
 // For a positive, finite value.

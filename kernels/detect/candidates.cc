@@ -15,7 +15,7 @@ using suppression::Appender;
 struct OneLane {
   static constexpr int kCount = 1;
   static int Index() { return 0; }
-  static unsigned long long Largest(unsigned long long value) { return value; }
+  static Best FindBest(const Head& head, Anchor anchor) { return FindBestLogit(head, anchor); }
   static uint64_t SumTerms(const Head& head, Anchor anchor, float highest) {
     return SumSoftmaxTerms(head, anchor, highest);
   }

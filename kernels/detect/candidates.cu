@@ -88,6 +88,14 @@ struct LaneGroup {
     return value;
   }
 
+  static __device__ Best FindBest(const Head& head, Anchor anchor) {
+    Best own{-INFINITY, Index()};
+    for (int label = Index(); label < head.classes; label += kCount) {
+      own.See(head.values.Float(head.Position(anchor, label)), label);
+    }
+    return Best::Unpack(Largest(own.Pack()));
+  }
+
   static __device__ unsigned long long SumTerms(const Head& head, Anchor anchor, float highest) {
     unsigned long long sum = 0;
     for (int label = Index(); label <= head.classes; label += kCount) {

@@ -126,9 +126,7 @@ struct Head {
   template <class Lanes, class Append>
   AFTERMATH_HD void OfferSoftmax(const Task& task, Anchor anchor, Append append) const {
     const auto logit = [&](int label) { return values.Float(Position(anchor, label)); };
-    Best own{-INFINITY, Lanes::Index()};
-    for (int label = Lanes::Index(); label < classes; label += Lanes::kCount) own.See(logit(label), label);
-    const Best best = Best::Unpack(Lanes::Largest(own.Pack()));
+    const Best best = Lanes::FindBest(*this, anchor);
     const float highest = Max(best.value, logit(classes));
 
     if (best.saw_nan || !IsFinite(highest) || IsNan(logit(classes))) {
@@ -138,13 +136,14 @@ struct Head {
       }
       return;
     }
-    // No class's share can be more than this.
-    if (Exp(best.value - highest) < floor) return;
+    const float best_term = Exp(best.value - highest);
+    if (best_term < floor) return;  // No class's share can be more.
     const float total = static_cast<float>(Lanes::SumTerms(*this, anchor, highest)) / kFixedOne;
-    for (int first = 0; first < (multi_label ? classes : 1); first += Lanes::kCount) {
-      const int label = multi_label ? first + Lanes::Index() : best.label;
-      const bool offers = multi_label ? label < classes : Lanes::Index() == 0;
-      append(offers ? OfferScore(task, anchor, label, Exp(logit(label) - highest) / total) : Offer{});
+    if (!multi_label)
+      return append(Lanes::Index() == 0 ? OfferScore(task, anchor, best.label, best_term / total) : Offer{});
+    for (int first = 0; first < classes; first += Lanes::kCount) {
+      const int label = first + Lanes::Index();
+      append(label < classes ? OfferScore(task, anchor, label, Exp(logit(label) - highest) / total) : Offer{});
     }
   }
 

@@ -14,6 +14,7 @@ namespace aftermath::HWY_NAMESPACE {
 namespace {
 
 using detect::Anchor;
+using detect::Best;
 using detect::Bests;
 using detect::Head;
 using Floats = hn::CappedTag<float, 16>;
@@ -22,9 +23,31 @@ using Labels = hn::RebindToSigned<Floats>;
 // In both forms the last vector overlaps the one before it rather than run past the end; a value may be seen twice.
 
 template <class T>
-void FindOneBest(const T* values, int stride, int classes, float objectness, Bests& bests, int place) {
-  detect::Best best;
-  for (int label = 0; label < classes; ++label) best.See(Widen(values[label * stride]) * objectness, label);
+Best FindOneBest(const T* values, int stride, int classes, float objectness) {
+  Best best;
+  const Floats d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  if (stride != 1 || classes < lanes) {
+    for (int label = 0; label < classes; ++label) best.See(Widen(values[label * stride]) * objectness, label);
+    return best;
+  }
+  const auto load = [&](int start) HWY_ATTR { return hn::Mul(LoadFloats(d, values + start), hn::Set(d, objectness)); };
+  auto highest = hn::Set(d, best.value);
+  auto labels = hn::Zero(Labels());
+  auto nans = hn::FirstN(d, 0);
+  for (int next = 0; next < classes; next += lanes) {
+    const int start = std::min(next, classes - lanes);
+    const auto better = hn::Gt(load(start), highest);
+    highest = hn::IfThenElse(better, load(start), highest);
+    labels = hn::IfThenElse(hn::RebindMask(Labels(), better), hn::Iota(Labels(), start), labels);
+    nans = hn::Or(nans, hn::IsNaN(load(start)));
+  }
+  const auto winners = hn::RebindMask(Labels(), hn::Eq(highest, hn::MaxOfLanes(d, highest)));
+  best.label = hn::GetLane(hn::MinOfLanes(Labels(), hn::IfThenElse(winners, labels, hn::Set(Labels(), classes))));
+  return {Widen(values[best.label]) * objectness, best.label, !hn::AllFalse(d, nans)};
+}
+
+void Record(const Best& best, Bests& bests, int place) {
   bests.values[place] = best.saw_nan ? NAN : best.value;
   bests.labels[place] = best.label;
 }
@@ -67,7 +90,7 @@ void FindInColumns(const Head& head, Anchor first, int count, Bests& bests) {
   const T* objectness = head.has_objectness() ? values - stride : nullptr;
   if (count < static_cast<int>(hn::Lanes(Floats()))) {
     for (int i = 0; i < count; ++i) {
-      FindOneBest(values + i, stride, head.classes, objectness != nullptr ? Widen(objectness[i]) : 1, bests, i);
+      Record(FindOneBest(values + i, stride, head.classes, objectness != nullptr ? Widen(objectness[i]) : 1), bests, i);
     }
     return;
   }
@@ -97,7 +120,7 @@ void FindInRows(const Head& head, Anchor first, int count, Bests& bests) {
       below = hn::And(below, hn::Lt(hn::Mul(values, hn::Set(d, objectness)), floor));
     }
     bests.values[i] = -INFINITY;
-    if (!hn::AllTrue(d, below)) FindOneBest(row, 1, classes, objectness, bests, i);
+    if (!hn::AllTrue(d, below)) Record(FindOneBest(row, 1, classes, objectness), bests, i);
   }
 }
 
@@ -107,19 +130,41 @@ void FindBests(const Head& head, Anchor first, int count, Bests& bests) {
   });
 }
 
-// The compiler makes vectors of the second loop, so that Exp is written once.
-uint64_t SumSoftmaxTerms(const Head& head, Anchor anchor, float highest) {
-  constexpr int kChunk = 32;
+Best FindBestLogit(const Head& head, Anchor anchor) {
+  return VisitFloatType(head.values.dtype, [&]<class T>(T) {
+    return FindOneBest(head.values.As<T>() + head.Position(anchor, 0), head.channel_stride(), head.classes, 1);
+  });
+}
+
+// The compiler makes vectors of the loop over a chunk, so that Exp is written once.
+template <class T>
+uint64_t SumTerms(const T* logits, int stride, int count, float highest) {
+  constexpr int kChunk = 128;
+  constexpr int kPadding = 16;  // Spares the loop a tail of single values.
+  const Floats d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
   uint64_t sum = 0;
-  for (int first = 0; first <= head.classes; first += kChunk) {
-    std::array<float, kChunk> logits;
-    logits.fill(-INFINITY);
-    for (int i = 0; i < std::min(kChunk, head.classes + 1 - first); ++i) {
-      logits[i] = head.values.Float(head.Position(anchor, first + i));
+  for (int first = 0; first < count; first += kChunk) {
+    std::array<float, kChunk> chunk;
+    chunk.fill(-INFINITY);
+    const int size = std::min(kChunk, count - first);
+    if (stride == 1 && size >= lanes) {
+      for (int next = 0; next < size; next += lanes) {
+        const int start = std::min(next, size - lanes);
+        hn::StoreU(LoadFloats(d, logits + first + start), d, &chunk[start]);
+      }
+    } else {
+      for (int i = 0; i < size; ++i) chunk[i] = Widen(logits[(first + i) * stride]);
     }
-    for (const float logit : logits) sum += detect::InFixedPoint(Exp(logit - highest));
+    for (int i = 0; i < RoundUp(size, kPadding); ++i) sum += detect::InFixedPoint(Exp(chunk[i] - highest));
   }
   return sum;
+}
+
+uint64_t SumSoftmaxTerms(const Head& head, Anchor anchor, float highest) {
+  return VisitFloatType(head.values.dtype, [&]<class T>(T) {
+    return SumTerms(head.values.As<T>() + head.Position(anchor, 0), head.channel_stride(), head.classes + 1, highest);
+  });
 }
 
 }  // namespace
@@ -130,10 +175,15 @@ HWY_AFTER_NAMESPACE();
 namespace aftermath {
 
 HWY_EXPORT(FindBests);
+HWY_EXPORT(FindBestLogit);
 HWY_EXPORT(SumSoftmaxTerms);
 
 void detect::FindBests(const Head& head, Anchor first, int count, Bests& bests) {
   HWY_DYNAMIC_DISPATCH(FindBests)(head, first, count, bests);
+}
+
+detect::Best detect::FindBestLogit(const Head& head, Anchor anchor) {
+  return HWY_DYNAMIC_DISPATCH(FindBestLogit)(head, anchor);
 }
 
 uint64_t detect::SumSoftmaxTerms(const Head& head, Anchor anchor, float highest) {

@@ -20,6 +20,9 @@ struct alignas(64) Bests {
 // For `count` anchors from `first` on. Of one whose values are all below the head's floor, it may say only that.
 void FindBests(const Head& head, Anchor first, int count, Bests& bests);
 
+// Among the classes of a softmax.
+Best FindBestLogit(const Head& head, Anchor anchor);
+
 // The sum in fixed point of the softmax terms of an anchor's logits, none of which is NaN or above `highest`.
 uint64_t SumSoftmaxTerms(const Head& head, Anchor anchor, float highest);
 
