@@ -22,7 +22,7 @@ constexpr int kMaxResidentThreads = 1024;
 constexpr int kUsualRatio = 2;
 // The rows, and the columns, that a target's pixel reads at that ratio.
 constexpr int kUsualTaps = 2 * kUsualRatio;
-constexpr int kMaxUsualWidth = 64;
+constexpr int kMaxUsualWidth = 256;
 // Of a target, in a block: as many as give each thread one pixel.
 constexpr int kUsualRows = kUsualTaps;
 // Of the widest blocks: a full multiprocessor, so that the RoIs of a training step are all in flight at once.
@@ -121,12 +121,12 @@ __device__ void SumColumn(const T* mask, int mask_width, const UsualTaps* taps, 
 // The plan has already held a fixed ratio to the limit on samples.
 template <class T>
 __global__ void __launch_bounds__(kUsualTaps* kMaxUsualWidth, kResidentBlocks) MakeUsualTargets(const Problem problem) {
-  __shared__ UsualTaps taps[kMaxUsualWidth + kUsualRows];
-  __shared__ float4 parts[kUsualRows * kMaxUsualWidth];
   __shared__ const T* masks;
   __shared__ int match;
   __shared__ int label;
   const int width = problem.binning.width;
+  auto* taps = DynamicShared<UsualTaps>();
+  auto* parts = reinterpret_cast<float4*>(taps + width + kUsualRows);
   const int thread = static_cast<int>(threadIdx.x);
   // Three jobs that need nothing of each other, for three warps. The taps are on the mask whatever the RoI holds.
   if (thread < width + kUsualRows) {
@@ -172,8 +172,10 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
   if (binning.sampling.ratio == kUsualRatio && binning.width <= kMaxUsualWidth && binning.height <= roi::kMaxGridSide &&
       problem.masks.pixels() > 0) {
     const dim3 blocks(problem.roi_count, CeilDiv(binning.height, kUsualRows), class_runs);
-    return Launch(MakeUsualTargets<T>, {blocks, dim3(RoundUp(kUsualTaps * binning.width, kWarpSize))}, context,
-                  problem);
+    const size_t shared_bytes =
+        (binning.width + kUsualRows) * sizeof(UsualTaps) + kUsualRows * binning.width * sizeof(float4);
+    return Launch(MakeUsualTargets<T>, {blocks, dim3(RoundUp(kUsualTaps * binning.width, kWarpSize)), shared_bytes},
+                  context, problem);
   }
   const int turns = roi::bins::BlocksEach<roi::MeanAxis>(binning, problem.masks, problem.roi_count);
   Launch(MakeAnyTargets<T>, {dim3(problem.roi_count, turns, class_runs), roi::bins::kThreads}, context, problem);

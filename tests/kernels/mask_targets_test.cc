@@ -101,6 +101,11 @@ TEST_P(MaskTargets, RoisOfManyPixelsToABin) {
   for (const int width : {2, 9}) ExpectPlainAnswer(random, {1, 2, 120, 300}, 12, 2, {5, width, 1, 0});
 }
 
+TEST_P(MaskTargets, WideTargets) {
+  RoiInputs random(3);
+  for (const int width : {65, 256, 257}) ExpectPlainAnswer(random, {1, 2, 30, 300}, 3, 2, {6, width, 1, 2});
+}
+
 TEST_P(MaskTargets, SamplesOffTheMaskDoNotReadItsEdge) {
   Request request = Simple({0, 0}, {0, 0});
   request.inputs["masks"] = Floats({1, 1, 3, 3}, {4, 4, kNan, 4, 4, kNan, kNan, kNan, kNan});
