@@ -26,6 +26,17 @@ struct alignas(8) Tap {
 // A coordinate on the map, kept small enough that no later step overflows.
 AFTERMATH_HD float Scaled(float coordinate, float scale) { return Clamp(coordinate * scale, -1e30F, 1e30F); }
 
+// roundf, which on the CPU is a library call.
+AFTERMATH_HD float Round(float value) {
+#ifdef __CUDA_ARCH__
+  return roundf(value);
+#else
+  const auto rounded =
+      static_cast<float>(static_cast<int>(Clamp(value + copysignf(0x1.fffffep-2F, value), -0x1p24F, 0x1p24F)));
+  return fabsf(value) < 0x1p23F ? rounded : value;
+#endif
+}
+
 AFTERMATH_HD int ClampToMap(float edge, int size) { return static_cast<int>(Clamp(edge, 0, static_cast<float>(size))); }
 
 // A bin's samples along an axis, numbered from `first` to below `end`.
@@ -71,8 +82,8 @@ class MaxAxis {
   };
 
   AFTERMATH_HD MaxAxis(float low, float high, int bins, int size, const Sampling& sampling)
-      : start_(roundf(Scaled(low, sampling.scale))),
-        end_(Max(roundf(Scaled(high, sampling.scale)), start_) + 1),
+      : start_(Round(Scaled(low, sampling.scale))),
+        end_(Max(Round(Scaled(high, sampling.scale)), start_) + 1),
         bins_(bins),
         size_(size) {}
 

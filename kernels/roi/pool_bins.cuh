@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/core/launch.cuh"
-#include "kernels/roi/grid.h"
+#include "kernels/roi/patches.h"
 
 namespace aftermath::roi {
 
@@ -48,31 +48,11 @@ int BlocksEach(Binning binning, const Features& map, int count) {
   return Min(Max(Min(most, kManyBlocks / count), CeilDiv(binning.bins(), kThreads)), kMaxGridSide);
 }
 
-// `kPixels` rows or columns of a bin: those of every `step`th sample from `first` on.
-template <class Axis, int kPixels>
-struct Batch {
-  static constexpr int kSamples = kPixels / Axis::kSampleTaps;
-
-  Tap taps[kPixels];
-  bool counts[kPixels];
-
-  // Past the bin's end the last sample is read again, which spares a branch between the reads.
-  __device__ Batch(const Axis& axis, const Samples& samples, int first, int step) {
-#pragma unroll
-    for (int i = 0; i < kPixels; ++i) {
-      const int number = first + i / Axis::kSampleTaps * step;
-      const auto sample = axis.At(samples, Min(number, samples.end - 1));
-      taps[i] = sample.taps[i % Axis::kSampleTaps];
-      counts[i] = sample.on_map && number < samples.end;
-    }
-  }
-};
-
 // Reduces some columns of each plane down the bin, and then into it.
 template <class Axis, int kColumns, int kPlanes, class Pixel>
-__device__ void AddColumns(const Axis& axis, const Samples& down, const Batch<Axis, kColumns>& columns,
+__device__ void AddColumns(const Axis& axis, const Samples& down, const TapRun<Axis, kColumns>& columns,
                            const Pixel& pixel, float (&bin)[kPlanes]) {
-  using Rows = Batch<Axis, kRowsAtOnce>;
+  using Rows = TapRun<Axis, kRowsAtOnce>;
   constexpr int kStrips = kColumns * kPlanes;
   float strips[kStrips];
 #pragma unroll
@@ -101,7 +81,7 @@ __device__ void AddColumns(const Axis& axis, const Samples& down, const Batch<Ax
 template <class Axis, int kPlanes, class Pixel>
 __device__ void PoolBin(const BinGrid<Axis>& grid, const Samples& down, const Samples& across, int sharers,
                         const Pixel& pixel, float (&bin)[kPlanes]) {
-  using Columns = Batch<Axis, kPlanes == 1 ? 4 : 2>;  // As many as there are registers for.
+  using Columns = TapRun<Axis, kPlanes == 1 ? 4 : 2>;  // As many as there are registers for.
 #pragma unroll
   for (float& value : bin) value = Axis::kIdentity;
 #pragma unroll 1

@@ -12,6 +12,7 @@
 namespace aftermath::roi::windows {
 
 inline constexpr int kThreads = 128;
+inline constexpr int kResidentBlocks = 8;
 // With its group of channels, what a thread has in flight. Most bins have three rows.
 inline constexpr int kRowsAtOnce = 3;
 
@@ -163,7 +164,7 @@ __device__ __forceinline__ bool Begin(const Pooling& pooling, const Layout& layo
 }
 
 template <class Axis, class T, bool kChannelsLast>
-__global__ void __launch_bounds__(kThreads, 8) Pool(const Pooling pooling, const Layout layout) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks) Pool(const Pooling pooling, const Layout layout) {
   if (!Begin<Axis>(pooling, layout)) return;
   const Window& window = *Shared(layout).window;
   const Lines<Axis, T, kChannelsLast> lines(

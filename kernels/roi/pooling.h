@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/core/cuda_context.h"
+#include "kernels/core/tensor.h"
 #include "kernels/roi/fetch.h"
 #include "kernels/roi/grid.h"
 
@@ -59,6 +60,15 @@ struct Pooling {
   [[nodiscard]] AFTERMATH_HD double Samples(int64_t index) const {
     Roi roi{};
     return Read(index, roi) ? Samples(roi) : 0;
+  }
+
+  // Of one channel, for a RoI that covers the map.
+  [[nodiscard]] int64_t MostReadsPerBin() const {
+    constexpr int64_t kReadsPerSample = 4;
+    const int64_t pixels = int64_t{features.height / binning.height + 1} * (features.width / binning.width + 1);
+    if (reduction == Reduction::kMax) return pixels;
+    const int ratio = binning.sampling.ratio;
+    return ratio == 0 ? kReadsPerSample * pixels : Product({kReadsPerSample, ratio, ratio});
   }
 
   // Where a RoI's first bin of a channel lies in `pooled`.

@@ -1,6 +1,9 @@
-// roi_pool and roi_align on the CPU. RoIs are sorted down each image and taken in batches, a group of channels at a
-// time. Where a batch reads its part of a channels-first map densely, that part is first interleaved into a tile.
+// roi_pool and roi_align on the CPU. Light RoIs are pooled as they come. The others are sorted down each image and
+// taken in batches, a group of channels at a time. Where a batch reads its part of a channels-first map densely, that
+// part is first interleaved into a tile.
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <span>
 #include <utility>
 
@@ -14,10 +17,13 @@ namespace {
 
 // Work for a task, in taps of one vector: about a millisecond.
 constexpr int64_t kTaskTaps = 1 << 19;
+constexpr int kRoisPerTask = 1024;
 // Less than this is not worth waking a thread for.
 constexpr double kSharedSamples = 1 << 18;
 // A tap of one channel on its own costs as much as interleaving this many pixels of it.
 constexpr int kPixelsPerTap = 4;
+// Starting on a plane of a RoI costs as much as this many taps.
+constexpr int kTapsPerStart = 32;
 // Finding the pixels that a RoI reads costs as much as interleaving this many.
 constexpr double kPixelsPerPlacing = 16;
 // A tile of so many is cheap beside a task's taps.
@@ -30,6 +36,7 @@ struct PlacedRoi {
   int index;
   Window window;
   int64_t taps;
+  bool is_light;
 };
 
 struct Batch {
@@ -72,10 +79,23 @@ struct Workspace {
                 std::min<int64_t>(thread_count, int64_t{pooling.roi_count} * ChannelGroups(pooling.features))) {}
 };
 
+// Up to this many samples, a RoI is pooled in less time than it takes to place it and make its table. Interpolating
+// without a table repeats work in every bin.
+int LightSamples(const Pooling& pooling) {
+  constexpr int kWhereTilesCompete = 192;
+  constexpr int kFewBins = 4;
+  const Binning& binning = pooling.binning;
+  if (pooling.reduction == Reduction::kMean) {
+    return binning.sampling.ratio > 0 && binning.bins() <= kFewBins ? kWhereTilesCompete : -1;
+  }
+  return pooling.features.channels <= kLightPlanes ? kMostLightSamples : kWhereTilesCompete;
+}
+
 // Copies the RoIs, which their sender may still change, and returns their samples. Each is placed roughly: its window
 // is the whole map, and its samples stand for its taps.
 double ReadRois(const Pooling& pooling, std::span<PlacedRoi> rois) {
   const Features& map = pooling.features;
+  const double light_samples = LightSamples(pooling);
   double samples = 0;
   for (int index = 0; index < pooling.roi_count; ++index) {
     PlacedRoi& placed = rois[index];
@@ -83,6 +103,7 @@ double ReadRois(const Pooling& pooling, std::span<PlacedRoi> rois) {
     const double own = pooling.Samples(placed.roi);
     samples += own;
     placed.index = index;
+    placed.is_light = own <= light_samples;
     placed.window = {0, map.height, 0, map.width};
     placed.taps =
         static_cast<int64_t>(std::min(own / std::max(map.channels, 1), double{kTaskTaps})) + pooling.binning.bins();
@@ -91,28 +112,41 @@ double ReadRois(const Pooling& pooling, std::span<PlacedRoi> rois) {
   return samples;
 }
 
-void PlaceExactly(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
-  constexpr int kRoisPerTask = 1024;
-  context.ForEach(CeilDiv(pooling.roi_count, kRoisPerTask), [&](int64_t task, int thread) {
+template <class Visit>
+void ForEachRoi(std::span<PlacedRoi> rois, const Workspace& workspace, const CpuContext& context, const Visit& visit) {
+  context.ForEach(CeilDiv(std::ssize(rois), kRoisPerTask), [&](int64_t task, int thread) {
     ThreadScratch scratch = workspace.threads[thread];
-    const auto rest = workspace.rois.subspan(task * kRoisPerTask);
-    for (PlacedRoi& placed : rest.first(std::min<size_t>(rest.size(), kRoisPerTask))) {
-      FillTaps(pooling, placed.roi, scratch.table);
-      const TapTable& table = scratch.table;
-      placed.window = {table.rows.first(), table.rows.end(), table.columns.first(), table.columns.end()};
-      // A tile that is a whole vector wide fills far faster.
-      placed.window.right =
-          std::max(placed.window.right, std::min(placed.window.left + kTileChannels, pooling.features.width));
-      placed.taps = table.rows.taps() * table.columns.taps() + pooling.binning.bins();
-      if (placed.taps > kTaskTaps / kRoisPerTask * kTileChannels) context.Check();
-    }
+    const auto rest = rois.subspan(task * kRoisPerTask);
+    for (PlacedRoi& placed : rest.first(std::min<size_t>(rest.size(), kRoisPerTask))) visit(placed, scratch.table);
+  });
+}
+
+// Returns the other RoIs.
+std::span<PlacedRoi> PoolLightRois(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
+  const std::span<PlacedRoi> light = std::ranges::partition(workspace.rois, std::logical_not(), &PlacedRoi::is_light);
+  ForEachRoi(light, workspace, context,
+             [&](const PlacedRoi& placed, TapTable& /*table*/) { PoolLightRoi(pooling, placed.roi, placed.index); });
+  return workspace.rois.first(workspace.rois.size() - light.size());
+}
+
+void PlaceExactly(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
+  ForEachRoi(workspace.rois, workspace, context, [&](PlacedRoi& placed, TapTable& table) {
+    FillTaps(pooling, placed.roi, table);
+    placed.window = {table.rows.first(), table.rows.end(), table.columns.first(), table.columns.end()};
+    // A tile that is a whole vector wide fills far faster.
+    Window& window = placed.window;
+    window.right = std::max(window.right, std::min(window.left + kTileChannels, pooling.features.width));
+    window.left = std::min(window.left, std::max(window.right - kTileChannels, 0));
+    placed.taps = table.rows.taps() * table.columns.taps() + pooling.binning.bins();
+    if (placed.taps > kTaskTaps / kRoisPerTask * kTileChannels) context.Check();
   });
 }
 
 void PlaceRois(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
   const Features& map = pooling.features;
   const double tile_pixels = static_cast<double>(map.images) * ChannelGroups(map) * map.pixels();
-  const bool whole_maps_pay = map.pixels() <= kSmallMapPixels && tile_pixels <= kPixelsPerPlacing * pooling.roi_count;
+  const bool whole_maps_pay =
+      map.pixels() <= kSmallMapPixels && tile_pixels <= kPixelsPerPlacing * static_cast<double>(workspace.rois.size());
   if (!whole_maps_pay) PlaceExactly(pooling, workspace, context);
   std::ranges::sort(workspace.rois, {},
                     [](const PlacedRoi& placed) { return std::pair(placed.roi.image, placed.window.top); });
@@ -127,7 +161,7 @@ std::span<const Batch> MakeBatches(const Pooling& pooling, const Workspace& work
   const Features& map = pooling.features;
   const int64_t most_taps = kTaskTaps / (map.channels_last ? kMaxInterleavedChannels / kTileChannels : 1);
   Batch* end = workspace.batches;
-  for (int i = 0; i < pooling.roi_count; ++i) {
+  for (int i = 0; i < std::ssize(workspace.rois); ++i) {
     const PlacedRoi& placed = workspace.rois[i];
     if (i > 0 && workspace.rois[i - 1].roi.image == placed.roi.image) {
       Batch& last = end[-1];
@@ -143,13 +177,22 @@ std::span<const Batch> MakeBatches(const Pooling& pooling, const Workspace& work
   return {workspace.batches, end};
 }
 
+// Whether interleaving the batch's window is quicker than pooling each plane where it lies.
+bool TilePays(const Pooling& pooling, const Batch& batch, int channels) {
+  const int64_t pixels = batch.window.pixels();
+  if (pooling.features.channels_last || channels < 2 || pixels > kMaxTilePixels) return false;
+  // A plane's vectors run along its rows, and leave one line for each row of bins. A tile spends one on each tap.
+  const double rows_per_bin = std::sqrt(static_cast<double>(batch.taps) / batch.count / pooling.binning.bins());
+  constexpr double kCostOfALine = 2.5;
+  if (channels * (rows_per_bin / kTileChannels + 1) * kCostOfALine < rows_per_bin) return false;
+  return pixels * kTileChannels <= (batch.taps + int64_t{kTapsPerStart} * batch.count) * channels * kPixelsPerTap;
+}
+
 void PoolBatch(const Pooling& pooling, std::span<const PlacedRoi> rois, const Batch& batch, int channel, int channels,
                ThreadScratch scratch, const CpuContext& context) {
   const Features& map = pooling.features;
   const int image = rois[0].roi.image;
-  const int64_t pixels = batch.window.pixels();
-  const bool tiled = !map.channels_last && channels > 1 && pixels <= kMaxTilePixels &&
-                     pixels * kTileChannels <= batch.taps * channels * kPixelsPerTap;
+  const bool tiled = TilePays(pooling, batch, channels);
   const bool interleaved = tiled || (map.channels_last && channels >= kTileChannels);
   const Interleaved source =
       tiled ? FillTile(map, image, channel, batch.window, scratch.tile) : Interleaved::InPlace(map, image, channel);
@@ -183,10 +226,11 @@ size_t CpuWorkspaceBytes(const Pooling& pooling, int threads) {
 
 void ComputeOnCpu(const Pooling& pooling, std::byte* memory, int threads, const CpuContext& context) {
   Carver carver(memory);
-  const Workspace workspace(carver, pooling, threads);
+  Workspace workspace(carver, pooling, threads);
   const double samples = ReadRois(pooling, workspace.rois);
   const Features& map = pooling.features;
   if (pooling.report->failed() || map.channels == 0) return;
+  workspace.rois = PoolLightRois(pooling, workspace, context);
   PlaceRois(pooling, workspace, context);
   const std::span<const Batch> batches = MakeBatches(pooling, workspace);
 

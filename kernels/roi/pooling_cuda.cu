@@ -1,7 +1,7 @@
 // roi_pool and roi_align on the GPU: the choice of kernel. An ordinary request is one launch, or two that overlap.
 //
 //   pool_planes.cuh      many RoIs on a map that fits in shared memory
-//   pool_small_bins.cuh  roi_pool of a few channels, in bins that cannot be large
+//   pool_small_bins.cuh  bins that cannot be large, if there are few in all, or few bins or channels in a RoI
 //   pool_windows.cuh     any other RoI of more than a few channels whose tables and lines fit in shared memory
 //   pool_bins.cuh        the rest; in a later round, if it is the data that did not fit
 #include <optional>
@@ -70,6 +70,20 @@ int RoomyRecord(int bins, int size, const Sampling& sampling) {
   return Axis(0, 1.5F * static_cast<float>(size), bins, size, {1, sampling.ratio}).record_size();
 }
 
+// With few blocks, a RoI is also cut into runs of bin rows. Each keeps a bin for every thread, unless bins can be so
+// large that reading them is the work.
+int RowsPerBlock(const Pooling& pooling, const CudaContext& context) {
+  constexpr int kEnoughBlocks = 16;
+  constexpr int kLargeBinReads = 64;
+  const Binning& binning = pooling.binning;
+  const auto rows_for = [&](int64_t blocks_each) {
+    const int64_t uncut = int64_t{pooling.roi_count} * CeilDiv(pooling.features.channels, kGroup);
+    return CeilDiv(binning.height, CeilDiv(context.multiprocessors * blocks_each, uncut));
+  };
+  const int rows = Max(rows_for(kEnoughBlocks), CeilDiv(windows::kThreads, binning.width));
+  return pooling.MostReadsPerBin() > kLargeBinReads ? Min(rows, rows_for(windows::kResidentBlocks)) : rows;
+}
+
 struct WindowsLaunch {
   Grid grid;
   windows::Layout layout;
@@ -87,11 +101,7 @@ std::optional<WindowsLaunch> PlanWindows(const Pooling& pooling, const CudaConte
   const int most_groups = map.channels_last || SizeOf(map.values.dtype) == 2 ? 4 : 2;
   int groups = 1;
   while (groups < most_groups && blocks_each(2 * groups) >= kManyBlocks) groups *= 2;
-  // With few blocks, a RoI of many bins is also cut into runs of rows.
-  constexpr int kEnoughBlocks = 16;
-  const int64_t row_runs = CeilDiv(int64_t{context.multiprocessors} * kEnoughBlocks,
-                                   int64_t{pooling.roi_count} * CeilDiv(map.channels, kGroup));
-  const int wanted_rows = Max(CeilDiv(binning.height, row_runs), CeilDiv(windows::kThreads, binning.width));
+  const int wanted_rows = RowsPerBlock(pooling, context);
   const int row_record = RoomyRecord<Axis>(binning.height, map.height, binning.sampling);
   const int runs = CeilDiv(binning.height, Max(Min(wanted_rows, kMaxTable / row_record), 1));
   const int rows = CeilDiv(binning.height, runs);
@@ -179,7 +189,7 @@ void LaunchFor(const Pooling& pooling, const CudaContext& context) {
   const Features& map = pooling.features;
   if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchAnything<Axis, T>(pooling, {}, context);
   if (LaunchPlanes<Axis, T>(pooling, context)) return;
-  if (!Axis::kWeighted && small_bins::TryToEnqueue<T>(pooling, context)) return;
+  if (small_bins::TryToEnqueue<Axis, T>(pooling, context)) return;
   std::optional<WindowsLaunch> launch = PlanWindows<Axis>(pooling, context);
   if (!launch || map.channels <= kFewChannels) return LaunchAnything<Axis, T>(pooling, {}, context);
   PrepareIfWorthwhile<Axis>(pooling, *launch, context);

@@ -3,7 +3,10 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <array>
 #include <type_traits>
+
+#include "kernels/roi/patches.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/roi/vector_pooling.cc"
@@ -164,6 +167,34 @@ void PoolPlaneBy(const Features& map, int64_t plane, const TapTable& table, Dest
   }
 }
 
+template <class Axis, class T, int kPlanes>
+[[gnu::flatten]] void PoolLightRoiBy(const Pooling& pooling, const Roi& roi, int index) {
+  const Features map = pooling.features;
+  const Binning binning = pooling.binning;
+  const auto grid = pooling.GridOf<Axis>(roi);
+  // Worked out ahead, so that no wrongly guessed branch waits for a division.
+  std::array<Samples, kMostLightSamples> across;
+  for (int x = 0; x < binning.width; ++x) across[x] = grid.columns.SamplesOf(x);
+  for (int y = 0; y < binning.height; ++y) {
+    const Samples down = grid.rows.SamplesOf(y);
+    for (int channel = 0; channel < map.channels; channel += kPlanes) {
+      const int planes = Min(map.channels - channel, kPlanes);
+      const T* pixels = map.values.As<T>() + map.Start(roi.image, channel);
+      T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(index, channel) + y * binning.width;
+      const auto pixel = [&](int plane, int row, int column) {
+        return Widen(
+            pixels[Min(plane, planes - 1) * map.channel_stride() + (row * map.width + column) * map.pixel_stride()]);
+      };
+      for (int x = 0; x < binning.width; ++x) {
+        float bin[kPlanes];
+        PoolPatches<2, 2 * Axis::kSampleTaps>(grid, down, across[x], pixel, bin);
+        for (int plane = 0; plane < kPlanes; ++plane)
+          pooled[Min(plane, planes - 1) * binning.bins() + x] = Narrow<T>(bin[plane]);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void FillTile(const Features& map, int64_t start, int channels, const Window& window, float* tile) {
@@ -211,6 +242,15 @@ void PoolInterleaved(const Interleaved& pixels, int channels, const TapTable& ta
   table.Fill(pooling.GridOf<MeanAxis>(roi));
 }
 
+void PoolLightRoi(const Pooling& pooling, const Roi& roi, int index) {
+  VisitFloatType(pooling.features.values.dtype, [&]<class T>(T) {
+    const bool one_plane = pooling.features.channels == 1;
+    const auto max = one_plane ? PoolLightRoiBy<MaxAxis, T, 1> : PoolLightRoiBy<MaxAxis, T, kLightPlanes>;
+    const auto mean = one_plane ? PoolLightRoiBy<MeanAxis, T, 1> : PoolLightRoiBy<MeanAxis, T, kLightPlanes>;
+    (pooling.reduction == Reduction::kMax ? max : mean)(pooling, roi, index);
+  });
+}
+
 void PoolPlane(const Features& map, int64_t plane, const TapTable& table, const Destination& pooled) {
   (table.weighted ? PoolPlaneBy<MeanAxis> : PoolPlaneBy<MaxAxis>)(map, plane, table, pooled);
 }
@@ -224,6 +264,7 @@ namespace aftermath::roi {
 HWY_EXPORT(FillTaps);
 HWY_EXPORT(FillTile);
 HWY_EXPORT(PoolInterleaved);
+HWY_EXPORT(PoolLightRoi);
 HWY_EXPORT(PoolPlane);
 
 void FillTaps(const Pooling& pooling, const Roi& roi, TapTable& table) {
@@ -238,6 +279,10 @@ Interleaved FillTile(const Features& map, int64_t image, int channel, const Wind
 
 void PoolInterleaved(const Interleaved& pixels, int channels, const TapTable& table, const Destination& pooled) {
   HWY_DYNAMIC_DISPATCH(PoolInterleaved)(pixels, channels, table, pooled);
+}
+
+void PoolLightRoi(const Pooling& pooling, const Roi& roi, int index) {
+  HWY_DYNAMIC_DISPATCH(PoolLightRoi)(pooling, roi, index);
 }
 
 void PoolPlane(const Features& map, int64_t image, int channel, const TapTable& table, const Destination& pooled) {

@@ -1,5 +1,5 @@
-// The CPU's vector loops, chosen at run time. A RoI is too narrow to fill vectors along its rows, so they run along the
-// channels wherever that is worth interleaving them.
+// The CPU's inner loops, whose instructions are chosen at run time. A RoI is too narrow to fill vectors along its rows,
+// so they run along the channels wherever that is worth interleaving them.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +16,10 @@ inline constexpr int kTileChannels = 16;
 // A tile is at most 4 MiB, to stay in the last level of cache.
 inline constexpr int kMaxTilePixels = 1 << 16;
 inline constexpr int kMaxInterleavedChannels = 256;
+
+// A light RoI has no more samples than this, and so no more bins. It is pooled so many channels at a time.
+inline constexpr int kMostLightSamples = 1024;
+inline constexpr int kLightPlanes = 3;
 
 struct Window {
   int top = 0;
@@ -64,6 +68,9 @@ Interleaved FillTile(const Features& map, int64_t image, int channel, const Wind
 
 // Pools the first `channels`, at most kMaxInterleavedChannels. It reads at least kTileChannels.
 void PoolInterleaved(const Interleaved& pixels, int channels, const TapTable& table, const Destination& pooled);
+
+// Pools every channel of a light RoI, with no table.
+void PoolLightRoi(const Pooling& pooling, const Roi& roi, int index);
 
 // Pools one channel of any layout and type where it lies.
 void PoolPlane(const Features& map, int64_t image, int channel, const TapTable& table, const Destination& pooled);

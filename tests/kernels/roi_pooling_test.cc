@@ -1,4 +1,5 @@
 // The values of roi_pool and roi_align.
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -51,11 +52,15 @@ struct Case {
   }
 };
 
+// A sampling ratio at which the GPU makes tables even for a small request.
+constexpr int kManySamples = 9;
+
 Case RandomCase(RoiInputs& random, const std::string& op, const Shape& shape, int rois, int height, int width) {
   Case made{op,
             random.Noise(shape, random.OneOf({DType::kFp32, DType::kFp32, DType::kFp16, DType::kBf16})),
             {},
-            {height, width, random.OneOf({1.0F, 0.25F, 0.3F}), random.OneOf({0, 0, 1, 2, 2, 3}), random.Int(0, 1) == 1},
+            {height, width, random.OneOf({1.0F, 0.25F, 0.3F}), random.OneOf({0, 0, 1, 2, 2, 3, kManySamples}),
+             random.Int(0, 1) == 1},
             random.Int(0, 2) == 0};
   for (int i = 0; i < rois; ++i) {
     const Corners box =
@@ -99,7 +104,7 @@ class RoiPooling : public DeviceTest {
     RoiInputs random(rois);
     Case given = RandomCase(random, "", shape, rois, height, width);
     for (const bool channels_last : {false, true}) {
-      for (const int ratio : {-1, 0, 2}) {
+      for (const int ratio : {-1, 0, 2, kManySamples}) {
         given.op = ratio < 0 ? "roi_pool" : "roi_align";
         given.bins.ratio = ratio;
         given.channels_last = channels_last;
@@ -129,6 +134,13 @@ TEST_P(RoiPooling, SamplesAreNotHalfAPixelOff) {
   EXPECT_THAT(Pool(given).floats(), ElementsAre(1.5, 2.5));
 }
 
+TEST_P(RoiPooling, CornersRoundHalvesAwayFromZero) {
+  const Tensor ramp = Floats({1, 1, 1, 5}, {1, 2, 3, 4, 5});
+  for (const auto& [x, largest] : {std::pair{0.49999997F, 1}, {0.5F, 2}, {2.5F, 4}, {-0.49999997F, 1}, {-0.5F, 0}}) {
+    EXPECT_THAT(Pool({"roi_pool", ramp, {0, x, 0, x, 0}, {1, 1}}).floats(), ElementsAre(largest)) << x;
+  }
+}
+
 TEST_P(RoiPooling, DefaultsAreAdaptiveUnalignedAndUnscaled) {
   RoiInputs random(1);
   const Case given{"roi_align", random.Noise({1, 2, 12, 12}), {0, 0.5, 1, 10, 9}, {2, 2}};
@@ -148,6 +160,10 @@ TEST_P(RoiPooling, AVeryWideMap) { ExpectPlainAnswers({1, 8, 3, 3000}, 12, 2, 3)
 TEST_P(RoiPooling, APhoto) { ExpectPlainAnswers({1, 3, 20, 400}, 12, 40, 4); }
 TEST_P(RoiPooling, APhotoInFewBins) { ExpectPlainAnswers({2, 4, 90, 400}, 12, 3, 2); }
 TEST_P(RoiPooling, FewChannelsInFewBins) { ExpectPlainAnswers({2, 7, 64, 50}, 30, 7, 5); }
+TEST_P(RoiPooling, ManyOutputs) { ExpectPlainAnswers({2, 19, 60, 70}, 150, 7, 7); }
+TEST_P(RoiPooling, ManyOutputsOfAPhoto) { ExpectPlainAnswers({1, 4, 150, 200}, 45, 28, 28); }
+TEST_P(RoiPooling, ManyRoisOfFewBins) { ExpectPlainAnswers({2, 70, 25, 37}, 1000, 1, 2); }
+TEST_P(RoiPooling, FewLargeBins) { ExpectPlainAnswers({2, 19, 90, 130}, 9, 5, 3); }
 TEST_P(RoiPooling, AVeryTallMap) { ExpectPlainAnswers({1, 8, 3000, 3}, 12, 3, 2); }
 TEST_P(RoiPooling, LargeMap) { ExpectPlainAnswers({2, 5, 260, 300}, 60, 7, 7); }
 TEST_P(RoiPooling, LargeBatch) { ExpectPlainAnswers({65, 43, 3, 4}, 1700, 2, 1); }
@@ -174,12 +190,12 @@ TEST_P(RoiPooling, LargeOutputs) {
 
 TEST_P(RoiPooling, TheMaximumSkipsNanAndHasOneZero) {
   for (const DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) {
-    for (const int rois : {1, 340}) {
+    for (const auto& [rois, height] : {std::pair{1, 6}, {340, 6}, {3, 450}}) {
       RoiInputs random(rois);
-      std::vector<float> values(20 * 6 * 20);
+      std::vector<float> values(20 * height * 20);
       for (float& value : values) value = random.OneOf({kNan, kNan, -0.0F, -0.0F, 0.0F, -kInfinity, -1e-7F, -3.0F});
       values[7] = kInfinity;
-      Case given = RandomCase(random, "roi_pool", {1, 20, 6, 20}, rois, 5, 7);
+      Case given = RandomCase(random, "roi_pool", {1, 20, height, 20}, rois, 5, 7);
       given.features = Floats(given.features.shape, values, dtype);
       for (const bool channels_last : {false, true}) {
         given.channels_last = channels_last;
@@ -190,12 +206,12 @@ TEST_P(RoiPooling, TheMaximumSkipsNanAndHasOneZero) {
 }
 
 TEST_P(RoiPooling, ANanReachesOnlyTheBinsThatSampleIt) {
-  for (const int channels : {1, 16}) {
-    std::vector<float> values(channels * 40, 1);
-    for (int i = 0; i < channels * 40; i += 40) values[i + 10] = values[i + 25] = values[i + 39] = kNan;
+  for (const auto& [channels, height, pairs] : {std::array{1, 1, 1}, {16, 1, 1}, {16, 100, 250}}) {
+    std::vector<float> values(channels * height * 40, 1);
+    for (size_t i = 0; i < values.size(); i += 40) values[i + 10] = values[i + 25] = values[i + 39] = kNan;
+    Case given{"roi_align", Floats({1, channels, height, 40}, values), {}, {height == 1 ? 1 : 9, 2, 1, 2}};
     // The samples are at 5, 15, 25 and 35; and then at 35 and off the map.
-    const Case given{
-        "roi_align", Floats({1, channels, 1, 40}, values), {0, 0, 0, 40, 1, 0, 30, 0, 70, 1}, {1, 2, 1, 2}};
+    for (int i = 0; i < pairs; ++i) given.rois.insert(given.rois.end(), {0, 0, 0, 40, 1, 0, 30, 0, 70, 1});
     const std::vector<float> pooled = Pool(given).floats();
     EXPECT_EQ(pooled[0], 1);
     EXPECT_TRUE(std::isnan(pooled[1]));
@@ -240,8 +256,8 @@ TEST_P(RoiPooling, EmptyTensorsKeepTheirRank) {
 TEST_P(RoiPooling, RoisPastTheirShareOfTheLimitAreStillDone) {
   RoiInputs random(3);
   for (const char* op : {"roi_pool", "roi_align"}) {
-    for (const int rois : {5, 150}) {
-      Case given{op, random.Noise({1, 8, 20, 20}), {}, {2, 2}};
+    for (const auto& [rois, bins] : {std::pair{5, 2}, {150, 2}, {5, 1}}) {
+      Case given{op, random.Noise({1, 8, 20, 20}), {}, {bins, bins}};
       for (int i = 0; i < rois; ++i) {
         const float edge = i % 4 == 1 ? 20 : 2;
         given.rois.insert(given.rois.end(), {0, 0, 0, edge, edge});
