@@ -84,9 +84,11 @@ struct Workspace {
 int LightSamples(const Pooling& pooling) {
   constexpr int kWhereTilesCompete = 192;
   constexpr int kFewBins = 4;
+  constexpr int kNone = -1;
   const Binning& binning = pooling.binning;
+  if (pooling.features.pixels() == 0) return kNone;
   if (pooling.reduction == Reduction::kMean) {
-    return binning.sampling.ratio > 0 && binning.bins() <= kFewBins ? kWhereTilesCompete : -1;
+    return binning.sampling.ratio > 0 && binning.bins() <= kFewBins ? kWhereTilesCompete : kNone;
   }
   return pooling.features.channels <= kLightPlanes ? kMostLightSamples : kWhereTilesCompete;
 }
