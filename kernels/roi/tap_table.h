@@ -40,6 +40,7 @@ class AxisTable {
   [[nodiscard]] int bins() const { return bins_; }
   [[nodiscard]] int64_t taps() const { return starts_[bins_]; }
   std::span<const Tap> operator[](int bin) const { return {taps_ + starts_[bin], taps_ + starts_[bin + 1]}; }
+  [[nodiscard]] std::span<const Tap> all() const { return {taps_, taps_ + taps()}; }
 
   // The pixels that the taps lie among.
   [[nodiscard]] int first() const { return first_; }
@@ -56,15 +57,17 @@ class AxisTable {
 
 // One thread's scratch memory for pooling.
 struct TapTable {
+  static constexpr int kLines = 4;
+
   AxisTable rows;
   AxisTable columns;
-  float* line;  // A value for each column of the map.
+  float* lines;  // kLines values for each column of the map.
   bool weighted = false;
 
   TapTable(Carver& carver, const Binning& binning, const Features& map)
       : rows(carver, binning.height, map.height, binning.sampling),
         columns(carver, binning.width, map.width, binning.sampling),
-        line(carver.Take<float>(map.width)) {}
+        lines(carver.Take<float>(int64_t{map.width} * kLines)) {}
 
   template <class Axis>
   void Fill(const BinGrid<Axis>& grid) {

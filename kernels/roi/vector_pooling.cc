@@ -19,9 +19,9 @@ namespace aftermath::roi::HWY_NAMESPACE {
 namespace {
 
 // Axis::Reduce, on vectors. Highway's Max treats NaN differently on each target.
-template <class Axis>
-HWY_INLINE Vector Reduce(Vector so_far, Vector values, float weight) {
-  if constexpr (Axis::kWeighted) return hn::MulAdd(values, hn::Set(Floats(), weight), so_far);
+template <class Axis, class V>
+HWY_INLINE V Reduce(V so_far, V values, float weight) {
+  if constexpr (Axis::kWeighted) return hn::MulAdd(values, hn::Set(hn::DFromV<V>(), weight), so_far);
   return hn::IfThenElse(hn::Gt(values, so_far), values, so_far);
 }
 
@@ -102,31 +102,46 @@ bool ReadsWholeRows(const Features& map, const AxisTable& columns) {
          columns.end() - columns.first() <= columns.taps() * kPixelsPerTap;
 }
 
-// Reduces a bin's rows to table.line, in every column that the RoI reads.
+// The taps of the rows of bins that are pooled together. Any past the last has none.
+using Band = std::array<std::span<const Tap>, TapTable::kLines>;
+
+Band BandFrom(const AxisTable& rows, int first) {
+  Band band;
+  for (int i = 0; i < std::min(TapTable::kLines, rows.bins() - first); ++i) band[i] = rows[first + i];
+  return band;
+}
+
+// Reduces each of the band's bins to one of table.lines, in every column that the RoI spans.
 template <class Axis>
-HWY_INLINE void ReduceRows(const Features& map, int64_t plane, std::span<const Tap> rows, const TapTable& table) {
+HWY_INLINE void ReduceWholeRows(const Features& map, int64_t plane, const Band& band, const TapTable& table) {
   const int lanes = LaneCount();
-  const AxisTable& columns = table.columns;
   const AnyArray values = map.values;
-  if (ReadsWholeRows(map, columns)) {
-    for (int x = columns.first(); x < columns.end(); x += lanes) {
-      const int first = std::min(x, map.width - lanes);
+  for (int x = table.columns.first(); x < table.columns.end(); x += lanes) {
+    const int first = std::min(x, map.width - lanes);
+    const auto reduce = [&](std::span<const Tap> rows) HWY_ATTR {
       Vector line = hn::Set(Floats(), Axis::kIdentity);
       for (const Tap& row : rows) {
         line = Reduce<Axis>(line, LoadFloats(values, plane + row.pixel * map.width + first), row.weight);
       }
-      hn::StoreU(line, Floats(), table.line + first);
-    }
-    return;
+      return line;
+    };
+    hn::StoreInterleaved4(reduce(band[0]), reduce(band[1]), reduce(band[2]), reduce(band[3]), Floats(),
+                          table.lines + first * TapTable::kLines);
   }
-  for (int bin = 0; bin < columns.bins(); ++bin) {
-    for (const Tap& column : columns[bin]) {
+}
+
+// Likewise, in only the columns that it samples.
+template <class Axis>
+HWY_INLINE void ReduceSampledRows(const Features& map, int64_t plane, const Band& band, const TapTable& table) {
+  const AnyArray values = map.values;
+  for (int i = 0; i < TapTable::kLines; ++i) {
+    for (const Tap& column : table.columns.all()) {
       float line = Axis::kIdentity;
-      for (const Tap& row : rows) {
+      for (const Tap& row : band[i]) {
         const int offset = (row.pixel * map.width + column.pixel) * map.pixel_stride();
         line = Axis::Reduce(line, ValueAt(values, plane + offset), row.weight);
       }
-      table.line[column.pixel] = line;
+      table.lines[column.pixel * TapTable::kLines + i] = line;
     }
   }
 }
@@ -138,32 +153,50 @@ HWY_INLINE void PrefetchSamples(const Features& map, int64_t plane, std::span<co
   const std::byte* first = map.values.As<std::byte>() + plane * bytes;
   const int64_t step = map.pixel_stride() * bytes;
   for (const Tap& row : rows) {
-    for (int bin = 0; bin < columns.bins(); ++bin) {
-      for (const Tap& column : columns[bin]) __builtin_prefetch(first + (row.pixel * map.width + column.pixel) * step);
-    }
+    for (const Tap& column : columns.all()) __builtin_prefetch(first + (row.pixel * map.width + column.pixel) * step);
   }
 }
 
+HWY_INLINE void PrefetchWholeRows(const Features& map, int64_t plane, std::span<const Tap> rows,
+                                  const AxisTable& columns) {
+  if (columns.taps() == 0) return;
+  for (const Tap& row : rows) {
+    Prefetch(map.values, plane + row.pixel * map.width + columns.first(), columns.end() - columns.first());
+  }
+}
+
+// A column's lines lie side by side, so one short vector serves the band's bins.
 template <class Axis>
-void PoolPlaneBy(const Features& map, int64_t plane, const TapTable& table, Destination pooled) {
+void PoolPlaneBy(const Features map, int64_t plane, const TapTable table, Destination pooled) {
+  constexpr int kLines = TapTable::kLines;
   const AxisTable& columns = table.columns;
   const bool whole_rows = ReadsWholeRows(map, columns);
-  for (int y = 0; y < table.rows.bins(); ++y) {
-    const std::span<const Tap> rows = table.rows[y];
-    const bool is_last = y + 1 == table.rows.bins();
-    if (!is_last && !whole_rows) PrefetchSamples(map, plane, table.rows[y + 1], columns);
-    ReduceRows<Axis>(map, plane, rows, table);
-    if (!is_last && whole_rows && columns.end() > columns.first()) {
-      for (const Tap& row : table.rows[y + 1]) {
-        Prefetch(map.values, plane + row.pixel * map.width + columns.first(), columns.end() - columns.first());
+  for (int y = 0; y < table.rows.bins(); y += kLines) {
+    const Band band = BandFrom(table.rows, y);
+    const Band next = BandFrom(table.rows, y + kLines);
+    if (whole_rows) {
+      ReduceWholeRows<Axis>(map, plane, band, table);
+      for (const auto rows : next) PrefetchWholeRows(map, plane, rows, columns);
+    } else {
+      for (const auto rows : next) PrefetchSamples(map, plane, rows, columns);
+      ReduceSampledRows<Axis>(map, plane, band, table);
+    }
+    const int lines = std::min(kLines, table.rows.bins() - y);
+    for (int x = 0; x < columns.bins(); ++x) {
+      std::array<float, kLines> bins;
+      const hn::CappedTag<float, kLines> d;
+      for (size_t i = 0; i < kLines; i += hn::Lanes(d)) {
+        auto bin = hn::Set(d, Axis::kIdentity);
+        for (const Tap& column : columns[x]) {
+          bin = Reduce<Axis>(bin, hn::Load(d, table.lines + column.pixel * kLines + i), column.weight);
+        }
+        hn::StoreU(bin, d, &bins[i]);
+      }
+      for (int i = 0; i < lines; ++i) {
+        pooled.Set(i * columns.bins() + x, Axis::Finish(bins[i], band[i].empty() || columns[x].empty()));
       }
     }
-    for (int x = 0; x < columns.bins(); ++x) {
-      float bin = Axis::kIdentity;
-      for (const Tap& column : columns[x]) bin = Axis::Reduce(bin, table.line[column.pixel], column.weight);
-      pooled.Set(x, Axis::Finish(bin, rows.empty() || columns[x].empty()));
-    }
-    pooled.start += columns.bins();
+    pooled.start += lines * columns.bins();
   }
 }
 
