@@ -6,6 +6,7 @@
 #define AFTERMATH_ROI_VECTORS_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "kernels/core/lanes-inl.h"
@@ -56,6 +57,21 @@ HWY_INLINE hn::Vec<Halves> ToHalves(Vector values, DType dtype) {
 HWY_INLINE void StoreFloats(Vector values, const Destination& to, int64_t offset) {
   if (to.dtype == DType::kFp32) return hn::StoreU(values, Floats(), static_cast<float*>(to.values) + to.start + offset);
   hn::StoreU(ToHalves(values, to.dtype), Halves(), static_cast<uint16_t*>(to.values) + to.start + offset);
+}
+
+// Axis::Reduce, on vectors. Highway's Max treats NaN differently on each target.
+template <class Axis, class V>
+HWY_INLINE V Reduce(V so_far, V values, float weight) {
+  if constexpr (Axis::kWeighted) return hn::MulAdd(values, hn::Set(hn::DFromV<V>(), weight), so_far);
+  return hn::IfThenElse(hn::Gt(values, so_far), values, so_far);
+}
+
+HWY_INLINE void Prefetch(const AnyArray& values, int64_t first, int count) {
+  const int size = SizeOf(values.dtype);
+  const char* bytes = values.As<char>() + first * size;
+  for (int byte = 0; byte < count * size; byte += aftermath::HWY_NAMESPACE::kCacheLineBytes)
+    hwy::Prefetch(bytes + byte);
+  hwy::Prefetch(bytes + (count - 1) * size);
 }
 
 // Turns the square whose rows `load(i)` gives, and hands its columns to `store(j, column)`. Each pass moves one bit of
