@@ -21,7 +21,7 @@ float ValueAt(const AnyArray& values, int64_t position) {
 
 // Whether it pays to read every column that the RoI spans, by vectors, instead of only those that it samples.
 bool ReadsWholeRows(const Features& map, const AxisTable& columns) {
-  constexpr int kPixelsPerTap = 4;  // Any sparser, and fetching only the samples is quicker.
+  constexpr int kPixelsPerTap = 12;  // Any sparser, and fetching only the samples is quicker.
   return map.pixel_stride() == 1 && map.width >= LaneCount() &&
          columns.end() - columns.first() <= columns.taps() * kPixelsPerTap;
 }
