@@ -37,7 +37,7 @@ TEST(InstructionSets, AllGiveTheSameBits) {
 TEST(InstructionSets, SoftmaxMatchesDoublePrecision) {
   constexpr int kQueries = 20;
   Workloads random(2);
-  for (const int64_t classes : {1, 15, 16, 31, 91, 128, 150}) {
+  for (const int64_t classes : {1, 15, 16, 31, 32, 91, 128, 150}) {
     const Request request = Detr(random, kQueries, classes);
     const std::vector<float> logits = request.inputs.at("head").floats();
     const Detections found = ByImage(OnCpu(request)).front();
