@@ -13,9 +13,10 @@ target_link_libraries(aftermath_kernels PUBLIC fmt::fmt PRIVATE hwy::hwy hwy::hw
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 target_sources(aftermath_kernels PRIVATE ${sources})
 # Nothing reads the floating-point flags, and only without them does g++ make vectors of loops that choose.
-set_source_files_properties(detect/head_simd.cc suppression/cpu/cells.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(detection/detect/head_simd.cc detection/suppression/cpu/cells.cc
+                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # Suppression is many short loops, which take 3 to 8% less time unrolled.
-file(GLOB suppression_sources suppression/cpu/*.cc)
+file(GLOB suppression_sources detection/suppression/cpu/*.cc)
 set_property(SOURCE ${suppression_sources} APPEND PROPERTY COMPILE_OPTIONS -funroll-loops)
 
 if(AFTERMATH_CUDA)
@@ -25,7 +26,8 @@ if(AFTERMATH_CUDA)
 endif()
 
 # A folder with an operator.cc is an operator of that name.
-file(GLOB operators CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */operator.cc)
-list(TRANSFORM operators REPLACE "(.+)/operator.cc" "X(\\1)")
+file(GLOB operators CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*/operator.cc)
+list(TRANSFORM operators REPLACE ".+/(.+)/operator.cc" "X(\\1)")
+list(SORT operators)
 list(JOIN operators " " operators)
 file(CONFIGURE OUTPUT operator_list.h CONTENT "#define AFTERMATH_OPERATORS(X) @operators@\n" @ONLY)

@@ -29,6 +29,7 @@ def parse() -> argparse.Namespace:
     add("--no-peers", action="store_true", help="time Aftermath alone; the GPU is still checked against the CPU")
     add("--upstream", type=Path, metavar="LIB", help="a library of the kernels that Aftermath replaces, as more peers")
     add("--library", type=Path, action="append", help="a build of libaftermath_bench.so; repeat it to compare builds")
+    add("--tune", action="append", default=[], metavar="NAME=N,...", help="add a column with these thresholds")
     add("--once", action="store_true", help="run each workload once, untimed and unchecked, for a profiler")
     add("--calls", action="store_true", help="time whole calls to a server instead; needs the Python client")
     add("--interfaces", action="store_true", help="time the workloads through each client; needs tritonclient too")

@@ -28,9 +28,11 @@ class CArray(ctypes.Structure):
 
 
 class Library:
-    def __init__(self, name: str, handle: ctypes.CDLL) -> None:
+    def __init__(self, name: str, handle: ctypes.CDLL, tuning: str = "") -> None:
+        """`tuning` overrides thresholds of the kernels' tuning.h files: "name=1,other=0"."""
         self.name = name
         self._handle = handle
+        self._tuning = [setting.partition("=") for setting in tuning.split(",") if setting]
 
     def call(self, name: str, *arguments: Any) -> None:
         function = getattr(self._handle, f"Aftermath{name}")
@@ -58,6 +60,8 @@ class Library:
         pointer = ctypes.c_void_p()
         self.call("New", case.op.encode(), on_gpu, threads, ctypes.byref(pointer))
         try:
+            for name, _, value in self._tuning:
+                self.call("Tune", name.encode(), ctypes.c_int64(int(value)))
             for name, array in case.inputs.items():
                 described = (DTYPES.index(array.dtype), array.ndim, array.shape, array.ctypes.data)
                 self.call("SetInput", pointer, ctypes.byref(CArray(name.encode(), *described)))
@@ -67,6 +71,8 @@ class Library:
             yield Request(self, pointer, on_gpu)
         finally:
             self.call("Delete", pointer)
+            if self._tuning:
+                self.call("Untune")
 
 
 class Request:

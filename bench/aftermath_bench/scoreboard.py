@@ -165,6 +165,8 @@ class Scoreboard:
 def run(options: Namespace, handles: list[ctypes.CDLL]) -> int:
     names = ["ours"] if len(handles) == 1 else [f"{i}:{path.stem}" for i, path in enumerate(options.library, 1)]
     libraries = [Library(name, handle) for name, handle in zip(names, handles, strict=True)]
+    libraries += [Library(f"tune {i}", handles[0], tuning) for i, tuning in enumerate(options.tune, 1)]
+    names = [library.name for library in libraries]
     workloads = choose(options)
     if options.list:
         print(*workloads, sep="\n")

@@ -12,7 +12,7 @@
 #include "bench/calls/sharing.h"
 #include "client/cli/gather.h"
 #include "client/client.h"
-#include "kernels/core/cuda.h"
+#include "kernels/runtime/cuda.h"
 #include "proto/wire/tuning.h"
 
 namespace aftermath::bench {

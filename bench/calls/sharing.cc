@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/shrink.h"
-#include "kernels/core/cuda.h"
+#include "kernels/runtime/cuda.h"
 
 namespace aftermath::bench {
 namespace {

@@ -1,9 +1,11 @@
 // The C interface that aftermath_bench/library.py calls. A function returns null, or the message of its error.
 #include <algorithm>
 #include <exception>
+#include <list>
 #include <string>
 
 #include "bench/native/request.h"
+#include "kernels/core/tuning.h"
 
 #define AFTERMATH_EXPORT extern "C" __attribute__((visibility("default"))) const char*
 
@@ -17,6 +19,8 @@ struct Array {
   int64_t shape[Shape::kMaxRank];
   const void* data;
 };
+
+std::list<TuningOverride> overrides;
 
 template <class Work>
 const char* Guarded(const Work& work) {
@@ -41,6 +45,14 @@ AFTERMATH_EXPORT AftermathOpenGpu(const char** name) {
     *name = (gpu = OpenGpu(0).name).c_str();
     PreferSmallFetches();
   });
+}
+
+AFTERMATH_EXPORT AftermathTune(const char* name, int64_t value) {
+  return Guarded([&] { overrides.emplace_back(name, value); });
+}
+
+AFTERMATH_EXPORT AftermathUntune() {
+  return Guarded([] { overrides.clear(); });
 }
 
 AFTERMATH_EXPORT AftermathNew(const char* name, bool on_gpu, int threads, Request** request) {

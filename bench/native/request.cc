@@ -35,8 +35,8 @@ void Request::SetInput(std::string_view name, TensorView tensor) {
 Job Request::NewJob() const { return Job(operator_.MakePlan(arguments_, target_)); }
 
 void Request::Place(Job& job) {
-  job.Place({Grown(host_, job.footprint().host_bytes, stream_ ? Memory::Pinned : Memory::Host),
-             Grown(device_, job.footprint().device_bytes, Memory::OnGpu)});
+  job.Place({Grown(host_, job.memory_needs().host_bytes, stream_ ? Memory::Pinned : Memory::Host),
+             Grown(device_, job.memory_needs().device_bytes, Memory::OnGpu)});
 }
 
 bool Request::Attempt(Job& job) {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "bench/native/stopwatch.h"
-#include "kernels/core/job.h"
 #include "kernels/core/registry.h"
+#include "kernels/runtime/job.h"
 
 namespace aftermath::bench {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "kernels/core/cuda.h"
+#include "kernels/runtime/cuda.h"
 
 struct CUevent_st;
 

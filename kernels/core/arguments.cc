@@ -11,8 +11,6 @@
 namespace aftermath {
 namespace {
 
-constexpr int32_t kIntMax = std::numeric_limits<int32_t>::max();
-
 std::string_view KindOf(const Parameter& value) {
   static constexpr std::array kKinds = {"a boolean", "an integer", "a fraction", "a name", "a list", "a list"};
   return kKinds.at(value.index());
@@ -56,8 +54,8 @@ void CheckSize(const Input& input, const Limits& limits) {
     throw Invalid("{}: got shape {}; expected no negative size", input.name, input.shape);
   }
   if (static_cast<int64_t>(input.bytes()) > limits.request_bytes) {
-    throw Exhausted("{}: shape {} of {} is past the limit of {} bytes for a request; --max-request-bytes raises it",
-                    input.name, input.shape, Name(input.dtype), limits.request_bytes);
+    throw PastLimit(Limit::kRequestBytes, "{}: shape {} of {} is past the limit of {} bytes for a request", input.name,
+                    input.shape, Name(input.dtype), limits.request_bytes);
   }
   if (std::ranges::any_of(sizes, [](int64_t size) { return size > kIntMax; })) {
     throw Invalid("{}: got shape {}; expected sizes of at most {}", input.name, input.shape, kIntMax);
@@ -110,6 +108,72 @@ const Kind* ArgumentReader::Take(std::string_view name) {
 const Parameter& ArgumentReader::TakeRequired(std::string_view name) {
   if (const auto* value = Take<Parameter>(name)) return *value;
   throw Invalid("{}: this parameter is required", name);
+}
+
+const Parameter& ArgumentReader::TakeOrDefault(const Field& field) {
+  if (const auto* value = Take<Parameter>(field.name)) return *value;
+  if (!field.fallback) Require(field);
+  return *field.fallback;
+}
+
+void ArgumentReader::Require(const Field& field) const {
+  if (Has(field)) return;
+  throw Invalid("{}: this {} is required", field.name, field.kind == FieldKind::kInput ? "input" : "parameter");
+}
+
+Input ArgumentReader::Read(const InputField& field) {
+  if (field.required) Require(field);
+  return Optional(field.name, field.accepts);
+}
+
+bool ArgumentReader::Read(const BoolField& field, std::optional<bool> fallback) {
+  if (fallback && !Has(field)) return *fallback;
+  return Expect<bool>(field.name, TakeOrDefault(field), "true or false");
+}
+
+int32_t ArgumentReader::Read(const IntField& field, std::optional<int32_t> fallback) {
+  return ReadWithin(field, field.range, fallback);
+}
+
+int32_t ArgumentReader::ReadWithin(const IntField& field, IntRange range, std::optional<int32_t> fallback) {
+  if (fallback && !Has(field)) return *fallback;
+  return InRange(field.name, Expect<int64_t>(field.name, TakeOrDefault(field), "an integer"), range.lowest,
+                 range.highest);
+}
+
+int32_t ArgumentReader::Read(const LimitField& field, std::optional<int32_t> fallback) {
+  const int64_t value =
+      fallback && !Has(field) ? *fallback : Expect<int64_t>(field.name, TakeOrDefault(field), "an integer");
+  if (value == 0 || value < -1) {
+    throw Invalid("{}: got {}; expected a positive count, or -1 for no limit", field.name, value);
+  }
+  return value == -1 ? kIntMax : InRange(field.name, value, 1, kIntMax);
+}
+
+float ArgumentReader::Read(const FloatField& field, std::optional<float> fallback) {
+  if (fallback && !Has(field)) return *fallback;
+  const Parameter& value = TakeOrDefault(field);
+  if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<float>(*whole);
+  return NotNan(field.name, Expect<double>(field.name, value, "a number"));
+}
+
+size_t ArgumentReader::ChoiceIndex(const Field& field) {
+  const auto& value = Expect<std::string>(field.name, TakeOrDefault(field), "a name");
+  const auto found = std::ranges::find(field.choices, value);
+  if (found == field.choices.end()) {
+    throw Invalid("{}: got {:.64}; expected one of {}", field.name, value, fmt::join(field.choices, ", "));
+  }
+  return found - field.choices.begin();
+}
+
+std::vector<int32_t> ArgumentReader::ReadWithin(const IntsField& field, IntRange range) {
+  if (field.required) Require(field);
+  return Ints(field.name, range.lowest, range.highest);
+}
+
+std::vector<float> ArgumentReader::Read(const FloatsField& field) {
+  if (field.required) Require(field);
+  return Floats(field.name);
 }
 
 Input ArgumentReader::Required(std::string_view name, Accepts accepts) {
@@ -180,7 +244,7 @@ std::vector<float> ArgumentReader::Floats(std::string_view name) {
 
 void ArgumentReader::CheckImages(const Input& input, int64_t images) const {
   if (images <= target_.limits.images) return;
-  throw Exhausted("{}: {} images are past the limit of {} in a batch; --max-images raises it", input.name, images,
+  throw PastLimit(aftermath::Limit::kImages, "{}: {} images are past the limit of {} in a batch", input.name, images,
                   target_.limits.images);
 }
 

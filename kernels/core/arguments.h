@@ -6,17 +6,16 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "kernels/core/limits.h"
+#include "kernels/core/schema.h"
 #include "kernels/core/tensor.h"
 
 namespace aftermath {
-
-// A string is the name of an enum's value.
-using Parameter = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>>;
 
 class Arguments {
  public:
@@ -53,9 +52,6 @@ struct Input : TensorView {
   explicit operator bool() const { return index >= 0; }
 };
 
-// The element types that an input takes.
-enum class Accepts : uint8_t { kFloats, kIntegers, kNumbers, kFloatsOrBytes };
-
 // Hands an operator its arguments. Every method throws an Error that names the field if it is missing or wrong.
 // Names must outlive the plan, as string literals do.
 class ArgumentReader {
@@ -65,7 +61,30 @@ class ArgumentReader {
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] bool Has(std::string_view name) const;
 
+  [[nodiscard]] bool Has(const Field& field) const { return Has(field.name); }
+
   // Sizes are from 0 to 2^31 - 1, and the tensor alone is within the memory limit.
+  Input Read(const InputField& field);
+  // For an input or parameter that only some requests must have.
+  void Require(const Field& field) const;
+
+  // A `fallback` is for a field whose default depends on other arguments. Without any default a parameter is required.
+  bool Read(const BoolField& field, std::optional<bool> fallback = {});
+  int32_t Read(const IntField& field, std::optional<int32_t> fallback = {});
+  int32_t Read(const LimitField& field, std::optional<int32_t> fallback = {});
+  float Read(const FloatField& field, std::optional<float> fallback = {});
+  template <class Enum>
+  Enum Read(const ChoiceField<Enum>& field, std::optional<std::type_identity_t<Enum>> fallback = {}) {
+    return fallback && !Has(field) ? *fallback : static_cast<Enum>(ChoiceIndex(field));
+  }
+  std::vector<int32_t> Read(const IntsField& field) { return ReadWithin(field, field.range); }
+  std::vector<float> Read(const FloatsField& field);
+
+  // For a range that depends on other arguments.
+  int32_t ReadWithin(const IntField& field, IntRange range, std::optional<int32_t> fallback = {});
+  std::vector<int32_t> ReadWithin(const IntsField& field, IntRange range);
+
+  // BY NAME
   Input Required(std::string_view name, Accepts accepts);
   Input Optional(std::string_view name, Accepts accepts);
 
@@ -95,6 +114,8 @@ class ArgumentReader {
   template <class Kind>
   const Kind* Take(std::string_view name);
   const Parameter& TakeRequired(std::string_view name);
+  const Parameter& TakeOrDefault(const Field& field);
+  size_t ChoiceIndex(const Field& field);
   size_t ChoiceIndex(std::string_view name, std::initializer_list<std::string_view> names);
 
   const std::vector<Arguments::Entry>& entries_;

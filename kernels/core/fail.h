@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <string_view>
 #include <utility>
 
 #include "kernels/core/error.h"
@@ -16,11 +17,21 @@ template <class... Args>
   return {ErrorCode::kInvalidArgument, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-// The message names the limit and the flag that raises it.
+// For a limit of the front end's own. The message names it, and the setting that raises it.
 template <class... Args>
 [[nodiscard]] Error Exhausted(fmt::format_string<Args...> format, Args&&... args) {
   return {ErrorCode::kResourceExhausted, fmt::format(format, std::forward<Args>(args)...)};
 }
+
+// The message says what was asked for and what the limit is, but not how to raise it.
+template <class... Args>
+[[nodiscard]] Error PastLimit(Limit limit, fmt::format_string<Args...> format, Args&&... args) {
+  return {limit, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+// Ends the message of an error from PastLimit with the setting that raises the limit. Other errors stay as they are.
+// `setting` is a format for the limit's name, whose words `separator` joins: "--max-{}" with '-'.
+[[nodiscard]] Error WithRemedy(const Error& error, std::string_view setting, char separator = '_');
 
 }  // namespace aftermath
 

@@ -8,9 +8,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kernels/core/arguments.h"
+#include "kernels/core/cpu_context.h"
 #include "kernels/core/cuda_context.h"
 #include "kernels/core/element.h"
 #include "kernels/core/error.h"
@@ -18,33 +20,25 @@
 
 namespace aftermath {
 
-class CpuContext;
-
-struct Output {
-  static constexpr int kFixedSize = -1;
-
-  std::string_view name;
-  DType dtype;
-  Shape capacity;
-  int row_counter = kFixedSize;  // Otherwise the first size is Report::rows of this.
-  bool label_map = false;        // Worth run-length coding.
-
-  [[nodiscard]] size_t bytes() const { return TensorView{dtype, capacity}.bytes(); }
-};
-
 // A request's memory on the device that runs it. Tensors start on 16-byte boundaries and have no padding after them.
 // An input may be memory that its sender can still write, so an index is checked where it is used.
 struct Buffers {
   static constexpr size_t kAlignment = 16;
 
   std::vector<const void*> inputs;
-  std::vector<void*> outputs;
+  std::vector<void*> outputs;  // By Output::index.
   const std::byte* constants = nullptr;
   std::byte* workspace = nullptr;  // Uninitialised; keeps its contents between rounds.
   Report* report = nullptr;
 
   [[nodiscard]] AnyArray operator[](const Input& input) const {
     return {input ? inputs[input.index] : nullptr, input.dtype};
+  }
+
+  // Null for an output that the plan left out.
+  template <class T = void>
+  [[nodiscard]] T* output(const OutputField& field) const {
+    return std::cmp_less(field.index, outputs.size()) ? static_cast<T*>(outputs[field.index]) : nullptr;
   }
 
   template <class T>

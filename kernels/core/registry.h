@@ -8,7 +8,7 @@
 
 namespace aftermath {
 
-// Each kernels/NAME/operator.cc defines `Operator aftermath::NAME::Describe()`.
+// Each kernels/FAMILY/NAME/operator.cc defines `Operator aftermath::NAME::Describe()`.
 struct Operator {
   std::string_view name;
   std::unique_ptr<Plan> (*read)(ArgumentReader& reader);
@@ -16,6 +16,9 @@ struct Operator {
   Arguments (*sample)();
   // Sets the required inputs whose shapes depend on the parameters, so that those can be checked without a request.
   void (*fit_sample)(ArgumentReader& parameters, Arguments& inputs) = nullptr;
+  const Schema* schema = nullptr;
+  // Both devices give the same bits, so a front end may run a request on either.
+  bool exact = false;
 
   // Throws if the request is wrong or past a limit. Reads no tensor's data.
   [[nodiscard]] std::unique_ptr<Plan> MakePlan(const Arguments& arguments, const Target& target) const;

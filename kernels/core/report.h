@@ -28,7 +28,7 @@ class Report {
   // The plan's capacities were too small: Plan::Enlarge sees the largest `amount` asked for, and the run starts over.
   // A demand outranks a fault, which a run that was cut short may have found out of order.
   template <class Which>
-  AFTERMATH_HD void Demand(Which which, int64_t amount) {
+  AFTERMATH_HD void RequestCapacity(Which which, int64_t amount) {
     Raise(demands_[static_cast<int>(which)], static_cast<Word>(amount));
   }
 
@@ -39,10 +39,10 @@ class Report {
   AFTERMATH_HD void SetRows(int counter, int64_t rows) { rows_[counter] = rows; }
 
   [[nodiscard]] AFTERMATH_HD bool failed() const { return inverted_fault_ != 0; }
-  [[nodiscard]] AFTERMATH_HD bool demanding() const {
+  [[nodiscard]] AFTERMATH_HD bool overflowed() const {
     return (demands_[0] | demands_[1] | demands_[2] | demands_[3]) != 0;
   }
-  [[nodiscard]] AFTERMATH_HD bool stopped() const { return failed() || demanding(); }
+  [[nodiscard]] AFTERMATH_HD bool stopped() const { return failed() || overflowed(); }
   [[nodiscard]] AFTERMATH_HD int64_t rows(int counter) const { return rows_[counter]; }
   [[nodiscard]] AFTERMATH_HD bool continues_after(int round) const { return rounds_ > static_cast<Word>(round); }
 
@@ -52,7 +52,7 @@ class Report {
   }
 
   template <class Which>
-  [[nodiscard]] int64_t demand(Which which) const {
+  [[nodiscard]] int64_t requested_capacity(Which which) const {
     return static_cast<int64_t>(demands_[static_cast<int>(which)]);
   }
 

@@ -1,10 +1,13 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string_view>
 #include <vector>
 
-#include "kernels/core/job.h"
+#include "kernels/core/arguments.h"
+#include "kernels/core/cpu_context.h"
+#include "kernels/core/error.h"
+#include "kernels/core/result.h"
 
 namespace aftermath {
 
@@ -17,16 +20,16 @@ class Runner {
  public:
   // For Device::kCuda, uses the calling thread's GPU.
   explicit Runner(const Target& target);
+  ~Runner();
 
   // Every input needs its data. The results are valid until the next call.
   std::vector<Result> Run(std::string_view name, const Arguments& arguments, const Checkpoint& checkpoint = {});
 
  private:
+  struct Resources;
+
   Target target_;
-  Workers workers_;
-  std::optional<CudaStream> stream_;
-  Memory host_;
-  Memory device_;
+  std::unique_ptr<Resources> resources_;
 };
 
 }  // namespace aftermath

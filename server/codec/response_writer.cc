@@ -21,7 +21,8 @@ void ResponseWriter::CheckPlan(const Plan& plan, Tensor::Encoding encoding, int6
                                const RegionUse& regions) {
   size_t least = 0;
   for (const Output& output : plan.outputs()) {
-    if (output.row_counter != Output::kFixedSize || (encoding == Tensor::RUNS && output.label_map)) continue;
+    if (output.row_counter != Output::kFixedSize || (encoding == Tensor::RUNS && output.kind == OutputKind::kLabelMap))
+      continue;
     if (regions.FindOutput(output.name) != nullptr) continue;
     least += encoding == Tensor::NUMBERS && !IsFloat(output.dtype) ? output.capacity.elements() : output.bytes();
   }

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "aftermath/v1/tensor.pb.h"
-#include "kernels/core/job.h"
+#include "kernels/runtime/job.h"
 #include "server/codec/message_writer.h"
 #include "server/regions/region_use.h"
 

@@ -8,7 +8,7 @@
 
 #include "aftermath/v1/tensor.pb.h"
 #include "kernels/core/arguments.h"
-#include "kernels/core/workers.h"
+#include "kernels/runtime/workers.h"
 #include "server/codec/field_reader.h"
 #include "server/regions/region_use.h"
 

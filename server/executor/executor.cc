@@ -78,7 +78,8 @@ void Executor::AttachThread() {
 }
 
 bool Executor::FitsSlot(const Job& job) const {
-  return std::cmp_less_equal(std::max(job.footprint().host_bytes, job.footprint().device_bytes), options_.slot_bytes);
+  return std::cmp_less_equal(std::max(job.memory_needs().host_bytes, job.memory_needs().device_bytes),
+                             options_.slot_bytes);
 }
 
 void Executor::Submit(std::shared_ptr<Task> task, Job job) {
@@ -182,7 +183,7 @@ void Executor::RunLane(const CudaStream* stream) {
   while (!stopping_) {
     // First come, first served, so that a stream of lesser requests cannot starve the largest.
     std::deque<Request>* queue = QueueForLanes();
-    const auto share = queue == nullptr ? std::nullopt : budget_.Reserve(queue->front().job.footprint());
+    const auto share = queue == nullptr ? std::nullopt : budget_.Reserve(queue->front().job.memory_needs());
     if (!share) {
       lane_may_run_.wait(lock);
       continue;
@@ -218,7 +219,7 @@ Executor::Outcome Executor::Attempt(Request& request, const CudaStream* stream, 
     std::optional<ScopedPhase> phase(std::in_place, times, Phase::kCopyIn);
     request.task->OnStart();
     checkpoint();
-    const Memory pageable = arena.host == nullptr ? Memory::Host(job.footprint().host_bytes) : Memory();
+    const Memory pageable = arena.host == nullptr ? Memory::Host(job.memory_needs().host_bytes) : Memory();
     if (arena.host == nullptr) arena.host = pageable.data();
     job.Place(arena);
     StageInputs(request, checkpoint);

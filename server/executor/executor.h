@@ -16,7 +16,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/core/job.h"
+#include "kernels/runtime/job.h"
 #include "server/executor/options.h"
 #include "server/executor/pool.h"
 #include "server/executor/task.h"

@@ -26,10 +26,10 @@ Budget::Budget(Device device, size_t bytes, size_t staging_bytes)
       ranges_(RoundUp(bytes, Carver::kAlignment)),
       staging_ranges_(staging_.span().size()) {}
 
-std::optional<Budget::Share> Budget::Reserve(const Footprint& footprint) {
-  const std::optional<size_t> start = ranges_.Allocate(std::max(footprint.host_bytes, footprint.device_bytes));
+std::optional<Budget::Share> Budget::Reserve(const MemoryNeeds& needs) {
+  const std::optional<size_t> start = ranges_.Allocate(std::max(needs.host_bytes, needs.device_bytes));
   if (!start) return std::nullopt;
-  const std::optional<size_t> staging_start = staging_ranges_.Allocate(footprint.host_bytes);
+  const std::optional<size_t> staging_start = staging_ranges_.Allocate(needs.host_bytes);
   Arena arena;
   if (staging_start) arena.host = staging_.data() + *staging_start;
   if (device_.data() != nullptr) arena.device = device_.data() + *start;

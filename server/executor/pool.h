@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "kernels/core/job.h"
+#include "kernels/runtime/job.h"
 #include "server/executor/range_allocator.h"
 
 namespace aftermath::server {
@@ -33,10 +33,10 @@ class Budget {
     Arena arena;
   };
 
-  // Any footprint of up to `bytes` fits once the others have left.
+  // Any needs of up to `bytes` fits once the others have left.
   Budget(Device device, size_t bytes, size_t staging_bytes);
 
-  std::optional<Share> Reserve(const Footprint& footprint);
+  std::optional<Share> Reserve(const MemoryNeeds& needs);
   void Release(const Share& share);
 
  private:

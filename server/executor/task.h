@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "kernels/core/job.h"
+#include "kernels/runtime/job.h"
 #include "server/executor/phases.h"
 
 namespace aftermath::server {

@@ -6,14 +6,14 @@
 
 namespace aftermath::server {
 
-void WarmUp(Target target, const Engine& engine, const Arena& arena, size_t arena_bytes) {
+void WarmUp(Target target, const Processors& processors, const Arena& arena, size_t arena_bytes) {
   target.limits = {};  // However tight the user's are.
   for (const Operator& op : Operators()) {
     Job job(op.MakePlan(op.sample(), target));
-    while (std::max(job.footprint().host_bytes, job.footprint().device_bytes) <= arena_bytes) {
+    while (std::max(job.memory_needs().host_bytes, job.memory_needs().device_bytes) <= arena_bytes) {
       job.Place(arena);
       for (const Input& input : job.plan().inputs()) std::ranges::fill(job.Staging(input), std::byte{0});
-      if (job.Run(engine, {})) break;
+      if (job.Run(processors, {})) break;
     }
   }
 }

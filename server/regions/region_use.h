@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/core/job.h"
+#include "kernels/runtime/job.h"
 #include "server/regions/registry.h"
 
 namespace aftermath::server {

@@ -3,7 +3,7 @@
 #include <array>
 #include <new>
 
-#include "kernels/core/error.h"
+#include "kernels/core/fail.h"
 
 namespace aftermath::server {
 namespace {
@@ -34,7 +34,7 @@ grpc::Status ToStatus(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
-    return {ToStatusCode(error.code()), error.what()};
+    return {ToStatusCode(error.code()), WithRemedy(error, "--max-{}", '-').what()};
   } catch (const StatusError& error) {
     return {error.code, error.what()};
   } catch (const std::bad_alloc&) {

@@ -43,7 +43,7 @@ std::optional<test::Tensors> RunInSeparateBlocks(Plan& plan) {
   std::vector<Block> blocks;
   for (const Output& output : outputs) buffers.outputs.push_back(blocks.emplace_back(output.bytes()).data());
   plan.RunOnCpu(buffers, CpuContext(nullptr, 1, {}));
-  if (report.demanding()) {
+  if (report.overflowed()) {
     plan.Enlarge(report);
     return std::nullopt;
   }

@@ -1,4 +1,4 @@
-#include "kernels/core/elementary.h"
+#include "kernels/primitives/elementary.h"
 
 #include <gtest/gtest.h>
 

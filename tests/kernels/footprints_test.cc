@@ -2,8 +2,8 @@
 #include <cmath>
 #include <random>
 
-#include "kernels/suppression/cpu/rough_bounds.h"
-#include "kernels/suppression/footprint.h"
+#include "kernels/detection/suppression/cpu/rough_bounds.h"
+#include "kernels/detection/suppression/footprint.h"
 #include "tests/kernels/nms_request.h"
 #include "tests/kernels/plain_nms.h"
 #include "tests/support/device_test.h"

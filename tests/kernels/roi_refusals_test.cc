@@ -1,8 +1,8 @@
 // What roi_pool and roi_align refuse, and in which words.
 #include <limits>
 
-#include "kernels/core/job.h"
 #include "kernels/core/registry.h"
+#include "kernels/runtime/job.h"
 #include "tests/support/device_test.h"
 
 namespace aftermath::test {

@@ -37,7 +37,7 @@ class ScriptedPlan final : public Plan {
   [[nodiscard]] Error Explain(const Fault& /*fault*/, const QuoteElement& /*quote*/) const override {
     return Invalid("a fault");
   }
-  void Enlarge(const Report& report) override { bytes_ = report.demand(0); }
+  void Enlarge(const Report& report) override { bytes_ = report.requested_capacity(0); }
 
  private:
   size_t bytes_;
@@ -123,7 +123,7 @@ Script Outgrow(size_t bytes, std::latch* together = nullptr) {
   return [=](std::span<std::byte> workspace, Report& report, const CpuContext&) {
     if (workspace.size() >= bytes) return;
     if (together != nullptr) together->arrive_and_wait();
-    report.Demand(0, static_cast<int64_t>(bytes));
+    report.RequestCapacity(0, static_cast<int64_t>(bytes));
   };
 }
 

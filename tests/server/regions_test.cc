@@ -6,7 +6,7 @@
 #include <fstream>
 #include <thread>
 
-#include "kernels/core/cuda.h"
+#include "kernels/runtime/cuda.h"
 #include "server/regions/file_region.h"
 #include "tests/server/served_test.h"
 

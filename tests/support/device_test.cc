@@ -4,8 +4,9 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "kernels/core/job.h"
+#include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
+#include "kernels/runtime/job.h"
 
 namespace aftermath::test {
 namespace {
@@ -58,10 +59,10 @@ Tensors RunOn(Device device, const Request& request, const Limits& limits) {
   Memory host;
   Memory gpu;
   do {
-    host = (on_gpu ? Memory::Pinned : Memory::Host)(job.footprint().host_bytes);
+    host = (on_gpu ? Memory::Pinned : Memory::Host)(job.memory_needs().host_bytes);
     std::ranges::fill(host.span(), kJunk);
     if (on_gpu) {
-      gpu = Memory::OnGpu(job.footprint().device_bytes);
+      gpu = Memory::OnGpu(job.memory_needs().device_bytes);
       FillWithJunk(gpu);
     }
     job.Place({host.data(), gpu.data(), on_gpu});
@@ -82,7 +83,7 @@ std::string DeviceTest::Refusal(const Request& request, ErrorCode code) const {
     RunOn(GetParam(), request, limits_);
   } catch (const Error& error) {
     EXPECT_EQ(error.code(), code) << error.what();
-    return error.what();
+    return WithRemedy(error, "--max-{}", '-').what();  // As the server words it.
   }
   ADD_FAILURE() << "the request was answered";
   return "";

@@ -1,0 +1,180 @@
+// The candidates whose turns come next on the CPU, and how much each overlaps its blockers.
+//
+// Their boxes lie group by group, each group's in order. A new blocker looks forward through its group, once, and tests
+// exactly only the few boxes whose footprints meet its own. So a candidate's own turn needs no search.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <span>
+#include <vector>
+
+#include "kernels/detection/suppression/cpu/cells.h"
+#include "kernels/detection/suppression/cpu/meter.h"
+#include "kernels/detection/suppression/cpu/rough_bounds.h"
+#include "kernels/detection/suppression/task.h"
+
+namespace aftermath::suppression {
+
+struct Entrant {
+  Key key;
+  int class_number;  // Small, unlike a label.
+  int slot;          // Where its box lies.
+};
+
+template <class Box>
+class Chunk {
+ public:
+  Chunk(const Task& task, Meter& meter) : task_(task), rules_(task.rules), meter_(meter) {}
+
+  [[nodiscard]] size_t blocker_count() const { return blockers_.size(); }
+
+  void ForgetBlockers() {
+    blockers_.clear();
+    blocker_groups_.clear();
+    groups_.clear();
+  }
+
+  // Gives the entrants their slots, and has the blockers of the image's earlier chunks meet them. The last chunk's own
+  // blockers need not be remembered.
+  void Load(int image, std::span<Entrant> entrants, size_t classes, bool is_last) {
+    is_last_ = is_last;
+    overlaps_.assign(entrants.size(), kNoOverlap);
+    Arrange(entrants, classes);
+    if (!rules_.suppresses) return;
+    standing_.assign(CeilDiv(entrants.size(), kBlock), ~uint64_t{0});
+    LoadBoxes(image);
+    const CellScale scale(RoughBounds<Box>(boxes_), rules_.metric, task_.source.oriented());
+    TakeFootprints(boxes_, scale, cells_);
+    TakeFootprints(blockers_, scale, blocker_cells_);
+    meter_.Spend(blockers_.size());
+    for (size_t i = 0; i < blockers_.size(); ++i) {
+      const Group& group = groups_[blocker_groups_[i]];
+      Meet(blockers_[i], blocker_cells_[i / kBlock], i % kBlock, group.begin, group.end);
+    }
+  }
+
+  // The largest overlap with a blocker so far, or at least one that is above every threshold.
+  [[nodiscard]] float Overlap(const Entrant& entrant) const { return overlaps_[entrant.slot]; }
+  [[nodiscard]] int BlockersOf(const Entrant& entrant) const { return groups_[GroupOf(entrant)].blockers; }
+
+  // In the entrants' order.
+  void AddBlocker(const Entrant& entrant) {
+    Group& group = groups_[GroupOf(entrant)];
+    const size_t slot = entrant.slot;
+    ++group.blockers;
+    if (!is_last_) {
+      blockers_.push_back(boxes_[slot]);
+      blocker_groups_.push_back(GroupOf(entrant));
+    }
+    Meet(boxes_[slot], cells_[slot / kBlock], slot % kBlock, slot + 1, group.end);
+  }
+
+ private:
+  static constexpr size_t kBlock = CellBlock::kSize;
+
+  struct Group {
+    int blockers = 0;
+    int begin = 0;  // Its slots.
+    int end = 0;
+  };
+
+  [[nodiscard]] int GroupOf(const Entrant& entrant) const { return rules_.Group(entrant.class_number); }
+
+  // A counting sort.
+  void Arrange(std::span<Entrant> entrants, size_t classes) {
+    groups_.resize(rules_.class_agnostic ? 1 : classes);
+    for (Group& group : groups_) group.end = 0;
+    for (Entrant& entrant : entrants) entrant.slot = groups_[GroupOf(entrant)].end++;
+    int slots = 0;
+    for (Group& group : groups_) {
+      group.begin = slots;
+      group.end = slots += group.end;
+    }
+    keys_.resize(entrants.size());
+    for (Entrant& entrant : entrants) {
+      entrant.slot += groups_[GroupOf(entrant)].begin;
+      keys_[entrant.slot] = entrant.key;
+    }
+  }
+
+  void LoadBoxes(int image) {
+    const Source source = task_.source;  // A copy stays in registers.
+    if (task_.images > 1) {
+      // The scan of the other images has pushed them out of the caches, and a short loop has more misses in flight.
+      const ptrdiff_t bytes = SizeOf(source.boxes.values.dtype);
+      for (const Key key : keys_) {
+        const int position = source.Position(source.boxes, source.Unpack(image, key), 0);
+        __builtin_prefetch(source.boxes.values.As<std::byte>() + position * bytes);
+      }
+    }
+    boxes_.resize(keys_.size());
+    const auto load = [&]() __attribute__((always_inline)) {
+      for (Box* box = boxes_.data(); const Key key : keys_) *box++ = source.Load<Box>(source.Unpack(image, key));
+    };
+    // The usual layout gets a copy of the loop from which the compiler drops these branches.
+    const bool floats = source.boxes.values.dtype == DType::kFp32 && !source.labels && source.first_box == nullptr;
+    if (floats && source.format == BoxFormat::kXyxy && source.boxes.value_stride == 1) return load();
+    load();
+  }
+
+  // Whether, judging by the middle block, testing whole blocks is quicker than testing each match.
+  static bool AreCrowded(const Matches& matches, size_t blocks) {
+    constexpr size_t kFewestBlocks = 8;
+    constexpr int kFewestInBlock = 6;
+    return blocks >= kFewestBlocks && std::popcount(matches.words[blocks / 2]) >= kFewestInBlock;
+  }
+
+  // Tests a blocker, whose footprint is at `place` of `cells`, against the slots from `begin` to `end`.
+  void Meet(const Box blocker, const CellBlock& cells, size_t place, size_t begin, size_t end) {
+    if (begin == end) return;
+    const Metric metric = rules_.metric;
+    const float highest_threshold = rules_.threshold;
+    size_t steps = 1;
+    Matches matches;
+    for (size_t first = begin / kBlock; first * kBlock < end; first += Matches::kMostBlocks) {
+      const size_t slots = std::min(Matches::kMostBlocks * kBlock, end - first * kBlock);
+      const size_t blocks = CeilDiv(slots, kBlock);
+      find_meeting_(std::span(cells_).subspan(first, blocks), &standing_[first], cells, place, &matches);
+      if constexpr (std::is_same_v<Box, AxisBox>) {
+        if (AreCrowded(matches, blocks)) {
+          KeepOverlapping(blocker, std::span(boxes_).subspan(first * kBlock, slots), metric, matches);
+        }
+      }
+      steps += blocks;
+      if (first * kBlock < begin) matches.words[0] &= ~uint64_t{0} << begin % kBlock;
+      for (uint64_t filled = matches.filled; filled != 0; filled &= filled - 1) {
+        const size_t block = first + std::countr_zero(filled);
+        for (uint64_t bits = matches.words[block - first]; bits != 0; bits &= bits - 1, ++steps) {
+          const size_t slot = block * kBlock + std::countr_zero(bits);
+          if (slot >= end) break;
+          const float overlap = suppression::Overlap(blocker, boxes_[slot], metric);
+          overlaps_[slot] = Max(overlaps_[slot], overlap);
+          standing_[block] ^= uint64_t{overlap > highest_threshold} << slot % kBlock;
+        }
+      }
+    }
+    meter_.Spend(steps);
+  }
+
+  const Task& task_;
+  const Rules rules_;
+  Meter& meter_;
+  MeetingFinder* find_meeting_ = ChooseMeetingFinder();
+  bool is_last_ = false;
+
+  // By slot.
+  std::vector<Key> keys_;
+  std::vector<Box> boxes_;
+  std::vector<CellBlock> cells_;
+  std::vector<float> overlaps_;
+  std::vector<uint64_t> standing_;  // A bit for each box that is still worth testing.
+
+  // Of the whole image.
+  std::vector<Group> groups_;
+  std::vector<Box> blockers_;
+  std::vector<int> blocker_groups_;
+  std::vector<CellBlock> blocker_cells_;
+};
+
+}  // namespace aftermath::suppression

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "kernels/detection/suppression/source.h"
+
+namespace aftermath::suppression {
+
+// Sorts an image's keys on the CPU only as far as they are asked for, since suppression usually stops early.
+class Ranking {
+ public:
+  Ranking(const Source& source, int image, std::span<Key> keys) : source_(source), image_(image), keys_(keys) {}
+
+  [[nodiscard]] size_t remaining() const { return keys_.size() - taken_; }
+
+  // The next keys: at least one of those that remain, and at most `most`. They may then be overwritten.
+  std::span<const Key> Take(size_t most) {
+    if (taken_ == sorted_) SortMore();
+    const auto next = keys_.subspan(taken_, std::min(most, sorted_ - taken_));
+    taken_ += next.size();
+    return next;
+  }
+
+ private:
+  void SortMore();
+  [[nodiscard]] bool KeysDecideTies(std::span<const Key> keys) const;
+  void BreakTies(std::span<Key> keys) const;
+
+  const Source& source_;
+  int image_;
+  std::span<Key> keys_;
+  size_t sorted_ = 0;
+  size_t taken_ = 0;
+};
+
+}  // namespace aftermath::suppression

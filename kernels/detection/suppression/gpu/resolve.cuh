@@ -1,0 +1,123 @@
+// Deciding which of a chunk's candidates stay.
+#pragma once
+
+#include "kernels/detection/suppression/gpu/exchange.cuh"
+
+namespace aftermath::suppression {
+
+// Keeps each live lane that conflicts with no kept one. Each pass settles at least one more; two or three are usual.
+__device__ __forceinline__ unsigned KeepGreedily(bool alive, unsigned conflicts) {
+  unsigned kept = __ballot_sync(kWholeWarp, alive);
+  for (unsigned previous = 0; kept != previous;) {
+    previous = kept;
+    kept = __ballot_sync(kWholeWarp, alive && (conflicts & kept) == 0);
+  }
+  return kept;
+}
+
+// A candidate's conflicts in the `tiles` before its own, of which few have any.
+class EarlierConflicts {
+ public:
+  // Reads all the words at once, which also brings them into L1. Kept in registers, they would spill.
+  __device__ EarlierConflicts(ConflictRow row, int tiles) : row_(row), tiles_(tiles) {
+    constexpr int kInFlight = 4;
+#pragma unroll
+    for (int first = 0; first < kTiles; first += 4 * kInFlight) {
+      if (first >= tiles) break;
+      uint4 loaded[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) loaded[i] = first + 4 * i < tiles ? row.Four(first + 4 * i) : uint4{};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if ((loaded[i].x | loaded[i].y | loaded[i].z | loaded[i].w) != 0) firsts_ |= 1U << (kTiles - 1 - first - 4 * i);
+      }
+    }
+  }
+
+  // The best boxes come first, and are the likeliest to be in the set.
+  [[nodiscard]] __device__ bool AnyIn(const TileWords& set) const {
+    for (unsigned firsts = firsts_; firsts != 0; firsts ^= 1U << HighestBit(firsts)) {
+      const int first = kTiles - 1 - HighestBit(firsts);
+      const uint4 own = row_.Four(first);
+      const uint4 in_set = *reinterpret_cast<const uint4*>(set + first);
+      const auto common = [&](int i, unsigned a, unsigned b) { return i < tiles_ - first ? a & b : 0; };
+      if (((own.x & in_set.x) | common(1, own.y, in_set.y) | common(2, own.z, in_set.z) | common(3, own.w, in_set.w)) !=
+          0) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+ private:
+  ConflictRow row_;
+  int tiles_;
+  unsigned firsts_ = 0;  // The first tile of each four that has a conflict. The highest bit is tile 0.
+};
+
+// All tiles decide at once, on what the others kept last time, until nothing changes. That is the greedy answer: each
+// pass settles at least one more tile. Real detections take two to six passes. Under Rules::all_entered_block no
+// decision depends on another, so one is enough.
+__device__ __forceinline__ bool ResolveTogether(bool alive, ConflictRow row, bool all_block, bool entered,
+                                                TileWords* blocking) {
+  const int tiles = __any_sync(kWholeWarp, alive) ? OwnTile() : 0;
+  const unsigned own_conflicts = alive ? row[Warp()] : 0;
+  const EarlierConflicts earlier(row, tiles);
+  unsigned own = all_block ? __ballot_sync(kWholeWarp, entered) : KeepGreedily(alive, own_conflicts);
+  bool changed = true;
+  // A pass reads one set while the next is written.
+  for (int side = 0;; side ^= 1) {
+    if (Lane() == 0) blocking[side][Warp()] = own;
+    if (!AnyThread(changed)) return (own >> Lane() & 1) != 0;
+    const bool unblocked = alive && !earlier.AnyIn(blocking[side]);
+    if (all_block) return unblocked && (own_conflicts & own) == 0;
+    const unsigned previous = own;
+    own = KeepGreedily(unblocked, own_conflicts);
+    changed = own != previous;
+  }
+}
+
+// What a candidate's fate depends on under Rules::order_dependent().
+struct History {
+  float worst_overlap;
+  int kept_in_class;
+
+  [[nodiscard]] __device__ bool Passes(const Rules& rules) const {
+    return kept_in_class < rules.max_per_class && !(worst_overlap > rules.Threshold(kept_in_class));
+  }
+};
+
+// Tile by tile. Within one, the lanes decide on what the others kept last time, until nothing changes.
+template <class Box>
+__device__ bool ResolveInOrder(const Rules& rules, const Chunk<Box>& chunk, ConflictRow row, int size, bool alive,
+                               History history, TileWords& kept) {
+  unsigned own = 0;
+  for (int tile = 0; tile * kTile < size; ++tile) {
+    // Thresholds only fall and counts only rise, so a candidate that fails now is lost.
+    alive &= history.Passes(rules);
+    const bool waiting = tile <= Warp() && __any_sync(kWholeWarp, alive);
+    const unsigned classmates = waiting ? chunk.Classmates(tile, rules.class_bits) & Before(Warp(), tile) : 0;
+    const unsigned rivals = waiting && alive ? row[tile] : 0;
+    const auto after = [&](unsigned of_tile) {
+      History later{history.worst_overlap, history.kept_in_class + __popc(of_tile & classmates)};
+      for (unsigned left = of_tile & rivals; left != 0; left ^= 1U << HighestBit(left)) {
+        const Box& blocker = chunk.boxes[tile * kTile + HighestBit(left)];
+        later.worst_overlap = fmaxf(later.worst_overlap, Overlap(blocker, chunk.boxes[threadIdx.x], rules.metric));
+      }
+      return later;
+    };
+    if (tile == Warp()) {
+      own = __ballot_sync(kWholeWarp, alive);
+      for (unsigned previous = 0; own != previous;) {
+        previous = own;
+        own = __ballot_sync(kWholeWarp, alive && after(own).Passes(rules));
+      }
+      if (Lane() == 0) kept[tile] = own;
+    }
+    __syncthreads();
+    if (tile < Warp()) history = after(kept[tile]);
+  }
+  return (own >> Lane() & 1) != 0;
+}
+
+}  // namespace aftermath::suppression

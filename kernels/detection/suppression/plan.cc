@@ -1,0 +1,246 @@
+#include "kernels/detection/suppression/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/core/fail.h"
+#include "kernels/detection/suppression/cpu/suppress.h"
+
+namespace aftermath::suppression {
+namespace {
+
+// First guesses at capacities; data that needs more enlarges the plan. Even evaluation thresholds pass well under an
+// eighth of the scores, and large batches seldom average more rows than a detector's usual cap.
+constexpr int64_t kFreeCandidates = 1 << 18;
+constexpr int64_t kScoresPerCandidate = 8;
+constexpr int64_t kRowsPerImage = 100;
+constexpr int64_t kImagesWithManyRows = 32;
+
+// The quick route is one round, so an image may keep only this many on it; unless it has a whole team and upright
+// boxes, with which it can keep all that it consumes.
+constexpr int kQuickKept = 8192;
+constexpr int kImagesWithWholeTeams = 4;
+constexpr int kQuickCountedClasses = 4096;
+// Real detectors' candidates are consumed at up to about this many for each one kept.
+constexpr int64_t kConsumedPerKept = 8;
+
+// A key has this many bits for a candidate's class and index.
+constexpr int kKeyPositionBits = 32;
+
+constexpr int64_t kZeroedCounts = (CudaContext::kZeroedBytes - kSignalBytes) / sizeof(int);
+
+}  // namespace
+
+void SuppressionPlan::Configure(ArgumentReader& reader, const Problem& problem, const Defaults& defaults,
+                                const Tensors& tensors) {
+  problem_ = problem;
+  tensors_ = tensors;
+  settings_ = Settings(reader, problem, defaults);
+  tensors_.source.boxes_per_image = problem.boxes;
+  tensors_.source.index_bits = std::bit_width(static_cast<uint32_t>(std::max(problem.boxes - 1, 1)));
+  tensors_.source.grids = {settings_.fit().input_height, settings_.fit().input_width};
+  const bool keys_hold_classes = problem.labelled || problem.boxes == 0 ||
+                                 tensors_.source.index_bits + settings_.rules().class_bits <= kKeyPositionBits;
+  if (std::max(tensors.scores.shape.elements(), tensors.boxes.shape.elements()) > kMaxElements || !keys_hold_classes) {
+    throw Exhausted("{}: shape {} with {} classes is past the fixed limit of 2^30 scores or coordinates in a request",
+                    tensors.scores.name, tensors.scores.shape, problem.classes);
+  }
+
+  const int64_t images = std::max(problem.images, 1);
+  const bool all_pass = settings_.filter().floor == -INFINITY;
+  const int64_t guess = std::max(kFreeCandidates / images, most_per_image() / kScoresPerCandidate);
+  candidates_per_image_ = all_pass ? most_per_image() : std::min(most_per_image(), guess);
+  rows_ = std::min({most_in_batch(), images * settings_.rules().max_kept,
+                    quick_kept() * std::min(images, kImagesWithManyRows) + kRowsPerImage * images});
+}
+
+int SuppressionPlan::quick_kept() const {
+  return problem_.images <= kImagesWithWholeTeams && !problem_.oriented ? kQuickConsumed : kQuickKept;
+}
+
+void SuppressionPlan::Enlarge(const Report& report) {
+  candidates_per_image_ = std::max(candidates_per_image_, report.requested_capacity(Room::kCandidatesPerImage));
+  rows_ = std::max(rows_, report.requested_capacity(Room::kRows));
+  if constexpr (kCudaBuild) {
+    if (report.requested_capacity(Room::kSortedCandidates) <= records_) return;
+    records_ = static_cast<int>(report.requested_capacity(Room::kSortedCandidates));
+    sort_bytes_ = SortBytes(records_);
+    rows_ = std::min<int64_t>(records_, int64_t{problem_.images} * settings_.rules().max_kept);
+  }
+}
+
+std::vector<Output> SuppressionPlan::outputs() const {
+  std::vector<Output> outputs = {{"counts", DType::kInt32, {problem_.images}},
+                                 {"boxes", DType::kFp32, {rows_, 4}, kRowCounter},
+                                 {"scores", DType::kFp32, {rows_}, kRowCounter},
+                                 {"classes", DType::kInt32, {rows_}, kRowCounter},
+                                 {"indices", DType::kInt32, {rows_}, kRowCounter}};
+  const Extras extras = tensors_.extras.value_or(Extras{});
+  if (tensors_.extras) outputs.push_back({"extras", DType::kFp32, {rows_, extras.count}, kRowCounter});
+  if (problem_.oriented) outputs.push_back({"oriented_boxes", DType::kFp32, {rows_, 5}, kRowCounter});
+  if (extras.keypoint_values > 0) {
+    const Shape shape{rows_, extras.keypoint_values / extras.keypoint_dims, extras.keypoint_dims};
+    outputs.push_back({"keypoints", DType::kFp32, shape, kRowCounter});
+  }
+  return outputs;
+}
+
+KeyLists SuppressionPlan::CarveLists(Carver& carver, int64_t capacity, const int* first_box) const {
+  return {carver.Take<Key>(std::min(capacity * problem_.images, most_in_batch())),
+          {static_cast<int>(capacity), problem_.offers_each, problem_.ragged ? first_box : nullptr}};
+}
+
+GpuScratch SuppressionPlan::CarveForGpu(Carver& carver, const int* first_box) const {
+  const Rules& rules = settings_.rules();
+  const int64_t teams = std::min(problem_.images, kMaxTeams);
+  const auto take_boxes = [&](int64_t count) {
+    const int64_t box_bytes = problem_.oriented ? sizeof(OrientedBox) : sizeof(AxisBox);
+    return LabelledBoxes{carver.Take<std::byte>(count * box_bytes), carver.Take<int>(count), carver.Take<Cells>(count)};
+  };
+
+  GpuScratch gpu{};
+  gpu.chunk_capacity = static_cast<int>(RoundUp(std::min<int64_t>(candidates_per_image_, kChunk), kTile));
+  gpu.closeness = Closeness::Of(rules.metric, problem_.oriented);
+  gpu.chunks = take_boxes(teams * gpu.chunk_capacity);
+  gpu.blocker_spans = carver.Take<Span>(teams * gpu.chunk_capacity);
+  gpu.worst_overlaps = carver.Take<float>(teams * gpu.chunk_capacity);
+  gpu.conflicts = carver.Take<unsigned>(teams * ConflictWords(gpu.chunk_capacity / kTile));
+  gpu.progress = carver.Take<Progress>(problem_.images);
+
+  if (records_ > 0) {
+    gpu.record_count = records_;
+    gpu.records = carver.Take<Record>(records_);
+    gpu.first_record = carver.Take<int>(int64_t{problem_.images} + 1);
+    gpu.frames = carver.Take<Frame>(problem_.images);
+    gpu.class_counts = carver.Take<ClassCounts>(records_);
+    gpu.totals = carver.Take<unsigned long long>(kTotals);
+    gpu.sort_space = carver.Take<std::byte>(static_cast<int64_t>(sort_bytes_));
+    gpu.sort_bytes = sort_bytes_;
+    gpu.blockers = take_boxes(records_);
+    gpu.kept = {carver.Take<Key>(std::min<int64_t>(records_, int64_t{problem_.images} * rules.max_kept)),
+                {rules.max_kept, 1, gpu.first_record}};
+    return gpu;
+  }
+
+  gpu.quick = QuickBounds();
+  gpu.kept = CarveLists(carver, std::min(gpu.quick.blockers, rules.max_kept), first_box);
+  gpu.blockers = take_boxes(teams * gpu.quick.blockers);
+  return gpu;
+}
+
+QuickRoute SuppressionPlan::QuickBounds() const {
+  const Rules& rules = settings_.rules();
+  QuickRoute route{};
+  route.candidates = kNoLimit;
+  route.consumed = kQuickConsumed;
+  route.blockers = static_cast<int>(
+      std::min<int64_t>({candidates_per_image_, quick_kept(), rules.all_entered_block ? kNoLimit : rules.max_kept}));
+  route.selected = static_cast<int>(std::clamp<int64_t>(kConsumedPerKept * rules.max_kept, kChunk, kMostWanted));
+  route.classes = problem_.labelled ? tensors_.source.saturated_label() : problem_.classes;
+  if (rules.top_k != kNoLimit || rules.counts_kept()) {
+    route.counted_classes = route.classes = std::min(route.classes, kQuickCountedClasses);
+  }
+  // With no cap to stop it early, a long list need not even be started.
+  if (rules.max_kept > kQuickKept && rules.max_entered > kQuickConsumed) route.candidates = kQuickConsumed;
+  route.few = rules.decayed_thresholds.size > 0 ? 0 : std::min({kFew, rules.top_k, rules.max_per_class});
+  if (!rules.suppresses) return route;
+
+  // Only the sorted route refuses too much work, so here an image must stay within an equal share of the limit.
+  const int64_t tests = rules.max_tests / std::max(problem_.images, 1);
+  const int all_pairs_fit = PartitionPoint(kNoLimit, [&](int boxes) { return Pairs(boxes + int64_t{1}) <= tests; });
+  if (rules.max_kept > all_pairs_fit) route.candidates = std::min(route.candidates, all_pairs_fit);
+  route.consumed = static_cast<int>(
+      std::min<int64_t>(kQuickConsumed, std::max<int64_t>(all_pairs_fit, tests / (route.blockers + kChunk))));
+  route.few = std::min({route.few, route.candidates, route.consumed});
+  return route;
+}
+
+SuppressionPlan::Scratch SuppressionPlan::Carve(Carver& carver) const {
+  Scratch scratch{};
+  scratch.first_box = carver.Take<int>(int64_t{problem_.images} + 1);
+  scratch.candidate_counts = carver.Take<int>(problem_.images);
+  scratch.candidates = CarveLists(carver, candidates_per_image_, scratch.first_box);
+  if (target().device == Device::kCuda) scratch.gpu = CarveForGpu(carver, scratch.first_box);
+  return scratch;
+}
+
+size_t SuppressionPlan::workspace_bytes() const {
+  Carver carver;
+  std::ignore = Carve(carver);
+  return carver.bytes();
+}
+
+Task SuppressionPlan::Bind(const Buffers& buffers, const Scratch& scratch) const {
+  Task task{};
+  task.images = problem_.images;
+  task.source = tensors_.source;
+  task.source.boxes.values = buffers[tensors_.boxes];
+  task.source.labels = buffers[tensors_.labels];
+  task.source.anchors = buffers[tensors_.anchors];
+  task.source.first_box = problem_.ragged ? scratch.first_box : nullptr;
+  task.extras = tensors_.extras.value_or(Extras{});
+  task.extras.rows.values = buffers[tensors_.scores];
+  task.candidates = scratch.candidates;
+  task.candidate_counts = scratch.candidate_counts;
+  task.report = buffers.report;
+
+  Outputs& out = task.outputs;
+  out.counts = buffers.output<int>(kCounts);
+  out.boxes = buffers.output<AxisBox>(kBoxes);
+  out.scores = buffers.output<float>(kScores);
+  out.classes = buffers.output<int>(kClasses);
+  out.indices = buffers.output<int>(kIndices);
+  int optional = kExtras;
+  if (tensors_.extras) out.extras = buffers.output<float>(optional++);
+  if (problem_.oriented) out.oriented_boxes = buffers.output<float>(optional++);
+  if (task.extras.keypoint_values > 0) out.keypoints = buffers.output<float>(optional);
+  out.capacity = rows_;
+
+  settings_.Bind(buffers, task);
+  return task;
+}
+
+void SuppressionPlan::RunOnCpu(const Buffers& buffers, const CpuContext& context) const {
+  Carver carver(buffers.workspace);
+  const Scratch scratch = Carve(carver);
+  const Task task = Bind(buffers, scratch);
+  std::fill_n(task.candidate_counts, task.images, 0);
+  GatherOnCpu(task, buffers, scratch.first_box, context);
+  SuppressOnCpu(task, context);
+}
+
+void SuppressionPlan::Enqueue(const Buffers& buffers, const CudaContext& context, int round) const {
+  if constexpr (kCudaBuild) {
+    Carver carver(buffers.workspace);
+    const Scratch scratch = Carve(carver);
+    Task task = Bind(buffers, scratch);
+    const bool counts_are_zeroed = task.images <= kZeroedCounts;
+    if (counts_are_zeroed) task.candidate_counts = reinterpret_cast<int*>(context.zeroed + kSignalBytes);
+    if (round == 0) {
+      if (!counts_are_zeroed) EnqueueClear(task.candidate_counts, task.images * sizeof(int), context);
+      EnqueueGather(task, buffers, scratch.first_box, context);
+      if (records_ > 0) EnqueueSort(task, scratch.gpu, context);
+    }
+    EnqueueSuppression(task, scratch.gpu, context, round);
+  }
+}
+
+Error SuppressionPlan::Explain(const Fault& fault, const QuoteElement& quote) const {
+  switch (static_cast<FaultKind>(fault.kind)) {
+    case FaultKind::kImageSize:
+      return Invalid("{}; expected 1 to {}", quote(settings_.image_sizes(), fault.position), ImageFit::kMaxSize);
+    case FaultKind::kScore:
+      return Invalid("{}; expected a value that gives a score", quote(tensors_.scores, fault.position));
+    case FaultKind::kBox:
+      return Invalid("{}{}: box {} is not finite; expected finite coordinates wherever a score passes",
+                     tensors_.boxes.name, tensors_.boxes.shape.Unravel(fault.position),
+                     fault.position / tensors_.source.boxes.box_stride % problem_.boxes);
+    default:
+      return Exhausted(
+          "suppression needs more than the limit of {} IoU tests for a request; --max-iou-tests raises "
+          "it, and a score threshold, top_k or max_detections lowers the need",
+          settings_.rules().max_tests);
+  }
+}
+
+}  // namespace aftermath::suppression

@@ -1,0 +1,152 @@
+#include "kernels/detection/suppression/settings.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "kernels/core/fail.h"
+
+namespace aftermath::suppression {
+namespace {
+
+// eta lowers a threshold only while it is above this.
+constexpr float kDecayStop = 0.5F;
+
+float FloorAbove(float threshold) { return threshold == INFINITY ? NAN : std::nextafter(threshold, INFINITY); }
+
+int LimitOrNone(int64_t count) { return static_cast<int>(std::min<int64_t>(count, kNoLimit)); }
+
+}  // namespace
+
+Settings::Settings(ArgumentReader& reader, const Problem& problem, const Defaults& defaults)
+    : global_indices_(reader.Bool("global_indices")) {
+  ReadFilter(reader, problem, defaults);
+  ReadLimits(reader, problem, defaults);
+  ReadOverlap(reader, problem, defaults);
+  ReadDecay(reader, problem);
+  ReadFit(reader, problem, defaults);
+}
+
+template <class T>
+Table<T> Settings::AddTable(const std::vector<T>& values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  tables_.insert(tables_.end(), bytes.begin(), bytes.end());
+  return {nullptr, static_cast<int>(values.size())};
+}
+
+void Settings::Bind(const Buffers& buffers, Task& task) const {
+  task.filter = filter_;
+  task.rules = rules_;
+  task.fit = fit_;
+  task.fit.sizes = buffers[image_sizes_];
+  task.outputs.global_indices = global_indices_;
+  const std::byte* next = buffers.constants;
+  const auto bind = [&]<class T>(Table<T>& table) {
+    table.values = reinterpret_cast<const T*>(next);
+    next += table.size * sizeof(T);
+  };
+  bind(task.filter.class_floors);
+  bind(task.filter.only_classes);
+  bind(task.rules.decayed_thresholds);
+}
+
+void Settings::ReadFilter(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
+  std::vector<float> floors = reader.Floats("class_thresholds");
+  if (floors.empty()) {
+    const bool filtered = defaults.score_threshold || reader.Has("score_threshold");
+    filter_.floor = filtered ? FloorAbove(reader.Float("score_threshold", defaults.score_threshold)) : -INFINITY;
+  } else {
+    if (reader.Has("score_threshold")) throw Invalid("class_thresholds: got score_threshold too; expected one of them");
+    if (!problem.labelled && std::ssize(floors) != problem.classes) {
+      throw Invalid("class_thresholds: got {} values; expected {}, one for each class", floors.size(), problem.classes);
+    }
+    filter_.floor = FloorAbove(std::ranges::min(floors));
+    std::ranges::transform(floors, floors.begin(), FloorAbove);
+  }
+  filter_.class_floors = AddTable(floors);
+
+  std::vector<int> only_classes = problem.only_classes;
+  std::ranges::sort(only_classes);
+  filter_.only_classes = AddTable(only_classes);
+
+  const bool any_class = problem.labelled || problem.classes == 0;
+  filter_.background_class = reader.Int("background_class", -1, any_class ? INT32_MAX : problem.classes - 1, -1);
+}
+
+void Settings::ReadLimits(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
+  rules_.top_k = reader.Limit("top_k");
+  rules_.max_per_class = reader.Limit("max_per_class");
+  const int max_detections = reader.Has("max_detections") ? reader.Limit("max_detections") : defaults.max_detections;
+  const int64_t classes = problem.labelled ? kNoLimit : std::max(problem.classes, 1);
+  rules_.max_entered = LimitOrNone(classes * rules_.top_k);
+  rules_.max_kept = std::min({max_detections, rules_.max_entered, LimitOrNone(classes * rules_.max_per_class)});
+  rules_.class_bits = std::bit_width(static_cast<uint32_t>(classes - 1));
+  rules_.class_agnostic = reader.Bool("class_agnostic");
+  rules_.max_tests = reader.target().limits.iou_tests;
+
+  // A limit that cannot bind need not be counted.
+  if (rules_.top_k >= problem.boxes) rules_.top_k = kNoLimit;
+  if (rules_.max_per_class >= std::min(max_detections, problem.boxes)) rules_.max_per_class = kNoLimit;
+}
+
+void Settings::ReadOverlap(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
+  const float threshold = reader.Float("iou_threshold", defaults.iou_threshold);
+  if (threshold < 0 || threshold > 1) throw Invalid("iou_threshold: got {}; expected 0 to 1", threshold);
+  const bool pixel_inclusive = reader.Bool("pixel_inclusive");
+  if (pixel_inclusive && problem.oriented)
+    throw Invalid("pixel_inclusive: got true; expected false for oriented boxes");
+  const bool gaussian =
+      reader.Choice<OverlapRule>("overlap", {"IOU", "PROB_IOU"},
+                                 problem.oriented ? defaults.overlap : OverlapRule::kIou) == OverlapRule::kProbIou;
+  if (gaussian && !problem.oriented) throw Invalid("overlap: got PROB_IOU; expected IOU for upright boxes");
+
+  // ProbIoU is 1 - sqrt(1 - exp(closeness)), so its threshold is turned into one on closeness.
+  const float likeness = threshold * (2 - threshold);
+  const float closeness = likeness > 0 ? Log(likeness) : -INFINITY;
+  rules_.threshold = gaussian ? closeness : threshold;
+  rules_.metric = {rules_.threshold, pixel_inclusive ? 1.0F : 0.0F, gaussian};
+  rules_.suppresses = threshold < 1;
+  rules_.all_entered_block = gaussian;
+}
+
+void Settings::ReadDecay(ArgumentReader& reader, const Problem& problem) {
+  const float eta = reader.Float("eta", 1);
+  if (eta <= 0 || eta > 1) throw Invalid("eta: got {}; expected above 0 and at most 1", eta);
+  if (eta < 1 && rules_.class_agnostic) throw Invalid("eta: got {}; expected 1 with class_agnostic", eta);
+  if (eta < 1 && rules_.metric.gaussian) throw Invalid("eta: got {}; expected 1 with PROB_IOU", eta);
+  if (eta == 1 || rules_.threshold <= kDecayStop) return;
+
+  const int most_kept = std::min({problem.boxes, rules_.max_kept, rules_.max_per_class});
+  std::vector<float> thresholds = {rules_.threshold};
+  while (thresholds.back() > kDecayStop && std::ssize(thresholds) < most_kept) {
+    thresholds.push_back(thresholds.back() * eta);
+  }
+  rules_.decayed_thresholds = AddTable(thresholds);
+  rules_.metric.floor = thresholds.back();
+  rules_.suppresses = true;
+}
+
+void Settings::ReadFit(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
+  image_sizes_ = reader.Optional("image_sizes", Accepts::kIntegers);
+  const Shape expected{problem.images, 2};
+  if (image_sizes_ && image_sizes_.shape != expected && (problem.images != 1 || image_sizes_.shape != Shape{2})) {
+    throw Invalid("image_sizes: got shape {}; expected {}, a height and width for each image", image_sizes_.shape,
+                  expected);
+  }
+  fit_.normalised = problem.normalised;
+  fit_.resize = reader.Choice<Resize>("resize", {"LETTERBOX", "TOP_LEFT", "STRETCH"}, defaults.resize);
+  if (image_sizes_ && problem.oriented && fit_.resize == Resize::kStretch) {
+    throw Invalid("resize: got STRETCH, which would skew oriented boxes; expected LETTERBOX or TOP_LEFT");
+  }
+  const bool maps_from_input = image_sizes_ && (!problem.normalised || fit_.resize != Resize::kStretch);
+  const auto read_size = [&](std::string_view name) {
+    if (!reader.Has(name) && (maps_from_input || problem.needs_input_size)) {
+      throw Invalid("{}: this parameter is required with {}", name, maps_from_input ? "image_sizes" : "this layout");
+    }
+    return reader.Int(name, 1, ImageFit::kMaxSize, 0);
+  };
+  fit_.input_height = read_size("input_height");
+  fit_.input_width = read_size("input_width");
+}
+
+}  // namespace aftermath::suppression

@@ -1,0 +1,109 @@
+#include "kernels/core/fail.h"
+#include "kernels/core/registry.h"
+#include "kernels/roi/mask_targets/problem.h"
+#include "kernels/roi/pooling/checks.h"
+#include "kernels/roi/pooling/plan.h"
+
+namespace aftermath::mask_targets {
+namespace {
+
+class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
+ public:
+  explicit MaskTargetsPlan(ArgumentReader& reader)
+      : RoiPlan(reader.target()),
+        rois_(reader.Required("rois", Accepts::kFloats)),
+        masks_(reader.Required("masks", Accepts::kFloatsOrBytes)),
+        matches_(reader.Required("matches", Accepts::kNumbers)),
+        classes_(reader.Required("classes", Accepts::kNumbers)) {
+    CheckShapes(reader);
+    const auto size = [](int64_t value) { return static_cast<int>(value); };
+    const int64_t images = rois_.shape[0];
+    const int64_t rois = rois_.shape[1];
+    problem_.masks = roi::CollapsedIfEmpty(
+        {{nullptr, masks_.dtype}, images * masks_.shape[1], 1, size(masks_.shape[2]), size(masks_.shape[3])});
+    problem_.masks_per_image = size(masks_.shape[1]);
+    problem_.roi_count = size(images * rois);
+    problem_.rois_per_image = size(rois);
+    problem_.num_classes = roi::ReadSize(reader, "num_classes");
+    problem_.compact = reader.Bool("compact");
+
+    roi::Binning& binning = problem_.binning;
+    binning.height = roi::ReadSize(reader, "mask_height");
+    binning.width = roi::ReadSize(reader, "mask_width");
+    const Shape once = {images, rois, binning.height, binning.width};
+    const Shape per_class = {images, rois, problem_.num_classes, binning.height, binning.width};
+    outputs_ = {{"targets", DType::kFp32, problem_.compact ? once : per_class},
+                {"weights", DType::kFp32, problem_.compact ? matches_.shape : per_class}};
+    roi::CheckValues(outputs_[0], problem_.roi_count, "RoI", target().limits);
+    if (problem_.roi_count == 0) binning = {};
+    binning.sampling.ratio = roi::ReadSamplingRatio(reader, 2, once.elements());
+    binning.sampling.aligned = reader.Bool("aligned");
+  }
+
+  [[nodiscard]] std::vector<Output> outputs() const override { return outputs_; }
+
+  [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
+    switch (static_cast<roi::Flaw>(fault.kind)) {
+      case roi::Flaw::kRoi:
+        return Invalid("{}; expected a finite coordinate", quote(rois_, fault.position));
+      case roi::Flaw::kMatch:
+        return Invalid("{}; expected a whole number below {}, the number of masks in an image",
+                       quote(matches_, fault.position), problem_.masks_per_image);
+      case roi::Flaw::kClass:
+        return Invalid("{}; expected a whole number below num_classes, {}", quote(classes_, fault.position),
+                       problem_.num_classes);
+      default:
+        return roi::TooManySamples(target().limits);
+    }
+  }
+
+ private:
+  void CheckShapes(const ArgumentReader& reader) const {
+    if (rois_.shape.rank() != 3 || rois_.shape[2] != 4) {
+      throw Invalid("rois: got shape {}; expected [N,R,4]: x1, y1, x2, y2", rois_.shape);
+    }
+    const Shape each_roi = {rois_.shape[0], rois_.shape[1]};
+    reader.CheckImages(rois_, each_roi[0]);
+    roi::CheckRoiCount(rois_);
+    if (masks_.shape.rank() != 4 || masks_.shape[0] != each_roi[0]) {
+      throw Invalid("masks: got shape {}; expected [{},M,H,W] to match rois", masks_.shape, each_roi[0]);
+    }
+    roi::CheckMap(masks_, 1, masks_.shape[2], masks_.shape[3]);
+    for (const Input* input : {&matches_, &classes_}) {
+      if (input->shape == each_roi) continue;
+      throw Invalid("{}: got shape {}; expected {} to match rois", input->name, input->shape, each_roi);
+    }
+  }
+
+  void Bind(const Buffers& buffers, std::byte* /*scratch*/, Problem& problem) const override {
+    problem.masks.values = buffers[masks_];
+    problem.rois = buffers[rois_];
+    problem.matches = buffers[matches_];
+    problem.classes = buffers[classes_];
+    problem.targets = buffers.output<float>(0);
+    problem.weights = buffers.output<float>(1);
+  }
+
+  Input rois_;
+  Input masks_;
+  Input matches_;
+  Input classes_;
+  std::vector<Output> outputs_;
+};
+
+Arguments Sample() {
+  return Arguments()
+      .SetInput("rois", {DType::kFp32, {1, 4, 4}})
+      .SetInput("masks", {DType::kFp32, {1, 2, 32, 32}})
+      .SetInput("matches", {DType::kInt32, {1, 4}})
+      .SetInput("classes", {DType::kInt32, {1, 4}})
+      .Set("num_classes", int64_t{2})
+      .Set("mask_height", int64_t{28})
+      .Set("mask_width", int64_t{28});
+}
+
+}  // namespace
+
+Operator Describe() { return {"mask_targets", ReadPlan<MaskTargetsPlan>, Sample}; }
+
+}  // namespace aftermath::mask_targets

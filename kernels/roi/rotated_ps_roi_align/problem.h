@@ -1,0 +1,100 @@
+// A request of rotated_ps_roi_align, as both back ends see it.
+#pragma once
+
+#include <cfloat>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/core/cuda_context.h"
+#include "kernels/roi/pooling/bilinear.h"
+#include "kernels/roi/pooling/features.h"
+#include "kernels/roi/pooling/fetch.h"
+#include "kernels/roi/rotated_ps_roi_align/quad.h"
+
+namespace aftermath {
+class CpuContext;
+}
+
+namespace aftermath::rotated_ps_roi_align {
+
+enum class Mode : uint8_t { kMax, kMean };
+
+struct Problem {
+  roi::Features features;
+  AnyArray rois;
+  AnyArray orders;
+  int roi_count = 0;
+  int rois_per_image = 0;
+  GridSide down;
+  GridSide across;
+  int bank = 0;  // Channels in each bin.
+  Mode mode = Mode::kMax;
+  double max_bin_samples = 0;
+  void* pooled = nullptr;
+  int32_t* argmax = nullptr;
+  roi::Budget budget;
+  Report* report = nullptr;
+
+  [[nodiscard]] AFTERMATH_HD int bins() const { return down.bins * across.bins; }
+
+  // Reports what is wrong with the RoI, and then returns false.
+  AFTERMATH_HD bool Read(int64_t index, Quad& quad) const {
+    const auto fetched_order = orders ? roi::FetchedNumber(orders, index) : roi::FetchedNumber();
+    const auto corners = roi::Coordinates<Quad::kValues>::Fetch(rois, index);
+    const bool finite = corners.Check(index, *report);
+    const int64_t order = orders ? fetched_order.Integer() : -1;
+    const bool ordered = order >= -1 && order < Quad::kCorners;
+    if (!ordered) report->Fail(roi::Flaw::kOrder, index);
+    if (finite && ordered) quad = Quad(corners.at, static_cast<int>(order), features.height, features.width);
+    return finite && ordered;
+  }
+
+  // Reports a bin with too many samples, and gives it none.
+  [[nodiscard]] AFTERMATH_HD BinSamples SamplesOf(int64_t index, const Quad& quad, int bin) const {
+    const BinSamples samples = quad.Samples(bin / across.bins, bin % across.bins, down, across);
+    if (samples.count() <= max_bin_samples) return samples;
+    report->Fail(roi::Flaw::kBinSamples, index);
+    return {};
+  }
+
+  // A quad counts as if every bin were its largest, so that any one bin can tell when the quad is past its share.
+  [[nodiscard]] AFTERMATH_HD double Samples(int64_t index, const Quad& quad) const {
+    double most = 0;
+    for (int bin = 0; bin < bins(); ++bin) most = Max(most, SamplesOf(index, quad, bin).count());
+    return most * features.channels;
+  }
+
+  [[nodiscard]] AFTERMATH_HD double Samples(int64_t index) const {
+    Quad quad{};
+    return Read(index, quad) ? Samples(index, quad) : 0;
+  }
+};
+
+// One channel of one bin, as its samples arrive in row-major order.
+struct Pooled {
+  float value;
+  int argmax = 0;
+
+  AFTERMATH_HD explicit Pooled(Mode mode) : value(mode == Mode::kMax ? -FLT_MAX : 0) {}
+  AFTERMATH_HD Pooled(float so_far, int winner) : value(so_far), argmax(winner) {}
+
+  AFTERMATH_HD void Add(Mode mode, float sample, int number) {
+    if (mode == Mode::kMean) {
+      value += sample;
+    } else if (value < sample) {
+      value = sample;
+      argmax = number;
+    }
+  }
+
+  [[nodiscard]] AFTERMATH_HD float Finish(Mode mode, int samples) const {
+    if (samples == 0) return 0;
+    return mode == Mode::kMean ? value / static_cast<float>(samples) : value;
+  }
+};
+
+size_t CpuWorkspaceBytes(const Problem& problem, int threads);
+void ComputeOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context);
+void EnqueueOnGpu(const Problem& problem, const CudaContext& context);
+
+}  // namespace aftermath::rotated_ps_roi_align

@@ -1,0 +1,263 @@
+#include "kernels/runtime/job.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "kernels/core/fail.h"
+#include "kernels/core/workspace.h"
+
+namespace aftermath {
+namespace {
+
+// Up to this much, coming with the report is quicker than a second wait and a copy straight to where it is wanted.
+constexpr size_t kMostEnclosedBytes = 512 << 10;
+// Data that stays put needs a few attempts at most.
+constexpr int kMaxAttempts = 16;
+
+void CheckRoom(const Destination& destination, size_t bytes) {
+  if (bytes <= destination.bytes.size()) return;
+  throw Invalid("{}: the output needs {} bytes; got a place of {}", destination.output, bytes,
+                destination.bytes.size());
+}
+
+// One core copies far slower than several can scan.
+void CopyInPieces(const std::byte* from, std::span<std::byte> to, const CpuContext& context) {
+  constexpr size_t kPieceBytes = 1 << 20;
+  context.ForEach(static_cast<int64_t>(CeilDiv(to.size(), kPieceBytes)), [&](int64_t piece, int /*thread*/) {
+    const size_t start = piece * kPieceBytes;
+    std::memcpy(&to[start], from + start, std::min(kPieceBytes, to.size() - start));
+  });
+}
+
+}  // namespace
+
+Job::Job(std::unique_ptr<Plan> plan, std::vector<Destination> destinations) : plan_(std::move(plan)) {
+  LayOut();
+  for (Destination& destination : destinations) SendTo(std::move(destination));
+}
+
+void Job::SendTo(Destination destination) {
+  const auto output = std::ranges::find(outputs_, destination.output, &Output::name);
+  if (output == outputs_.end()) throw Invalid("{:?}: this request has no such output", destination.output);
+  if (output->row_counter == Output::kFixedSize) CheckRoom(destination, output->bytes());
+  destinations_.push_back(std::move(destination));
+}
+
+const Destination* Job::DestinationOf(std::string_view output) const {
+  const auto found = std::ranges::find(destinations_, output, &Destination::output);
+  return found == destinations_.end() ? nullptr : &*found;
+}
+
+bool Job::UsedInPlace(const Input& input) const {
+  return input.data != nullptr && input.location == plan_->target().device &&
+         reinterpret_cast<uintptr_t>(input.data) % Buffers::kAlignment == 0;
+}
+
+void Job::LayOut() {
+  Carver carver;
+  const auto take = [&](size_t bytes) {
+    const size_t offset = carver.bytes();
+    carver.Take<std::byte>(static_cast<int64_t>(bytes));
+    return offset;
+  };
+  layout_ = {};
+  size_t bytes_in_place = 0;
+  for (const Input& input : plan_->inputs()) {
+    layout_.inputs.push_back(take(UsedInPlace(input) ? 0 : input.bytes()));
+    if (UsedInPlace(input)) bytes_in_place += input.bytes();
+  }
+  layout_.constants = take(plan_->constants().size());
+  layout_.outputs_start = carver.bytes();
+  outputs_ = plan_->outputs();
+  for (int i = 0; i < std::ssize(outputs_); ++i) {
+    if (outputs_[i].index < 0) outputs_[i].index = i;
+  }
+  for (const Output& output : outputs_) layout_.outputs.push_back(take(output.bytes()));
+  layout_.workspace = take(plan_->workspace_bytes());
+
+  const Target& target = plan_->target();
+  if (std::cmp_greater(carver.bytes() + bytes_in_place, target.limits.request_bytes)) {
+    throw PastLimit(Limit::kRequestBytes,
+                    "the inputs, outputs and workspace need {} bytes, past the limit of {} for a request",
+                    carver.bytes() + bytes_in_place, target.limits.request_bytes);
+  }
+  // Never empty, or an arena could be null, and to a kernel a null output is one that was not asked for.
+  const size_t bytes = std::max(carver.bytes(), Carver::kAlignment);
+  memory_needs_ = target.device == Device::kCpu ? MemoryNeeds{bytes, 0}
+                                                : MemoryNeeds{std::max(layout_.workspace, Carver::kAlignment), bytes};
+}
+
+void Job::Place(const Arena& arena) {
+  arena_ = arena;
+  staged_runs_.assign(plan_->inputs().size(), 0);
+  found_runs_.assign(outputs_.size(), 0);
+  std::byte* base = plan_->target().device == Device::kCpu ? arena.host : arena.device;
+  buffers_ = {{}, {}, base + layout_.constants, base + layout_.workspace, &report_};
+  for (const Input& input : plan_->inputs()) {
+    buffers_.inputs.push_back(UsedInPlace(input) ? input.data : base + layout_.inputs[input.index]);
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    buffers_.outputs.resize(std::max<size_t>(buffers_.outputs.size(), outputs_[i].index + 1));
+    buffers_.outputs[outputs_[i].index] = base + layout_.outputs[i];
+  }
+  std::ranges::copy(plan_->constants(), arena.host + layout_.constants);
+}
+
+std::span<std::byte> Job::Staging(const Input& input) const {
+  return {arena_.host + layout_.inputs[input.index], input.bytes()};
+}
+
+bool Job::Run(const Processors& processors, const Checkpoint& checkpoint) {
+  const bool on_gpu = plan_->target().device == Device::kCuda;
+  try {
+    on_gpu ? RunOnGpu(*processors.stream, checkpoint) : RunOnCpu(processors, checkpoint);
+    if (!report_.stopped()) Deliver(processors.stream);
+  } catch (...) {
+    if (on_gpu) {
+      processors.stream->Reset();
+      processors.stream->Wait();
+    }
+    throw;
+  }
+
+  if (report_.overflowed()) {
+    if (++attempts_ == kMaxAttempts) throw Invalid("the inputs kept changing while the request ran");
+    plan_->Enlarge(report_);
+    LayOut();
+    return false;
+  }
+  if (report_.failed()) {
+    throw plan_->Explain(report_.fault(), [&](const Input& input, int64_t position) {
+      return Quote(input, position, on_gpu ? processors.stream : nullptr);
+    });
+  }
+  return true;
+}
+
+void Job::RunOnCpu(const Processors& processors, const Checkpoint& checkpoint) {
+  const CpuContext context(processors.workers, plan_->target().threads, checkpoint);
+  for (const Input& input : plan_->inputs()) {
+    if (input.data == nullptr || UsedInPlace(input)) continue;
+    if (input.location == Device::kCpu) {
+      CopyInPieces(static_cast<const std::byte*>(input.data), Staging(input), context);
+      continue;
+    }
+    if (processors.stream == nullptr) throw Invalid("{}: is in GPU memory; expected host memory", input.name);
+    processors.stream->Copy(Staging(input).data(), input.data, input.bytes());
+    processors.stream->Wait();
+  }
+  report_ = {};
+  plan_->RunOnCpu(buffers_, context);
+}
+
+void Job::Upload(const CudaStream& stream) const {
+  // Staged neighbours travel in one copy.
+  size_t staged_from = 0;
+  const auto copy_staged = [&](size_t end) {
+    if (end > staged_from) stream.Copy(arena_.device + staged_from, arena_.host + staged_from, end - staged_from);
+  };
+  for (const Input& input : plan_->inputs()) {
+    const bool as_runs = staged_runs_[input.index] > 0;
+    if (!as_runs && (input.data == nullptr || UsedInPlace(input))) continue;
+    const size_t offset = layout_.inputs[input.index];
+    copy_staged(offset);
+    as_runs ? UploadRuns(input, stream) : stream.Copy(arena_.device + offset, input.data, input.bytes());
+    staged_from = RoundUp(offset + input.bytes(), Carver::kAlignment);
+  }
+  copy_staged(layout_.outputs_start);
+}
+
+// Room for rows does not count where they stay in the arena, since only those in use are sent.
+bool Job::EnclosesOutputs() const {
+  size_t bytes = 0;
+  for (const Output& output : outputs_) {
+    if (output.row_counter == Output::kFixedSize || DestinationOf(output.name) != nullptr) bytes += output.bytes();
+  }
+  return arena_.host_is_pinned && bytes <= kMostEnclosedBytes && outputs_.size() <= InlineOutputs::kMost;
+}
+
+InlineOutputs Job::Enclose() const {
+  InlineOutputs enclosures;
+  if (!EnclosesOutputs()) return enclosures;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    const bool has_rows = output.row_counter != Output::kFixedSize && output.capacity[0] > 0;
+    enclosures.items[enclosures.count++] = {arena_.device + layout_.outputs[i], arena_.host + layout_.outputs[i],
+                                            output.bytes(), has_rows ? output.bytes() / output.capacity[0] : 0,
+                                            output.row_counter};
+  }
+  return enclosures;
+}
+
+void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
+  buffers_.report = stream.device_report();
+  Upload(stream);
+  InlineOutputs enclosures = Enclose();
+  int round = 0;
+  for (;; ++round) {
+    if (checkpoint) checkpoint();
+    plan_->Enqueue(buffers_, stream.context(), round);
+    enclosures.round = round;
+    report_ = stream.WaitForReport(enclosures);
+    if (report_.stopped() || !report_.continues_after(round)) break;
+  }
+  if (report_.stopped() || round > 0) stream.Reset();
+}
+
+// Kernels never write to a destination themselves: they may read their outputs back, and its owner could change them.
+void Job::Deliver(const CudaStream* stream) {
+  const bool on_host = plan_->target().device == Device::kCpu || EnclosesOutputs();
+  if (on_host && destinations_.empty()) return;
+  const std::vector<Result> filled = results();
+  for (const Result& result : filled) {
+    if (const Destination* destination = DestinationOf(result.name)) CheckRoom(*destination, result.bytes());
+  }
+  bool enqueued = false;
+  for (size_t i = 0; i < filled.size(); ++i) {
+    const Destination* destination = DestinationOf(filled[i].name);
+    std::byte* host = arena_.host + layout_.outputs[i];
+    if (!on_host && destination == nullptr && DownloadRuns(i, filled[i], *stream)) {
+      enqueued = true;
+    } else if (!on_host || (destination != nullptr && destination->location == Device::kCuda)) {
+      stream->Copy(destination != nullptr ? destination->bytes.data() : host, buffers_.outputs[outputs_[i].index],
+                   filled[i].bytes());
+      enqueued = true;
+    } else if (destination != nullptr) {
+      std::copy_n(host, filled[i].bytes(), destination->bytes.data());
+    }
+  }
+  if (enqueued) stream->Wait();
+}
+
+std::vector<Result> Job::results() const {
+  std::vector<Result> results;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    Result result{{output.dtype, output.capacity, arena_.host + layout_.outputs[i]},
+                  output.name,
+                  output.kind == OutputKind::kLabelMap};
+    if (output.row_counter != Output::kFixedSize) result.shape[0] = report_.rows(output.row_counter);
+    result.runs = {static_cast<const LabelRun*>(result.data), static_cast<size_t>(found_runs_[i])};
+    if (!result.runs.empty() || DestinationOf(output.name) != nullptr) result.data = nullptr;
+    results.push_back(result);
+  }
+  return results;
+}
+
+std::string Job::Quote(const Input& input, int64_t position, const CudaStream* stream) const {
+  alignas(int64_t) std::byte storage[sizeof(int64_t)] = {};
+  const std::byte* element = buffers_[input].As<std::byte>() + position * SizeOf(input.dtype);
+  if (stream != nullptr) {
+    stream->Copy(storage, element, SizeOf(input.dtype));
+    stream->Wait();
+  } else {
+    std::memcpy(storage, element, SizeOf(input.dtype));
+  }
+  const AnyArray value{storage, input.dtype};
+  std::string text = IsFloat(input.dtype) ? fmt::to_string(value.Float(0)) : fmt::to_string(value.Integer(0));
+  if (IsFloat(input.dtype) && IsNan(value.Float(0))) text = "NaN";
+  return fmt::format("{}{}: got {}", input.name, input.shape.Unravel(position), text);
+}
+
+}  // namespace aftermath

@@ -1,0 +1,170 @@
+#include "kernels/segmentation/panoptic/merge_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <random>
+
+#include "kernels/core/fail.h"
+
+namespace aftermath::panoptic {
+namespace {
+
+constexpr int64_t kMaxPixels = int64_t{1} << 30;
+
+// Tables are cleared for every request, so they start small beside the maps: with room for an entry in every few
+// hundred pixels, and plenty in a small batch, which hardly notices.
+constexpr uint32_t kPixelsPerRegion = 512;
+constexpr uint32_t kPixelsPerPair = 128;
+
+constexpr Census kLeastPerBatch{8192, 32768};
+// An attempt that runs out of room cannot tell by how much, and another costs more than a few megabytes of tables.
+constexpr uint32_t kGrowth = 8;
+constexpr uint32_t kLeastPerGrownBatch = 1 << 19;
+
+uint32_t SlotsFor(uint32_t entries) { return 2 * entries; }
+
+uint32_t Salt() {
+  static const uint32_t salt = std::random_device()();
+  return salt;
+}
+
+}  // namespace
+
+uint32_t MergePlan::Capacity(uint32_t wanted, uint32_t least_per_batch, uint32_t images, uint32_t most) {
+  constexpr uint32_t kLeastPerImage = 16;
+  return std::min(std::max({wanted, kLeastPerImage, least_per_batch / std::max(images, 1U)}), most);
+}
+
+MergePlan::MergePlan(ArgumentReader& reader, Accepts semantic_types)
+    : Plan(reader.target()), semantic_(reader.Required("semantic", semantic_types)) {
+  ReadThings(reader);
+  rules_.label_divisor = reader.Int("label_divisor", 1, INT32_MAX, 1000);
+  rules_.stuff_area_limit = reader.Int("stuff_area_limit", 0, INT32_MAX, 0);
+  rules_.void_label = reader.Int("void_label", INT32_MIN, INT32_MAX, kDefaultVoidLabel);
+  rules_.ignore_instance_zero = reader.Bool("ignore_instance_zero");
+  with_segments_ = reader.Bool("with_segments");
+}
+
+void MergePlan::ReadThings(ArgumentReader& reader) {
+  if (!reader.Has("thing_ids")) throw Invalid("thing_ids: this parameter is required");
+  const std::vector<int32_t> ids = reader.Ints("thing_ids", 0, kMaxClass);
+  if (ids.empty()) return;
+  const auto [lowest, highest] = std::ranges::minmax(ids);
+  things_.lowest = lowest;
+  things_.range = highest - lowest + 1;
+  std::vector<uint32_t> words(std::max<size_t>(highest / 32 + 1, ThingSet::kInlineWords));
+  for (const int32_t id : ids) words[id / 32] |= 1U << (id % 32);
+  things_.gapless =
+      std::transform_reduce(words.begin(), words.end(), 0U, std::plus(), std::popcount<uint32_t>) == things_.range;
+  std::copy_n(words.begin(), ThingSet::kInlineWords, things_.words);
+  further_things_.assign(words.begin() + ThingSet::kInlineWords, words.end());
+}
+
+void MergePlan::SetShape(const ArgumentReader& reader, const Shape& shape) {
+  const int64_t images = shape.rank() == 3 ? shape[0] : 1;
+  reader.CheckImages(semantic_, images);
+  if (shape.elements() > kMaxPixels) {
+    throw Exhausted("semantic: {} pixels are past the limit of {} in a batch; send fewer images at a time",
+                    shape.elements(), kMaxPixels);
+  }
+  shape_ = shape;
+  maps_.images = static_cast<uint32_t>(images);
+  if (shape.elements() == 0) return;
+  maps_.height = static_cast<uint32_t>(shape[-2]);
+  maps_.width = static_cast<uint32_t>(shape[-1]);
+
+  const uint32_t pixels = maps_.image_pixels();
+  most_ = {std::min(pixels, kMaxPairs + kMaxClass), std::min(pixels, kMaxPairs)};
+  capacity_ = {Capacity(pixels / kPixelsPerRegion, kLeastPerBatch.regions, maps_.images, most_.regions),
+               Capacity(pixels / kPixelsPerPair, kLeastPerBatch.pairs, maps_.images, most_.pairs)};
+}
+
+void MergePlan::Enlarge(const Report& report) {
+  const auto grow = [&](Room room, uint32_t& capacity, uint32_t most) {
+    if (report.requested_capacity(room) > 0)
+      capacity = Capacity(capacity * kGrowth, kLeastPerGrownBatch, maps_.images, most);
+  };
+  grow(Room::kRegions, capacity_.regions, most_.regions);
+  grow(Room::kPairs, capacity_.pairs, most_.pairs);
+}
+
+std::vector<Output> MergePlan::outputs() const {
+  std::vector<Output> outputs{{"panoptic", DType::kInt32, shape_, Output::kFixedSize, OutputKind::kLabelMap}};
+  if (with_segments_) {
+    outputs.push_back({"segment_counts", DType::kInt32, {maps_.images}});
+    outputs.push_back({"segments", DType::kInt32, {segment_capacity(), Segments::kColumns}, 0});
+  }
+  return outputs;
+}
+
+std::span<const std::byte> MergePlan::constants() const { return std::as_bytes(std::span(further_things_)); }
+
+void MergePlan::CarveZeroed(Carver& carver, Tables& tables) const {
+  const int64_t images = maps_.images;
+  const size_t start = carver.bytes();
+  tables.census = carver.Take<Census>(images);
+  tables.regions = carver.Take<Region>(images * tables.slots.regions);
+  tables.pairs = carver.Take<Pair>(images * tables.slots.pairs);
+  if (with_segments_) tables.extents = carver.Take<Extent>(images * tables.slots.regions);
+  tables.zeroed_bytes = carver.bytes() - start;
+}
+
+Merge MergePlan::Carve(Carver& carver, std::byte* zeroed) const {
+  Merge merge{};
+  Tables& tables = merge.tables;
+  tables.capacity = capacity_;
+  tables.slots = {SlotsFor(capacity_.regions), SlotsFor(capacity_.pairs)};
+  CarveZeroed(carver, tables);
+  if (zeroed != nullptr && tables.zeroed_bytes <= CudaContext::kZeroedBytes) {
+    Carver zeroed_carver(zeroed);
+    CarveZeroed(zeroed_carver, tables);
+  }
+  tables.roster = carver.Take<uint32_t>(segment_capacity());
+  merge.run_starts = carver.Take<uint64_t>(RoundUp(maps_.pixels(), Merge::kStretchPixels) / 64);
+  merge.sort_keys = carver.Take<PairKey>(segment_capacity());
+  merge.labels = carver.Take<int32_t>(int64_t{maps_.images} * tables.slots.regions);
+  if (with_segments_) merge.segments.order = carver.Take<uint32_t>(segment_capacity());
+  return merge;
+}
+
+Merge MergePlan::Bind(Carver& carver, const Buffers& buffers, std::byte* zeroed) const {
+  Merge merge = Carve(carver, zeroed);
+  merge.maps = maps_;
+  merge.rules = rules_;
+  merge.semantic = buffers[semantic_];
+  merge.panoptic = buffers.output<int32_t>(kPanoptic);
+  merge.report = buffers.report;
+  merge.tables.salt = Salt();
+  merge.most = most_;
+  merge.things = things_;
+  merge.things.further_words = reinterpret_cast<const uint32_t*>(buffers.constants);
+  if (with_segments_) {
+    merge.segments.counts = buffers.output<int32_t>(kSegmentCounts);
+    merge.segments.rows = buffers.output<int32_t>(kSegments);
+  }
+  return merge;
+}
+
+Error MergePlan::Explain(const Fault& fault, const QuoteElement& quote) const {
+  const int64_t image = fault.position >> kClassBits;
+  const int64_t label = fault.position & kMaxClass;
+  switch (static_cast<FaultKind>(fault.kind)) {
+    case FaultKind::kBadClass:
+      return Invalid("{}; expected a class from 0 to {}", quote(semantic_, fault.position), kMaxClass);
+    case FaultKind::kTooManyPairs:
+      return Invalid("semantic: image {} has more than {} distinct pairs of a thing class and an instance",
+                     fault.position, kMaxPairs);
+    case FaultKind::kNumberTooLarge:
+      return Invalid("label_divisor: got {}; expected more than the number of instances of class {} in image {}",
+                     rules_.label_divisor, label, image);
+    case FaultKind::kLabelTooLarge:
+      return Invalid("label_divisor: got {}; expected one that keeps the labels of class {} in image {} within INT32",
+                     rules_.label_divisor, label, image);
+    default:
+      return Invalid("void_label: got {}; expected one within INT32 when multiplied by {}, as image {} has void pixels",
+                     rules_.void_label, rules_.label_divisor, fault.position);
+  }
+}
+
+}  // namespace aftermath::panoptic

@@ -1,0 +1,168 @@
+// What the merge learns about each image, in two hash tables that both devices fill the same way.
+//
+// A region is the pixels that will share a label: one stuff class, or one instance. A pair is the pixels of one thing
+// class in one instance. A pair's count only grows, so an instance that keeps the largest count it has been told of
+// ends with its most frequent class, and nothing has to read the pairs afterwards.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/segmentation/panoptic/atomics.h"
+#include "kernels/segmentation/panoptic/faults.h"
+
+namespace aftermath::panoptic {
+
+// A region's id is never zero: a stuff class plus one, or an instance with this bit.
+inline constexpr uint32_t kThingBit = 0x80000000U;
+
+// A class above the id of a region.
+using PairKey = Word64;
+inline constexpr uint32_t kPairKeyBits = 32 + kClassBits;
+
+AFTERMATH_HD PairKey StuffKey(uint32_t label) { return PairKey{label} << 32 | (label + 1); }
+AFTERMATH_HD PairKey ThingKey(uint32_t label, uint32_t instance) { return PairKey{label} << 32 | kThingBit | instance; }
+AFTERMATH_HD uint32_t ClassOf(PairKey key) { return static_cast<uint32_t>(key >> 32) & kMaxClass; }
+AFTERMATH_HD uint32_t RegionOf(PairKey key) { return static_cast<uint32_t>(key); }
+AFTERMATH_HD bool IsThing(PairKey key) { return (key & kThingBit) != 0; }
+
+struct alignas(16) Region {
+  uint32_t key;
+  uint32_t area;
+  Word64 vote;  // The largest count of one class, above the inverse of that class.
+};
+
+struct alignas(16) Pair {
+  PairKey key;
+  uint32_t area;
+};
+
+// A bounding box whose near edges are inverted, so that it is empty when zero and every field grows by maximum.
+struct alignas(16) Extent {
+  uint32_t inverted_x1;
+  uint32_t inverted_y1;
+  uint32_t x2;
+  uint32_t y2;
+
+  template <class Access>
+  AFTERMATH_HD void Include(const Extent& other) {
+    Access::Raise(inverted_x1, other.inverted_x1);
+    Access::Raise(inverted_y1, other.inverted_y1);
+    Access::Raise(x2, other.x2);
+    Access::Raise(y2, other.y2);
+  }
+};
+
+// Counts of one image's entries, or the room for them.
+struct Census {
+  uint32_t regions;
+  uint32_t pairs;
+};
+
+// Indices into Tables::regions and Tables::pairs.
+struct Slots {
+  uint32_t region;
+  uint32_t pair;
+};
+
+struct Tables {
+  Census capacity;  // An image that has more is left incomplete.
+  Census slots;     // For each image; more than the capacity.
+  uint32_t salt;    // Keeps a caller from choosing keys that collide. No result depends on it.
+
+  // Consecutive, and all zeros to begin with.
+  Census* census;
+  Region* regions;
+  Pair* pairs;
+  Extent* extents;  // Beside each region, if segments are wanted.
+  size_t zeroed_bytes;
+
+  uint32_t* roster;  // [images, capacity.regions]: the slot of each region, in no order.
+
+  // May lag behind other threads.
+  [[nodiscard]] AFTERMATH_HD bool Overflows(uint32_t image) const {
+    const Census count{Frugal::Glance(census[image].regions), Frugal::Glance(census[image].pairs)};
+    return count.regions > capacity.regions || count.pairs > capacity.pairs;
+  }
+
+  // Where the search for a pair starts.
+  [[nodiscard]] const Pair* Home(uint32_t image, PairKey key) const {
+    const Search<Pair> pair = PairSearch(image, key);
+    return pair.table + pair.slot;
+  }
+
+  // Finds or makes a key's entries.
+  template <class Access>
+  [[nodiscard]] AFTERMATH_HD Slots Locate(uint32_t image, PairKey key) const {
+    const bool thing = IsThing(key);
+    Search<Region> region{regions + size_t{image} * slots.regions, slots.regions, RegionOf(key),
+                          Mix(RegionOf(key) ^ salt)};
+    Search<Pair> pair = PairSearch(image, key);
+    // Both first probes are in flight before either is awaited.
+    region.template Probe<Access>();
+    if (thing) pair.template Probe<Access>();
+
+    Census& count = census[image];
+    if (thing && pair.template Finish<Access>(count.pairs, capacity.pairs)) Access::Increment(count.pairs);
+    const bool new_region = region.template Finish<Access>(count.regions, capacity.regions);
+    const Slots found{image * slots.regions + region.slot, image * slots.pairs + pair.slot};
+    if (new_region) {
+      const uint32_t place = Access::Increment(count.regions);
+      if (place < capacity.regions) roster[size_t{image} * capacity.regions + place] = found.region;
+    }
+    return found;
+  }
+
+  template <class Access>
+  AFTERMATH_HD void Count(const Slots& at, PairKey key, uint32_t area, const Extent& extent) const {
+    Region& region = regions[at.region];
+    if (IsThing(key)) {
+      const uint32_t votes = Access::Add(pairs[at.pair].area, area);
+      Access::Raise(region.vote, Word64{votes} << kClassBits | (kMaxClass - ClassOf(key)));
+    }
+    if (!IsThing(key) || extents != nullptr) Access::Add(region.area, area);
+    if (extents != nullptr) extents[at.region].Include<Access>(extent);
+  }
+
+ private:
+  static AFTERMATH_HD uint32_t Mix(uint32_t value) {
+    value *= 0x9e3779b1U;
+    return (value ^ value >> 15) * 0x85ebca6bU;
+  }
+
+  // Linear probing in one image's table.
+  template <class Entry>
+  struct Search {
+    using Key = decltype(Entry::key);
+    static constexpr uint32_t kProbesBetweenChecks = 16;
+
+    Entry* table;
+    uint32_t size;
+    Key key;
+    uint32_t hash;
+    uint32_t slot = static_cast<uint32_t>(Word64{hash} * size >> 32);
+    Key held = 0;
+
+    template <class Access>
+    AFTERMATH_HD void Probe() {
+      held = Access::Claim(table[slot].key, key);
+    }
+
+    // Whether the entry is new. Gives up at some other key's slot once the image is past its capacity.
+    template <class Access>
+    AFTERMATH_HD bool Finish(uint32_t& entries, uint32_t most_entries) {
+      for (uint32_t probes = 1; held != 0 && held != key; ++probes) {
+        if (probes % kProbesBetweenChecks == 0 && Access::Load(entries) > most_entries) return false;
+        slot = slot + 1 == size ? 0 : slot + 1;
+        Probe<Access>();
+      }
+      return held == 0;
+    }
+  };
+
+  [[nodiscard]] AFTERMATH_HD Search<Pair> PairSearch(uint32_t image, PairKey key) const {
+    return {pairs + size_t{image} * slots.pairs, slots.pairs, key, Mix(Mix(RegionOf(key) ^ salt) + ClassOf(key))};
+  }
+};
+
+}  // namespace aftermath::panoptic

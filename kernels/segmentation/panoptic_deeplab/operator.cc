@@ -1,0 +1,220 @@
+// panoptic_deeplab: a Panoptic-DeepLab model's three heads in, panoptic labels out.
+#include <algorithm>
+#include <bit>
+
+#include "kernels/core/fail.h"
+#include "kernels/core/registry.h"
+#include "kernels/segmentation/panoptic/merge_plan.h"
+#include "kernels/segmentation/panoptic_deeplab/deeplab.h"
+
+namespace aftermath::panoptic_deeplab {
+namespace {
+
+constexpr int kMaxWindow = 255;
+// Room to begin with: noise under a window of 9 has fewer peaks.
+constexpr uint32_t kPixelsPerPeak = 64;
+constexpr uint32_t kLeastPeaksPerBatch = 16384;
+
+class PanopticDeeplabPlan final : public panoptic::MergePlan {
+ public:
+  explicit PanopticDeeplabPlan(ArgumentReader& reader)
+      : MergePlan(reader, Accepts::kNumbers),
+        heat_(reader.Required("centers", Accepts::kFloats)),
+        offsets_(reader.Required("offsets", Accepts::kFloats)),
+        channels_last_(reader.Bool("channels_last")),
+        threshold_(reader.Float("center_threshold", 0.1F)),
+        window_(reader.Int("nms_kernel", 1, kMaxWindow)),
+        max_centers_(reader.Limit("max_centers")) {
+    if (window_ % 2 == 0) throw Invalid("nms_kernel: got {}; expected an odd number", window_);
+    const Shape shape = ReadSemanticShape(reader);
+    if (heat_.shape != shape && heat_.shape != WithChannels(shape, 1)) {
+      throw Invalid("centers: got shape {}; expected {} or {}", heat_.shape, shape, WithChannels(shape, 1));
+    }
+    if (offsets_.shape != WithChannels(shape, 2)) {
+      throw Invalid("offsets: got shape {}; expected {}", offsets_.shape, WithChannels(shape, 2));
+    }
+    SetShape(reader, shape);
+    const uint32_t pixels = maps().image_pixels();
+    peak_capacity_ = Capacity(pixels / kPixelsPerPeak, kLeastPeaksPerBatch, maps().images, pixels);
+  }
+
+  [[nodiscard]] std::vector<Output> outputs() const override {
+    std::vector<Output> outputs = MergePlan::outputs();
+    if (with_segments()) outputs.push_back({"segment_scores", DType::kFp32, {segment_capacity()}, 0});
+    return outputs;
+  }
+
+  [[nodiscard]] size_t workspace_bytes() const override {
+    Carver carver;
+    Carve(carver);
+    CarveDeeplab(carver);
+    return carver.bytes();
+  }
+
+  void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override {
+    const auto [deeplab, merge] = BindAll(buffers, nullptr);
+    GroupOnCpu(deeplab, context);
+    if (!buffers.report->stopped()) MergeOnCpu(merge, target().threads > 1, context);
+  }
+
+  void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override {
+    if constexpr (kCudaBuild) {
+      const auto [deeplab, merge] = BindAll(buffers, context.zeroed);
+      if (round == 0) {
+        ClearTables(merge, context);
+        EnqueueBestClasses(deeplab, context);
+        EnqueueCenters(deeplab, context);
+      }
+      EnqueueGrouping(deeplab, round, context);
+      if (round == rounds_ - 1) EnqueueMerge(merge, context);
+    }
+  }
+
+  [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
+    switch (static_cast<FaultKind>(fault.kind)) {
+      case FaultKind::kNanLogit:
+        return Invalid("{}; expected a number", quote(semantic(), fault.position));
+      case FaultKind::kNanHeat:
+        return Invalid("{}; expected a number", quote(heat_, fault.position));
+      case FaultKind::kNanOffset:
+        return Invalid("{}; expected a number under a thing pixel", quote(offsets_, fault.position));
+      case FaultKind::kTooMuchWork:
+        return Exhausted(
+            "centers: pixels times centres are past the limit of {} for a request; set max_centers or a higher "
+            "center_threshold, or raise the limit with --max-center-tests",
+            target().limits.center_tests);
+      default:
+        return MergePlan::Explain(fault, quote);
+    }
+  }
+
+  void Enlarge(const Report& report) override {
+    MergePlan::Enlarge(report);
+    peak_capacity_ = std::max(peak_capacity_, static_cast<uint32_t>(report.requested_capacity(Room::kPeaks)));
+    rounds_ = std::max(rounds_, static_cast<int>(report.requested_capacity(Room::kRounds)));
+  }
+
+ private:
+  [[nodiscard]] bool has_logits() const { return IsFloat(semantic().dtype); }
+
+  [[nodiscard]] Shape WithChannels(const Shape& map, int64_t channels) const {
+    return channels_last_ ? Shape{map[0], map[1], map[2], channels} : Shape{map[0], channels, map[1], map[2]};
+  }
+
+  // Returns [N,H,W].
+  Shape ReadSemanticShape(const ArgumentReader& reader) {
+    const Shape& shape = semantic().shape;
+    if (shape.rank() != (has_logits() ? 4 : 3)) {
+      throw Invalid("semantic: got {} of shape {}; expected integer labels [N,H,W] or float logits {}",
+                    Name(semantic().dtype), shape, channels_last_ ? "[N,H,W,C]" : "[N,C,H,W]");
+    }
+    if (!has_logits()) return shape;
+    const int64_t classes = shape[channels_last_ ? 3 : 1];
+    if (classes < 1 || classes > panoptic::kMaxClass + 1) {
+      throw Invalid("semantic: got {} classes in shape {}; expected 1 to {}", classes, shape, panoptic::kMaxClass + 1);
+    }
+    if (classes > kDefaultVoidLabel && !reader.Has("void_label")) {
+      throw Invalid("void_label: this parameter is required with {} classes, since its default of {} is one of them",
+                    classes, kDefaultVoidLabel);
+    }
+    classes_ = static_cast<uint32_t>(classes);
+    return channels_last_ ? Shape{shape[0], shape[1], shape[2]} : Shape{shape[0], shape[2], shape[3]};
+  }
+
+  [[nodiscard]] Planes PlanesOf(const AnyArray& values, uint32_t channels) const {
+    return {values, channels, channels_last_ ? channels : 1, channels_last_ ? 1 : maps().image_pixels()};
+  }
+
+  Deeplab CarveDeeplab(Carver& carver) const {
+    const int64_t images = maps().images;
+    const int radius = window_ / 2;
+    const int side = std::min(static_cast<int>(std::bit_floor(radius + 1U)), Cells::kMostSide);
+    Deeplab deeplab{};
+    deeplab.maps = maps();
+    deeplab.cells = {radius,
+                     side,
+                     CeilDiv(radius, side),
+                     static_cast<int>(CeilDiv(maps().height, side)),
+                     static_cast<int>(CeilDiv(maps().width, side)),
+                     threshold_,
+                     nullptr};
+    deeplab.max_centers = max_centers_;
+    deeplab.peak_capacity = peak_capacity_;
+    deeplab.most_tests = target().limits.center_tests;
+    deeplab.center_capacity = static_cast<uint32_t>(
+        std::min<int64_t>({max_centers_, peak_capacity_, deeplab.most_tests / std::max(maps().image_pixels(), 1U)}));
+    deeplab.rounds = rounds_;
+
+    if (has_logits()) deeplab.best_classes = carver.Take<uint16_t>(maps().pixels());
+    deeplab.cells.maxima = carver.Take<float>(images * deeplab.cells.per_image());
+    deeplab.tests = carver.Take<Word64>(1);
+    deeplab.peak_counts = carver.Take<uint32_t>(images);
+    deeplab.peaks = carver.Take<PeakKey>(images * peak_capacity_);
+    if (const auto chunks = CeilDiv<int64_t>(peak_capacity_, ChunkOfPeaks(max_centers_)); chunks > 1) {
+      deeplab.thinned_peaks = carver.Take<PeakKey>(images * chunks * max_centers_);
+    }
+    deeplab.center_counts = carver.Take<uint32_t>(images);
+    deeplab.center_positions = carver.Take<uint32_t>(images * deeplab.center_capacity);
+    deeplab.centers = carver.Take<Point>(images * deeplab.center_capacity);
+    if (with_segments()) deeplab.center_scores = carver.Take<float>(images * deeplab.center_capacity);
+    return deeplab;
+  }
+
+  [[nodiscard]] std::pair<Deeplab, panoptic::Merge> BindAll(const Buffers& buffers, std::byte* zeroed) const {
+    Carver carver(buffers.workspace);
+    panoptic::Merge merge = Bind(carver, buffers, zeroed);
+    Deeplab deeplab = CarveDeeplab(carver);
+    if (has_logits()) {
+      deeplab.logits = PlanesOf(merge.semantic, classes_);
+      merge.semantic = {deeplab.best_classes, DType::kUint16};
+    }
+    deeplab.heat = buffers[heat_];
+    deeplab.offsets = PlanesOf(buffers[offsets_], 2);
+    deeplab.report = buffers.report;
+    deeplab.classes = merge.semantic;
+    deeplab.instances = merge.panoptic;
+    deeplab.things = merge.things;
+
+    merge.instance = {deeplab.instances, DType::kInt32};
+    merge.rules.ignore_instance_zero = true;  // The instance of thing pixels in an image without centres.
+    if (with_segments()) {
+      merge.segments.scores = buffers.output<float>(kSegmentScores);
+      merge.segments.instance_scores = deeplab.center_scores;
+      merge.segments.scores_per_image = deeplab.center_capacity;
+    }
+    return {deeplab, merge};
+  }
+
+  Input heat_;
+  Input offsets_;
+  bool channels_last_;
+  float threshold_;
+  int window_;
+  uint32_t max_centers_;
+  uint32_t classes_ = 0;
+  uint32_t peak_capacity_ = 0;
+  int rounds_ = 1;
+};
+
+Arguments Sample() {
+  return Arguments()
+      .SetInput("semantic", {DType::kFp32, {1, 2, 8, 8}})
+      .SetInput("centers", {DType::kFp32, {1, 8, 8}})
+      .SetInput("offsets", {DType::kFp32, {1, 2, 8, 8}})
+      .Set("thing_ids", std::vector<int64_t>{0})
+      .Set("nms_kernel", 3)
+      .Set("with_segments", true);
+}
+
+// These shapes suit either place of the channel axis.
+void FitSample(ArgumentReader& /*parameters*/, Arguments& inputs) {
+  const TensorView two_channels{DType::kFp32, {1, 2, 2, 2}};
+  inputs.SetInput("semantic", two_channels).SetInput("offsets", two_channels);
+  inputs.SetInput("centers", {DType::kFp32, {1, 2, 2}});
+}
+
+}  // namespace
+
+Operator Describe() { return {"panoptic_deeplab", ReadPlan<PanopticDeeplabPlan>, Sample, FitSample}; }
+
+}  // namespace aftermath::panoptic_deeplab
