@@ -3,6 +3,7 @@
 
 #include <array>
 #include <string_view>
+#include <vector>
 
 #include "kernels/detection/detect/head.h"
 #include "kernels/detection/suppression/settings.h"
@@ -13,6 +14,7 @@ using suppression::BoxFormat;
 using suppression::Resize;
 
 struct Family {
+  std::string_view name;
   std::string_view channels;  // For error messages.
   Scoring scoring;
   BoxFormat box_format = BoxFormat::kCxcywh;
@@ -28,36 +30,44 @@ struct Family {
   }
 };
 
-inline constexpr int kDefaultMaxDetections = 300;
+inline constexpr std::array<Family, 7> kFamilies = {{
+    {.name = "YOLOV8",
+     .channels = "4 + num_classes",
+     .scoring = Scoring::kScores,
+     .channels_first = true,
+     .iou_threshold = 0.7F,
+     .overlap = suppression::OverlapRule::kProbIou},
+    {.name = "YOLOV5", .channels = "5 + num_classes", .scoring = Scoring::kObjectness, .iou_threshold = 0.45F},
+    {.name = "YOLOX",
+     .channels = "5 + num_classes",
+     .scoring = Scoring::kObjectness,
+     .box_format = BoxFormat::kYolox,
+     .iou_threshold = 0.45F,
+     .resize = Resize::kTopLeft},
+    {.name = "END_TO_END", .channels = "6", .scoring = Scoring::kScoreAndClass, .box_format = BoxFormat::kXyxy},
+    {.name = "DETR",
+     .channels = "num_classes + 1",
+     .scoring = Scoring::kSoftmax,
+     .normalised = true,
+     .score_threshold = 0.5F,
+     .resize = Resize::kStretch},
+    {.name = "RT_DETR",
+     .channels = "num_classes",
+     .scoring = Scoring::kSigmoid,
+     .normalised = true,
+     .score_threshold = 0.5F,
+     .resize = Resize::kStretch},
+    {.name = "END_TO_END_NORMALIZED",
+     .channels = "6",
+     .scoring = Scoring::kScoreAndClass,
+     .normalised = true,
+     .resize = Resize::kStretch},
+}};
 
-inline const Family& ReadFamily(ArgumentReader& reader) {
-  static constexpr std::array<Family, 7> kFamilies = {{
-      {.channels = "4 + num_classes",
-       .scoring = Scoring::kScores,
-       .channels_first = true,
-       .iou_threshold = 0.7F,
-       .overlap = suppression::OverlapRule::kProbIou},
-      {.channels = "5 + num_classes", .scoring = Scoring::kObjectness, .iou_threshold = 0.45F},
-      {.channels = "5 + num_classes",
-       .scoring = Scoring::kObjectness,
-       .box_format = BoxFormat::kYolox,
-       .iou_threshold = 0.45F,
-       .resize = Resize::kTopLeft},
-      {.channels = "6", .scoring = Scoring::kScoreAndClass, .box_format = BoxFormat::kXyxy},
-      {.channels = "num_classes + 1",
-       .scoring = Scoring::kSoftmax,
-       .normalised = true,
-       .score_threshold = 0.5F,
-       .resize = Resize::kStretch},
-      {.channels = "num_classes",
-       .scoring = Scoring::kSigmoid,
-       .normalised = true,
-       .score_threshold = 0.5F,
-       .resize = Resize::kStretch},
-      {.channels = "6", .scoring = Scoring::kScoreAndClass, .normalised = true, .resize = Resize::kStretch},
-  }};
-  return kFamilies.at(reader.Choice<size_t>(
-      "layout", {"YOLOV8", "YOLOV5", "YOLOX", "END_TO_END", "DETR", "RT_DETR", "END_TO_END_NORMALIZED"}));
+inline std::vector<std::string_view> LayoutNames() {
+  std::vector<std::string_view> names;
+  for (const Family& family : kFamilies) names.push_back(family.name);
+  return names;
 }
 
 }  // namespace aftermath::detect

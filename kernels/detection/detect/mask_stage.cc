@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/core/fail.h"
-#include "kernels/detection/suppression/plan.h"
+#include "kernels/detection/detect/schema.h"
 
 namespace aftermath::detect {
 namespace {
@@ -16,7 +16,7 @@ constexpr int64_t kMostRunsAtFirst = int64_t{1} << 22;
 }  // namespace
 
 MaskStage::MaskStage(ArgumentReader& reader)
-    : prototypes_(reader.Optional("prototypes", Accepts::kFloats)), on_gpu_(reader.target().device == Device::kCuda) {
+    : prototypes_(reader.Read(SchemaOf<DetectSchema>().prototypes)), on_gpu_(reader.target().device == Device::kCuda) {
   if (!prototypes_) return;
   const Shape& shape = prototypes_.shape;
   if (shape.rank() != 3 && shape.rank() != 4) throw Invalid("prototypes: got shape {}; expected [N,E,h,w]", shape);
@@ -50,8 +50,9 @@ void MaskStage::Configure(int images, const suppression::Extras& extras, bool or
 }
 
 void MaskStage::AddOutputs(std::vector<Output>& outputs, int64_t rows) const {
-  outputs.push_back({"mask_counts", DType::kInt32, {rows}, suppression::kRowCounter});
-  outputs.push_back({"mask_runs", DType::kInt32, {masks_.run_capacity}, kMaskRowCounter});
+  const auto& schema = SchemaOf<DetectSchema>();
+  outputs.push_back(schema.mask_counts.Sized(DType::kInt32, {rows}, suppression::kRowCounter));
+  outputs.push_back(schema.mask_runs.Sized(DType::kInt32, {masks_.run_capacity}, kMaskRowCounter));
 }
 
 Masks MaskStage::Carve(Carver& carver, int64_t rows) const {
@@ -72,15 +73,16 @@ size_t MaskStage::workspace_bytes(int64_t rows) const {
 }
 
 Masks MaskStage::Bind(const Buffers& buffers, size_t workspace_offset, int64_t rows) const {
+  const auto& schema = SchemaOf<DetectSchema>();
   Carver carver(buffers.workspace + workspace_offset);
   Masks masks = Carve(carver, rows);
   masks.prototypes = buffers[prototypes_];
   masks.fit.sizes = buffers[image_sizes_];
-  masks.counts = buffers.output<int>(suppression::kCounts);
-  masks.boxes = buffers.output<suppression::AxisBox>(suppression::kBoxes);
-  masks.coefficients = buffers.output<float>(suppression::kExtras);
-  masks.run_counts = buffers.output<int32_t>(suppression::kExtras + 1);
-  masks.runs = buffers.output<int32_t>(suppression::kExtras + 2);
+  masks.counts = buffers.output<int>(schema.counts);
+  masks.boxes = buffers.output<suppression::AxisBox>(schema.kept_boxes);
+  masks.coefficients = buffers.output<float>(schema.extras);
+  masks.run_counts = buffers.output<int32_t>(schema.mask_counts);
+  masks.runs = buffers.output<int32_t>(schema.mask_runs);
   masks.report = buffers.report;
   return masks;
 }
@@ -90,10 +92,10 @@ Error MaskStage::Explain(const Fault& fault) const {
     return Invalid("image_sizes: image {} has more than {} pixels; expected fewer, so that a mask's runs fit INT32",
                    fault.position, INT32_MAX);
   }
-  return Exhausted(
-      "prototypes: the masks need more than the limit of {} samples for a request; --max-samples raises it, "
-      "and a score threshold or max_detections lowers the need",
-      masks_.most_samples);
+  return PastLimit(Limit::kSamples,
+                   "prototypes: the masks need more than the limit of {} samples for a request; "
+                   "a score threshold or max_detections lowers the need",
+                   masks_.most_samples);
 }
 
 void MaskStage::Enlarge(const Report& report) {

@@ -24,7 +24,7 @@ class MaskStage {
 
   void AddOutputs(std::vector<Output>& outputs, int64_t rows) const;
   [[nodiscard]] size_t workspace_bytes(int64_t rows) const;
-  // Its outputs follow `extras`, and its workspace starts at `workspace_offset`.
+  // Its workspace starts at `workspace_offset`.
   [[nodiscard]] Masks Bind(const Buffers& buffers, size_t workspace_offset, int64_t rows) const;
 
   [[nodiscard]] Error Explain(const Fault& fault) const;

@@ -2,8 +2,8 @@
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
 #include "kernels/detection/detect/candidates.h"
-#include "kernels/detection/detect/families.h"
 #include "kernels/detection/detect/mask_stage.h"
+#include "kernels/detection/detect/schema.h"
 #include "kernels/detection/suppression/plan.h"
 
 namespace aftermath::detect {
@@ -11,8 +11,9 @@ namespace {
 
 using suppression::Problem;
 
-// Keeps every sum of channel counts well inside an int.
-constexpr int kMaxChannels = 1 << 28;
+const DetectSchema& Fields() { return SchemaOf<DetectSchema>(); }
+
+const Family& ReadFamily(ArgumentReader& reader) { return kFamilies.at(reader.Read(Fields().layout)); }
 
 // A logit below which the sigmoid cannot reach `floor`.
 float LogitFloor(float floor) {
@@ -30,10 +31,10 @@ void CheckPerImage(const Input& input, const Shape& batched) {
 
 suppression::Extras ReadExtras(ArgumentReader& reader, bool oriented, int mask_channels) {
   suppression::Extras extras{};
-  extras.keypoint_dims = reader.Int("keypoint_dims", 2, 3, 3);
-  extras.keypoint_values = reader.Int("num_keypoints", 0, kMaxChannels / 4, 0) * extras.keypoint_dims;
+  extras.keypoint_dims = reader.Read(Fields().keypoint_dims);
+  extras.keypoint_values = reader.Read(Fields().num_keypoints) * extras.keypoint_dims;
   const int needed = extras.keypoint_values + (oriented ? 1 : 0);
-  extras.count = reader.Int("extra_channels", 0, kMaxChannels, std::max(needed, mask_channels));
+  extras.count = reader.Read(Fields().extra_channels, std::max(needed, mask_channels));
   if (extras.count < needed) {
     throw Invalid("extra_channels: got {}; expected at least {} for the keypoints and angle", extras.count, needed);
   }
@@ -52,17 +53,19 @@ int FirstExtraChannel(const Family& family, int classes) {
 class DetectPlan final : public suppression::SuppressionPlan {
  public:
   explicit DetectPlan(ArgumentReader& reader)
-      : SuppressionPlan(reader.target()), family_(ReadFamily(reader)), masks_(reader) {
+      : SuppressionPlan(reader.target(), Fields()), family_(ReadFamily(reader)), masks_(reader) {
     Tensors tensors;
     Problem problem;
-    tensors.scores = reader.Required("head", Accepts::kFloats);
-    problem.oriented = reader.Bool("oriented");
+    tensors.scores = reader.Read(Fields().head);
+    problem.oriented = reader.Read(Fields().oriented);
     tensors.extras = ReadExtras(reader, problem.oriented, masks_.channels());
     ReadHead(reader, tensors, problem);
     ReadBoxes(reader, tensors, problem);
-    problem.only_classes = reader.Ints("keep_classes", 0, head_.classes - 1);
-    Configure(reader, problem,
-              {family_.score_threshold, family_.iou_threshold, kDefaultMaxDetections, family_.resize, family_.overlap},
+    problem.only_classes = reader.ReadWithin(Fields().keep_classes, {0, head_.classes - 1});
+    if (reader.Has(Fields().keep_classes) && problem.only_classes.empty()) {
+      throw Invalid("keep_classes: got an empty list; expected at least one class, or leave it out to keep them all");
+    }
+    Configure(reader, problem, {family_.score_threshold, family_.iou_threshold, family_.resize, family_.overlap},
               tensors);
 
     head_.size = static_cast<int>(tensors.scores.shape.elements());
@@ -75,6 +78,12 @@ class DetectPlan final : public suppression::SuppressionPlan {
 
   [[nodiscard]] std::vector<Output> outputs() const override {
     std::vector<Output> outputs = SuppressionPlan::outputs();
+    const suppression::Extras& extras = *tensors().extras;
+    outputs.push_back(Fields().extras.Sized(DType::kFp32, {row_capacity(), extras.count}, suppression::kRowCounter));
+    if (extras.keypoint_values > 0) {
+      const Shape shape{row_capacity(), extras.keypoint_values / extras.keypoint_dims, extras.keypoint_dims};
+      outputs.push_back(Fields().keypoints.Sized(DType::kFp32, shape, suppression::kRowCounter));
+    }
     if (masks_) masks_.AddOutputs(outputs, row_capacity());
     return outputs;
   }
@@ -116,8 +125,8 @@ class DetectPlan final : public suppression::SuppressionPlan {
  private:
   void ReadHead(ArgumentReader& reader, Tensors& tensors, Problem& problem) {
     const Scoring scoring = head_.scoring = family_.scoring;
-    head_.classes = reader.Int("num_classes", 1, kMaxChannels);
-    head_.multi_label = reader.Bool("multi_label", scoring == Scoring::kSigmoid);
+    head_.classes = reader.Read(Fields().num_classes);
+    head_.multi_label = reader.Read(Fields().multi_label, scoring == Scoring::kSigmoid);
     if (head_.multi_label && scoring == Scoring::kScoreAndClass) {
       throw Invalid("multi_label: got true; expected false, since an end-to-end head has one class for each box");
     }
@@ -159,16 +168,17 @@ class DetectPlan final : public suppression::SuppressionPlan {
     tensors.source.format = problem.oriented ? BoxFormat::kCxcywhr : family_.box_format;
     tensors.source.angle_column = head_.channels - 1;
     if (family_.separate_boxes()) {
-      tensors.boxes = reader.Required("boxes", Accepts::kFloats);
+      reader.Require(Fields().boxes);
+      tensors.boxes = reader.Read(Fields().boxes);
       CheckPerImage(tensors.boxes, {problem.images, head_.anchors, 4});
       tensors.source.boxes = {{}, static_cast<int>(Product({head_.anchors, 4})), 4, 0, 1};
     } else {
-      if (reader.Has("boxes"))
+      if (reader.Has(Fields().boxes))
         throw Invalid("boxes: this layout has its boxes in the head; expected them only with DETR and RT_DETR");
       tensors.boxes = tensors.scores;
       tensors.source.boxes = tensors.extras->rows;
     }
-    tensors.anchors = reader.Optional("anchor_indices", Accepts::kIntegers);
+    tensors.anchors = reader.Read(Fields().anchor_indices);
     CheckPerImage(tensors.anchors, {problem.images, head_.anchors});
   }
 
@@ -197,6 +207,11 @@ class DetectPlan final : public suppression::SuppressionPlan {
     return masks_.Bind(buffers, SuppressionPlan::workspace_bytes(), row_capacity());
   }
 
+  void BindOutputs(const Buffers& buffers, suppression::Outputs& outputs) const override {
+    outputs.extras = buffers.output<float>(Fields().extras);
+    outputs.keypoints = buffers.output<float>(Fields().keypoints);
+  }
+
   void GatherOnCpu(const Task& task, const Buffers& buffers, int* /*first_box*/,
                    const CpuContext& context) const override {
     FindCandidates(task, BindHead(buffers), context);
@@ -221,14 +236,21 @@ Arguments Sample() {
 
 void FitSample(ArgumentReader& parameters, Arguments& inputs) {
   const Family& family = ReadFamily(parameters);
-  const int channels = FirstExtraChannel(family, parameters.Int("num_classes", 1, kMaxChannels)) +
-                       ReadExtras(parameters, parameters.Bool("oriented"), 0).count;
+  const int channels = FirstExtraChannel(family, parameters.Read(Fields().num_classes)) +
+                       ReadExtras(parameters, parameters.Read(Fields().oriented), 0).count;
   inputs.SetInput("head", {DType::kFp32, {1, 0, channels}});
   if (family.separate_boxes()) inputs.SetInput("boxes", {DType::kFp32, {1, 0, 4}});
 }
 
 }  // namespace
 
-Operator Describe() { return {"detect", ReadPlan<DetectPlan>, Sample, FitSample}; }
+Operator Describe() {
+  return {.name = "detect",
+          .read = ReadPlan<DetectPlan>,
+          .sample = Sample,
+          .fit_sample = FitSample,
+          .schema = &Fields(),
+          .exact = true};
+}
 
 }  // namespace aftermath::detect

@@ -12,20 +12,29 @@ namespace {
 
 using suppression::BoxFormat;
 
-BoxFormat ReadBoxFormat(ArgumentReader& reader) {
-  return reader.Choice<BoxFormat>("box_format", {"XYXY", "XYWH", "CXCYWH", "CXCYWHR"}, BoxFormat::kXyxy);
-}
+struct NmsSchema : suppression::SuppressionSchema {
+  NmsSchema() : SuppressionSchema(DefaultsAre::kFixed, /*default_max_detections=*/-1) {}
+
+  InputField boxes{this, "boxes", Accepts::kFloats, kRequired};
+  InputField scores{this, "scores", Accepts::kFloats, kRequired};
+  InputField labels{this, "labels", Accepts::kIntegers, kOptional};
+  InputField box_counts{this, "box_counts", Accepts::kIntegers, kOptional};
+  ChoiceField<BoxFormat> box_format{this, "box_format", {"XYXY", "XYWH", "CXCYWH", "CXCYWHR"}, BoxFormat::kXyxy};
+  BoolField classes_last{this, "classes_last", false};
+};
+
+const NmsSchema& Fields() { return SchemaOf<NmsSchema>(); }
 
 class NmsPlan final : public suppression::SuppressionPlan {
  public:
-  explicit NmsPlan(ArgumentReader& reader) : SuppressionPlan(reader.target()) {
+  explicit NmsPlan(ArgumentReader& reader) : SuppressionPlan(reader.target(), Fields()) {
     Tensors tensors;
-    tensors.boxes = reader.Required("boxes", Accepts::kFloats);
-    tensors.scores = reader.Required("scores", Accepts::kFloats);
-    tensors.labels = reader.Optional("labels", Accepts::kIntegers);
-    box_counts_ = reader.Optional("box_counts", Accepts::kIntegers);
-    classes_last_ = reader.Bool("classes_last");
-    tensors.source.format = ReadBoxFormat(reader);
+    tensors.boxes = reader.Read(Fields().boxes);
+    tensors.scores = reader.Read(Fields().scores);
+    tensors.labels = reader.Read(Fields().labels);
+    box_counts_ = reader.Read(Fields().box_counts);
+    classes_last_ = reader.Read(Fields().classes_last);
+    tensors.source.format = reader.Read(Fields().box_format);
 
     const suppression::Problem problem = ReadShapes(tensors);
     reader.CheckImages(box_counts_ ? box_counts_ : tensors.boxes, problem.images);
@@ -147,15 +156,22 @@ Arguments Sample() {
 }
 
 void FitSample(ArgumentReader& parameters, Arguments& inputs) {
-  const int64_t thresholds = std::ssize(parameters.Floats("class_thresholds"));
-  const int64_t classes = thresholds > 0 ? thresholds : parameters.Int("background_class", -1, INT32_MAX, 0) + 1L;
-  inputs.SetInput("boxes", {DType::kFp32, {1, 0, ReadBoxFormat(parameters) == BoxFormat::kCxcywhr ? 5 : 4}});
+  const int64_t thresholds = std::ssize(parameters.Read(Fields().class_thresholds));
+  const int64_t classes = thresholds > 0 ? thresholds : std::max(parameters.Read(Fields().background_class), 0) + 1L;
+  inputs.SetInput("boxes", {DType::kFp32, {1, 0, parameters.Read(Fields().box_format) == BoxFormat::kCxcywhr ? 5 : 4}});
   inputs.SetInput("scores",
-                  {DType::kFp32, parameters.Bool("classes_last") ? Shape{1, 0, classes} : Shape{1, classes, 0}});
+                  {DType::kFp32, parameters.Read(Fields().classes_last) ? Shape{1, 0, classes} : Shape{1, classes, 0}});
 }
 
 }  // namespace
 
-Operator Describe() { return {"nms", ReadPlan<NmsPlan>, Sample, FitSample}; }
+Operator Describe() {
+  return {.name = "nms",
+          .read = ReadPlan<NmsPlan>,
+          .sample = Sample,
+          .fit_sample = FitSample,
+          .schema = &Fields(),
+          .exact = true};
+}
 
 }  // namespace aftermath::nms

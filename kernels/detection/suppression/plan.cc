@@ -35,7 +35,7 @@ void SuppressionPlan::Configure(ArgumentReader& reader, const Problem& problem, 
                                 const Tensors& tensors) {
   problem_ = problem;
   tensors_ = tensors;
-  settings_ = Settings(reader, problem, defaults);
+  settings_ = Settings(reader, schema_, problem, defaults);
   tensors_.source.boxes_per_image = problem.boxes;
   tensors_.source.index_bits = std::bit_width(static_cast<uint32_t>(std::max(problem.boxes - 1, 1)));
   tensors_.source.grids = {settings_.fit().input_height, settings_.fit().input_width};
@@ -70,18 +70,12 @@ void SuppressionPlan::Enlarge(const Report& report) {
 }
 
 std::vector<Output> SuppressionPlan::outputs() const {
-  std::vector<Output> outputs = {{"counts", DType::kInt32, {problem_.images}},
-                                 {"boxes", DType::kFp32, {rows_, 4}, kRowCounter},
-                                 {"scores", DType::kFp32, {rows_}, kRowCounter},
-                                 {"classes", DType::kInt32, {rows_}, kRowCounter},
-                                 {"indices", DType::kInt32, {rows_}, kRowCounter}};
-  const Extras extras = tensors_.extras.value_or(Extras{});
-  if (tensors_.extras) outputs.push_back({"extras", DType::kFp32, {rows_, extras.count}, kRowCounter});
-  if (problem_.oriented) outputs.push_back({"oriented_boxes", DType::kFp32, {rows_, 5}, kRowCounter});
-  if (extras.keypoint_values > 0) {
-    const Shape shape{rows_, extras.keypoint_values / extras.keypoint_dims, extras.keypoint_dims};
-    outputs.push_back({"keypoints", DType::kFp32, shape, kRowCounter});
-  }
+  std::vector<Output> outputs = {schema_.counts.Sized(DType::kInt32, {problem_.images}),
+                                 schema_.kept_boxes.Sized(DType::kFp32, {rows_, 4}, kRowCounter),
+                                 schema_.kept_scores.Sized(DType::kFp32, {rows_}, kRowCounter),
+                                 schema_.classes.Sized(DType::kInt32, {rows_}, kRowCounter),
+                                 schema_.indices.Sized(DType::kInt32, {rows_}, kRowCounter)};
+  if (problem_.oriented) outputs.push_back(schema_.oriented_boxes.Sized(DType::kFp32, {rows_, 5}, kRowCounter));
   return outputs;
 }
 
@@ -185,15 +179,13 @@ Task SuppressionPlan::Bind(const Buffers& buffers, const Scratch& scratch) const
   task.report = buffers.report;
 
   Outputs& out = task.outputs;
-  out.counts = buffers.output<int>(kCounts);
-  out.boxes = buffers.output<AxisBox>(kBoxes);
-  out.scores = buffers.output<float>(kScores);
-  out.classes = buffers.output<int>(kClasses);
-  out.indices = buffers.output<int>(kIndices);
-  int optional = kExtras;
-  if (tensors_.extras) out.extras = buffers.output<float>(optional++);
-  if (problem_.oriented) out.oriented_boxes = buffers.output<float>(optional++);
-  if (task.extras.keypoint_values > 0) out.keypoints = buffers.output<float>(optional);
+  out.counts = buffers.output<int>(schema_.counts);
+  out.boxes = buffers.output<AxisBox>(schema_.kept_boxes);
+  out.scores = buffers.output<float>(schema_.kept_scores);
+  out.classes = buffers.output<int>(schema_.classes);
+  out.indices = buffers.output<int>(schema_.indices);
+  out.oriented_boxes = buffers.output<float>(schema_.oriented_boxes);
+  BindOutputs(buffers, out);
   out.capacity = rows_;
 
   settings_.Bind(buffers, task);
@@ -236,10 +228,10 @@ Error SuppressionPlan::Explain(const Fault& fault, const QuoteElement& quote) co
                      tensors_.boxes.name, tensors_.boxes.shape.Unravel(fault.position),
                      fault.position / tensors_.source.boxes.box_stride % problem_.boxes);
     default:
-      return Exhausted(
-          "suppression needs more than the limit of {} IoU tests for a request; --max-iou-tests raises "
-          "it, and a score threshold, top_k or max_detections lowers the need",
-          settings_.rules().max_tests);
+      return PastLimit(Limit::kIouTests,
+                       "suppression needs more than the limit of {} IoU tests for a request; "
+                       "a score threshold, top_k or max_detections lowers the need",
+                       settings_.rules().max_tests);
   }
 }
 

@@ -9,9 +9,6 @@
 
 namespace aftermath::suppression {
 
-// Places in Plan::outputs(). Optional outputs follow.
-enum OutputIndex : uint8_t { kCounts, kBoxes, kScores, kClasses, kIndices, kExtras };
-
 class SuppressionPlan : public Plan {
  public:
   [[nodiscard]] std::vector<Output> outputs() const override;
@@ -33,7 +30,7 @@ class SuppressionPlan : public Plan {
     std::optional<Extras> extras;  // Columns of `scores`.
   };
 
-  using Plan::Plan;
+  SuppressionPlan(const Target& target, const SuppressionSchema& schema) : Plan(target), schema_(schema) {}
 
   // The derived constructor calls this last.
   void Configure(ArgumentReader& reader, const Problem& problem, const Defaults& defaults, const Tensors& tensors);
@@ -43,6 +40,9 @@ class SuppressionPlan : public Plan {
                            const CpuContext& context) const = 0;
   virtual void EnqueueGather(const Task& task, const Buffers& buffers, int* first_box,
                              const CudaContext& context) const = 0;
+
+  // Adds the outputs that only this operator has.
+  virtual void BindOutputs(const Buffers& /*buffers*/, Outputs& /*outputs*/) const {}
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }
@@ -66,6 +66,7 @@ class SuppressionPlan : public Plan {
   [[nodiscard]] Scratch Carve(Carver& carver) const;
   [[nodiscard]] Task Bind(const Buffers& buffers, const Scratch& scratch) const;
 
+  const SuppressionSchema& schema_;
   Problem problem_;
   Settings settings_;
   Tensors tensors_;

@@ -18,13 +18,14 @@ int LimitOrNone(int64_t count) { return static_cast<int>(std::min<int64_t>(count
 
 }  // namespace
 
-Settings::Settings(ArgumentReader& reader, const Problem& problem, const Defaults& defaults)
-    : global_indices_(reader.Bool("global_indices")) {
-  ReadFilter(reader, problem, defaults);
-  ReadLimits(reader, problem, defaults);
-  ReadOverlap(reader, problem, defaults);
-  ReadDecay(reader, problem);
-  ReadFit(reader, problem, defaults);
+Settings::Settings(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem,
+                   const Defaults& defaults)
+    : global_indices_(reader.Read(schema.global_indices)) {
+  ReadFilter(reader, schema, problem, defaults);
+  ReadLimits(reader, schema, problem);
+  ReadOverlap(reader, schema, problem, defaults);
+  ReadDecay(reader, schema, problem);
+  ReadFit(reader, schema, problem, defaults);
 }
 
 template <class T>
@@ -50,13 +51,15 @@ void Settings::Bind(const Buffers& buffers, Task& task) const {
   bind(task.rules.decayed_thresholds);
 }
 
-void Settings::ReadFilter(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
-  std::vector<float> floors = reader.Floats("class_thresholds");
+void Settings::ReadFilter(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem,
+                          const Defaults& defaults) {
+  std::vector<float> floors = reader.Read(schema.class_thresholds);
   if (floors.empty()) {
-    const bool filtered = defaults.score_threshold || reader.Has("score_threshold");
-    filter_.floor = filtered ? FloorAbove(reader.Float("score_threshold", defaults.score_threshold)) : -INFINITY;
+    const bool filtered = defaults.score_threshold || reader.Has(schema.score_threshold);
+    filter_.floor = filtered ? FloorAbove(reader.Read(schema.score_threshold, defaults.score_threshold)) : -INFINITY;
   } else {
-    if (reader.Has("score_threshold")) throw Invalid("class_thresholds: got score_threshold too; expected one of them");
+    if (reader.Has(schema.score_threshold))
+      throw Invalid("class_thresholds: got score_threshold too; expected one of them");
     if (!problem.labelled && std::ssize(floors) != problem.classes) {
       throw Invalid("class_thresholds: got {} values; expected {}, one for each class", floors.size(), problem.classes);
     }
@@ -70,18 +73,19 @@ void Settings::ReadFilter(ArgumentReader& reader, const Problem& problem, const 
   filter_.only_classes = AddTable(only_classes);
 
   const bool any_class = problem.labelled || problem.classes == 0;
-  filter_.background_class = reader.Int("background_class", -1, any_class ? INT32_MAX : problem.classes - 1, -1);
+  filter_.background_class =
+      reader.ReadWithin(schema.background_class, {-1, any_class ? kIntMax : problem.classes - 1});
 }
 
-void Settings::ReadLimits(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
-  rules_.top_k = reader.Limit("top_k");
-  rules_.max_per_class = reader.Limit("max_per_class");
-  const int max_detections = reader.Has("max_detections") ? reader.Limit("max_detections") : defaults.max_detections;
+void Settings::ReadLimits(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem) {
+  rules_.top_k = reader.Read(schema.top_k);
+  rules_.max_per_class = reader.Read(schema.max_per_class);
+  const int max_detections = reader.Read(schema.max_detections);
   const int64_t classes = problem.labelled ? kNoLimit : std::max(problem.classes, 1);
   rules_.max_entered = LimitOrNone(classes * rules_.top_k);
   rules_.max_kept = std::min({max_detections, rules_.max_entered, LimitOrNone(classes * rules_.max_per_class)});
   rules_.class_bits = std::bit_width(static_cast<uint32_t>(classes - 1));
-  rules_.class_agnostic = reader.Bool("class_agnostic");
+  rules_.class_agnostic = reader.Read(schema.class_agnostic);
   rules_.max_tests = reader.target().limits.iou_tests;
 
   // A limit that cannot bind need not be counted.
@@ -89,15 +93,15 @@ void Settings::ReadLimits(ArgumentReader& reader, const Problem& problem, const 
   if (rules_.max_per_class >= std::min(max_detections, problem.boxes)) rules_.max_per_class = kNoLimit;
 }
 
-void Settings::ReadOverlap(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
-  const float threshold = reader.Float("iou_threshold", defaults.iou_threshold);
+void Settings::ReadOverlap(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem,
+                           const Defaults& defaults) {
+  const float threshold = reader.Read(schema.iou_threshold, defaults.iou_threshold);
   if (threshold < 0 || threshold > 1) throw Invalid("iou_threshold: got {}; expected 0 to 1", threshold);
-  const bool pixel_inclusive = reader.Bool("pixel_inclusive");
+  const bool pixel_inclusive = reader.Read(schema.pixel_inclusive);
   if (pixel_inclusive && problem.oriented)
     throw Invalid("pixel_inclusive: got true; expected false for oriented boxes");
   const bool gaussian =
-      reader.Choice<OverlapRule>("overlap", {"IOU", "PROB_IOU"},
-                                 problem.oriented ? defaults.overlap : OverlapRule::kIou) == OverlapRule::kProbIou;
+      reader.Read(schema.overlap, problem.oriented ? defaults.overlap : OverlapRule::kIou) == OverlapRule::kProbIou;
   if (gaussian && !problem.oriented) throw Invalid("overlap: got PROB_IOU; expected IOU for upright boxes");
 
   // ProbIoU is 1 - sqrt(1 - exp(closeness)), so its threshold is turned into one on closeness.
@@ -109,8 +113,8 @@ void Settings::ReadOverlap(ArgumentReader& reader, const Problem& problem, const
   rules_.all_entered_block = gaussian;
 }
 
-void Settings::ReadDecay(ArgumentReader& reader, const Problem& problem) {
-  const float eta = reader.Float("eta", 1);
+void Settings::ReadDecay(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem) {
+  const float eta = reader.Read(schema.eta);
   if (eta <= 0 || eta > 1) throw Invalid("eta: got {}; expected above 0 and at most 1", eta);
   if (eta < 1 && rules_.class_agnostic) throw Invalid("eta: got {}; expected 1 with class_agnostic", eta);
   if (eta < 1 && rules_.metric.gaussian) throw Invalid("eta: got {}; expected 1 with PROB_IOU", eta);
@@ -126,27 +130,29 @@ void Settings::ReadDecay(ArgumentReader& reader, const Problem& problem) {
   rules_.suppresses = true;
 }
 
-void Settings::ReadFit(ArgumentReader& reader, const Problem& problem, const Defaults& defaults) {
-  image_sizes_ = reader.Optional("image_sizes", Accepts::kIntegers);
+void Settings::ReadFit(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem,
+                       const Defaults& defaults) {
+  image_sizes_ = reader.Read(schema.image_sizes);
   const Shape expected{problem.images, 2};
   if (image_sizes_ && image_sizes_.shape != expected && (problem.images != 1 || image_sizes_.shape != Shape{2})) {
     throw Invalid("image_sizes: got shape {}; expected {}, a height and width for each image", image_sizes_.shape,
                   expected);
   }
   fit_.normalised = problem.normalised;
-  fit_.resize = reader.Choice<Resize>("resize", {"LETTERBOX", "TOP_LEFT", "STRETCH"}, defaults.resize);
+  fit_.resize = reader.Read(schema.resize, defaults.resize);
   if (image_sizes_ && problem.oriented && fit_.resize == Resize::kStretch) {
     throw Invalid("resize: got STRETCH, which would skew oriented boxes; expected LETTERBOX or TOP_LEFT");
   }
   const bool maps_from_input = image_sizes_ && (!problem.normalised || fit_.resize != Resize::kStretch);
-  const auto read_size = [&](std::string_view name) {
-    if (!reader.Has(name) && (maps_from_input || problem.needs_input_size)) {
-      throw Invalid("{}: this parameter is required with {}", name, maps_from_input ? "image_sizes" : "this layout");
+  const auto read_size = [&](const IntField& field) {
+    if (!reader.Has(field) && (maps_from_input || problem.needs_input_size)) {
+      throw Invalid("{}: this parameter is required with {}", field.name,
+                    maps_from_input ? "image_sizes" : "this layout");
     }
-    return reader.Int(name, 1, ImageFit::kMaxSize, 0);
+    return reader.Read(field, 0);
   };
-  fit_.input_height = read_size("input_height");
-  fit_.input_width = read_size("input_width");
+  fit_.input_height = read_size(schema.input_height);
+  fit_.input_width = read_size(schema.input_width);
 }
 
 }  // namespace aftermath::suppression

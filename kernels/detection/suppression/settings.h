@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/core/plan.h"
+#include "kernels/detection/suppression/schema.h"
 #include "kernels/detection/suppression/task.h"
 
 namespace aftermath::suppression {
@@ -24,20 +25,17 @@ struct Problem {
   std::vector<int> only_classes;
 };
 
-enum class OverlapRule : uint8_t { kIou, kProbIou };
-
 struct Defaults {
   std::optional<float> score_threshold;
   std::optional<float> iou_threshold;
-  int max_detections = kNoLimit;
-  Resize resize = Resize::kLetterbox;
-  OverlapRule overlap = OverlapRule::kIou;
+  std::optional<Resize> resize;
+  std::optional<OverlapRule> overlap;
 };
 
 class Settings {
  public:
   Settings() = default;
-  Settings(ArgumentReader& reader, const Problem& problem, const Defaults& defaults);
+  Settings(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem, const Defaults& defaults);
 
   // Their tables and tensors are bound by Bind().
   [[nodiscard]] const Filter& filter() const { return filter_; }
@@ -50,11 +48,14 @@ class Settings {
   void Bind(const Buffers& buffers, Task& task) const;
 
  private:
-  void ReadFilter(ArgumentReader& reader, const Problem& problem, const Defaults& defaults);
-  void ReadLimits(ArgumentReader& reader, const Problem& problem, const Defaults& defaults);
-  void ReadOverlap(ArgumentReader& reader, const Problem& problem, const Defaults& defaults);
-  void ReadDecay(ArgumentReader& reader, const Problem& problem);
-  void ReadFit(ArgumentReader& reader, const Problem& problem, const Defaults& defaults);
+  void ReadFilter(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem,
+                  const Defaults& defaults);
+  void ReadLimits(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem);
+  void ReadOverlap(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem,
+                   const Defaults& defaults);
+  void ReadDecay(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem);
+  void ReadFit(ArgumentReader& reader, const SuppressionSchema& schema, const Problem& problem,
+               const Defaults& defaults);
   template <class T>
   Table<T> AddTable(const std::vector<T>& values);
 
