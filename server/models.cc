@@ -53,6 +53,7 @@ Models::Models(const Config& config) {
   ReadPresets(config.presets, config.max_list_length, [&](const PresetDefinition& preset) {
     if (Find(preset.name) != nullptr) throw Invalid("an operator has this name; expected another");
     models_.push_back(PresetModel(preset, *Find(preset.operator_name), config.limits));
+    models_.back().parameter_texts = preset.parameter_texts;
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <google/protobuf/descriptor.h>
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,8 @@ struct Model {
   // Those of a small request with no optional input.
   std::vector<Input> inputs;
   std::vector<Output> outputs;
+
+  std::map<std::string, std::string> parameter_texts{};  // A preset's parameters, as Info lists them.
 
   [[nodiscard]] bool is_preset() const { return name != op.name; }
 };

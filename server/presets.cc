@@ -104,17 +104,18 @@ std::optional<std::string> ToText(const pb::FieldDescriptor& field, const pb::Va
   return fmt::to_string(fmt::join(items, ","));
 }
 
-Arguments ReadParameters(const pb::Descriptor& type, const pb::Struct& object, int64_t max_list_length) {
-  Arguments parameters;
+void ReadParameters(const pb::Struct& object, int64_t max_list_length, PresetDefinition& preset) {
+  const pb::Descriptor& type = RequestType(preset.operator_name);
   std::set<const pb::FieldDescriptor*> seen;
   for (const auto& [key, value] : Members(object)) {
     const pb::FieldDescriptor* camel = type.FindFieldByCamelcaseName(key);
     const pb::FieldDescriptor& field = FindParameter(type, camel != nullptr ? std::string(camel->name()) : key);
     if (!seen.insert(&field).second) throw Invalid("{}: got it twice; expected it once", field.name());
-    if (const auto text = ToText(field, value))
-      parameters.Set(field.name(), ParseParameter(field, *text, max_list_length));
+    if (const auto text = ToText(field, value)) {
+      preset.parameters.Set(field.name(), ParseParameter(field, *text, max_list_length));
+      preset.parameter_texts.emplace(field.name(), *text);
+    }
   }
-  return parameters;
 }
 
 PresetDefinition ReadPreset(const std::string& name, const pb::Value& value, int64_t max_list_length) {
@@ -124,7 +125,9 @@ PresetDefinition ReadPreset(const std::string& name, const pb::Value& value, int
     throw Invalid("got {:.64}; expected one operator, with an object of its parameters", Quote(value));
   }
   const auto& [operator_name, parameters] = *members.begin();
-  return {name, operator_name, ReadParameters(RequestType(operator_name), parameters.struct_value(), max_list_length)};
+  PresetDefinition preset{name, operator_name};
+  ReadParameters(parameters.struct_value(), max_list_length, preset);
+  return preset;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 
 #include "kernels/core/arguments.h"
@@ -12,7 +13,8 @@ namespace aftermath::server {
 struct PresetDefinition {
   std::string name;
   std::string operator_name;
-  Arguments parameters;
+  Arguments parameters{};
+  std::map<std::string, std::string> parameter_texts{};  // The same parameters, as ParseParameter reads them.
 };
 
 // Calls `accept` with each preset, in the order of their names. An error, also one from `accept`, names the file and

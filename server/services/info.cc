@@ -22,6 +22,12 @@ class InfoCall final : public Handler {
     (*info.mutable_requests())["cpu"] = resources_.router.answers(Device::kCpu);
     (*info.mutable_requests())["cuda"] = resources_.router.answers(Device::kCuda);
     info.set_regions(resources_.regions.mapped());
+    for (const Model& model : resources_.models.all()) {
+      if (!model.is_preset()) continue;
+      v1::InfoResponse::Preset& preset = (*info.mutable_presets())[model.name];
+      preset.set_op(std::string(model.op.name));
+      preset.mutable_parameters()->insert(model.parameter_texts.begin(), model.parameter_texts.end());
+    }
     call().Reply(Serialize(info));
   }
 
