@@ -7,14 +7,33 @@
 namespace aftermath::mask_targets {
 namespace {
 
+struct MaskTargetsSchema : Schema {
+  InputField rois{this, "rois", Accepts::kFloats, kRequired};
+  InputField masks{this, "masks", Accepts::kFloatsOrBytes, kRequired};
+  InputField matches{this, "matches", Accepts::kNumbers, kRequired};
+  InputField classes{this, "classes", Accepts::kNumbers, kRequired};
+
+  IntField num_classes{this, "num_classes", {1}, kRequired};
+  IntField mask_height{this, "mask_height", {1}, kRequired};
+  IntField mask_width{this, "mask_width", {1}, kRequired};
+  IntField sampling_ratio{this, "sampling_ratio", {-1}, 2};
+  BoolField aligned{this, "aligned", false};
+  BoolField compact{this, "compact", false};
+
+  OutputField targets{this, "targets", OutputKind::kDense};
+  OutputField weights{this, "weights", OutputKind::kDense};
+};
+
+const MaskTargetsSchema& Fields() { return SchemaOf<MaskTargetsSchema>(); }
+
 class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
  public:
   explicit MaskTargetsPlan(ArgumentReader& reader)
       : RoiPlan(reader.target()),
-        rois_(reader.Required("rois", Accepts::kFloats)),
-        masks_(reader.Required("masks", Accepts::kFloatsOrBytes)),
-        matches_(reader.Required("matches", Accepts::kNumbers)),
-        classes_(reader.Required("classes", Accepts::kNumbers)) {
+        rois_(reader.Read(Fields().rois)),
+        masks_(reader.Read(Fields().masks)),
+        matches_(reader.Read(Fields().matches)),
+        classes_(reader.Read(Fields().classes)) {
     CheckShapes(reader);
     const auto size = [](int64_t value) { return static_cast<int>(value); };
     const int64_t images = rois_.shape[0];
@@ -24,20 +43,20 @@ class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
     problem_.masks_per_image = size(masks_.shape[1]);
     problem_.roi_count = size(images * rois);
     problem_.rois_per_image = size(rois);
-    problem_.num_classes = roi::ReadSize(reader, "num_classes");
-    problem_.compact = reader.Bool("compact");
+    problem_.num_classes = reader.Read(Fields().num_classes);
+    problem_.compact = reader.Read(Fields().compact);
 
     roi::Binning& binning = problem_.binning;
-    binning.height = roi::ReadSize(reader, "mask_height");
-    binning.width = roi::ReadSize(reader, "mask_width");
+    binning.height = reader.Read(Fields().mask_height);
+    binning.width = reader.Read(Fields().mask_width);
     const Shape once = {images, rois, binning.height, binning.width};
     const Shape per_class = {images, rois, problem_.num_classes, binning.height, binning.width};
-    outputs_ = {{"targets", DType::kFp32, problem_.compact ? once : per_class},
-                {"weights", DType::kFp32, problem_.compact ? matches_.shape : per_class}};
+    outputs_ = {Fields().targets.Sized(DType::kFp32, problem_.compact ? once : per_class),
+                Fields().weights.Sized(DType::kFp32, problem_.compact ? matches_.shape : per_class)};
     roi::CheckValues(outputs_[0], problem_.roi_count, "RoI", target().limits);
     if (problem_.roi_count == 0) binning = {};
-    binning.sampling.ratio = roi::ReadSamplingRatio(reader, 2, once.elements());
-    binning.sampling.aligned = reader.Bool("aligned");
+    binning.sampling.ratio = roi::ReadSamplingRatio(reader, Fields().sampling_ratio, once.elements());
+    binning.sampling.aligned = reader.Read(Fields().aligned);
   }
 
   [[nodiscard]] std::vector<Output> outputs() const override { return outputs_; }
@@ -80,8 +99,8 @@ class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
     problem.rois = buffers[rois_];
     problem.matches = buffers[matches_];
     problem.classes = buffers[classes_];
-    problem.targets = buffers.output<float>(0);
-    problem.weights = buffers.output<float>(1);
+    problem.targets = buffers.output<float>(Fields().targets);
+    problem.weights = buffers.output<float>(Fields().weights);
   }
 
   Input rois_;
@@ -104,6 +123,8 @@ Arguments Sample() {
 
 }  // namespace
 
-Operator Describe() { return {"mask_targets", ReadPlan<MaskTargetsPlan>, Sample}; }
+Operator Describe() {
+  return {.name = "mask_targets", .read = ReadPlan<MaskTargetsPlan>, .sample = Sample, .schema = &Fields()};
+}
 
 }  // namespace aftermath::mask_targets

@@ -17,8 +17,8 @@ int64_t ProductOfFilled(std::span<const int64_t> sizes) {
 
 }  // namespace
 
-Features ReadFeatures(ArgumentReader& reader, const Input& features) {
-  const bool last = reader.Bool("channels_last");
+Features ReadFeatures(ArgumentReader& reader, const Input& features, const BoolField& channels_last) {
+  const bool last = reader.Read(channels_last);
   const Shape& shape = features.shape;
   if (shape.rank() != 4) throw Invalid("features: got shape {}; expected {}", shape, last ? "[N,H,W,C]" : "[N,C,H,W]");
   reader.CheckImages(features, shape[0]);
@@ -41,7 +41,7 @@ void CheckMap(const Input& input, int64_t channels, int64_t height, int64_t widt
                   Features::kMaxSide);
   }
   if (ProductOfFilled(std::array{channels, height, width}) > Features::kMaxImageValues) {
-    throw Exhausted("{}: shape {} is past the limit of {} values in one map, which no flag raises", input.name,
+    throw Exhausted("{}: shape {} is past the limit of {} values in one map, which no setting raises", input.name,
                     input.shape, Features::kMaxImageValues);
   }
 }
@@ -50,20 +50,18 @@ void CheckValues(const Output& output, int64_t parts, std::string_view part, con
   // The limit on memory, which the job checks, makes the more useful message.
   if (parts == 0 || static_cast<int64_t>(output.bytes()) > limits.request_bytes) return;
   if (output.capacity.elements() / parts <= Features::kMaxImageValues) return;
-  throw Exhausted("{}: shape {} is past the limit of {} values for one {}, which no flag raises", output.name,
+  throw Exhausted("{}: shape {} is past the limit of {} values for one {}, which no setting raises", output.name,
                   output.capacity, Features::kMaxImageValues, part);
 }
 
 void CheckRoiCount(const Input& rois) {
   constexpr int64_t kMaxRois = 1 << 30;
   if (ProductOfFilled(rois.shape.sizes().first(rois.shape.rank() - 1)) <= kMaxRois) return;
-  throw Exhausted("rois: shape {} is past the limit of {} RoIs, which no flag raises", rois.shape, kMaxRois);
+  throw Exhausted("rois: shape {} is past the limit of {} RoIs, which no setting raises", rois.shape, kMaxRois);
 }
 
-int ReadSize(ArgumentReader& reader, std::string_view name) { return reader.Int(name, 1, kIntMax); }
-
-int ReadSamplingRatio(ArgumentReader& reader, int fallback, int64_t values) {
-  const int ratio = std::max(reader.Int("sampling_ratio", -1, kIntMax, fallback), 0);
+int ReadSamplingRatio(ArgumentReader& reader, const IntField& sampling_ratio, int64_t values) {
+  const int ratio = std::max(reader.Read(sampling_ratio), 0);
   const Limits& limits = reader.target().limits;
   if (Product({values, ratio, ratio}) > limits.samples) throw TooManySamples(limits);
   if (Product({ratio, ratio}) > MaxBinSamples(limits)) {
@@ -78,13 +76,11 @@ int64_t MaxBinSamples(const Limits& limits) {
 }
 
 Error TooManySamples(const Limits& limits) {
-  return Exhausted("rois: their samples are past the limit of {} for a request; --max-samples raises it",
-                   limits.samples);
+  return PastLimit(Limit::kSamples, "rois: their samples are past the limit of {} for a request", limits.samples);
 }
 
 Error TooManyBinSamples(std::string_view what, const Limits& limits) {
-  return Exhausted("{} is past the limit of {} samples in one bin; --max-samples raises it", what,
-                   MaxBinSamples(limits));
+  return PastLimit(Limit::kSamples, "{} is past the limit of {} samples in one bin", what, MaxBinSamples(limits));
 }
 
 }  // namespace aftermath::roi

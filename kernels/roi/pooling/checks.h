@@ -11,8 +11,8 @@
 
 namespace aftermath::roi {
 
-// The sizes of `features`, which is [N,C,H,W] or [N,H,W,C] as the parameter channels_last says.
-Features ReadFeatures(ArgumentReader& reader, const Input& features);
+// The sizes of `features`, which is [N,C,H,W] or [N,H,W,C] as `channels_last` says.
+Features ReadFeatures(ArgumentReader& reader, const Input& features, const BoolField& channels_last);
 
 // Takes the rows from a map without columns, and the reverse. It has no samples, so no limit would bound a walk of
 // them.
@@ -27,11 +27,8 @@ void CheckValues(const Output& output, int64_t parts, std::string_view part, con
 // Refuses more RoIs than one launch has blocks.
 void CheckRoiCount(const Input& rois);
 
-// A positive size.
-int ReadSize(ArgumentReader& reader, std::string_view name);
-
 // The parameter sampling_ratio, 0 if adaptive. Refuses one that takes `values` outputs past the limit on samples.
-int ReadSamplingRatio(ArgumentReader& reader, int fallback, int64_t values);
+int ReadSamplingRatio(ArgumentReader& reader, const IntField& sampling_ratio, int64_t values);
 
 // One thread takes all of a bin's samples, so they have a limit of their own where the map does not bound them.
 int64_t MaxBinSamples(const Limits& limits);

@@ -7,14 +7,15 @@
 namespace aftermath::roi {
 namespace {
 
+// The fields of roi_pool are the first of roi_align's, so one plan reads both.
+const RoiAlignSchema& Fields() { return SchemaOf<RoiAlignSchema>(); }
+
 class PoolingPlan final : public RoiPlan<Pooling> {
  public:
   PoolingPlan(ArgumentReader& reader, Reduction reduction)
-      : RoiPlan(reader.target()),
-        features_(reader.Required("features", Accepts::kFloats)),
-        rois_(reader.Required("rois", Accepts::kFloats)) {
+      : RoiPlan(reader.target()), features_(reader.Read(Fields().features)), rois_(reader.Read(Fields().rois)) {
     problem_.reduction = reduction;
-    problem_.features = ReadFeatures(reader, features_);
+    problem_.features = ReadFeatures(reader, features_, Fields().channels_last);
     if (rois_.shape.rank() != 2 || rois_.shape[1] != Pooling::kRoiValues) {
       throw Invalid("rois: got shape {}; expected [R,5]: image index, x1, y1, x2, y2", rois_.shape);
     }
@@ -22,19 +23,19 @@ class PoolingPlan final : public RoiPlan<Pooling> {
     problem_.roi_count = static_cast<int>(rois_.shape[0]);
 
     Binning& binning = problem_.binning;
-    binning.height = ReadSize(reader, "pooled_height");
-    binning.width = ReadSize(reader, "pooled_width");
-    pooled_ = {
-        "pooled", features_.dtype, {problem_.roi_count, problem_.features.channels, binning.height, binning.width}};
+    binning.height = reader.Read(Fields().pooled_height);
+    binning.width = reader.Read(Fields().pooled_width);
+    pooled_ = Fields().pooled.Sized(features_.dtype,
+                                    {problem_.roi_count, problem_.features.channels, binning.height, binning.width});
     CheckValues(pooled_, problem_.roi_count, "RoI", target().limits);
     // The RoIs are still checked, but nothing is sized by bins that do not exist.
     if (pooled_.bytes() == 0) binning = {};
 
-    const float scale = binning.sampling.scale = reader.Float("spatial_scale", 1);
+    const float scale = binning.sampling.scale = reader.Read(Fields().spatial_scale);
     if (scale <= 0 || !IsFinite(scale)) throw Invalid("spatial_scale: got {}; expected a finite number above 0", scale);
     if (reduction == Reduction::kMean) {
-      binning.sampling.ratio = ReadSamplingRatio(reader, -1, pooled_.capacity.elements());
-      binning.sampling.aligned = reader.Bool("aligned");
+      binning.sampling.ratio = ReadSamplingRatio(reader, Fields().sampling_ratio, pooled_.capacity.elements());
+      binning.sampling.aligned = reader.Read(Fields().aligned);
     }
   }
 
@@ -58,7 +59,7 @@ class PoolingPlan final : public RoiPlan<Pooling> {
   void Bind(const Buffers& buffers, std::byte* scratch, Pooling& pooling) const override {
     pooling.features.values = buffers[features_];
     pooling.rois = buffers[rois_];
-    pooling.pooled = buffers.outputs[0];
+    pooling.pooled = buffers.output(Fields().pooled);
     if (gpu_scratch_bytes() > 0) pooling.prepared = scratch;
   }
 

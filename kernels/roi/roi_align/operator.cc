@@ -5,7 +5,7 @@ namespace aftermath::roi_align {
 
 Operator Describe() {
   const auto read = [](ArgumentReader& reader) { return roi::ReadPoolingPlan(reader, roi::Reduction::kMean); };
-  return {"roi_align", read, roi::SamplePooling};
+  return {.name = "roi_align", .read = read, .sample = roi::SamplePooling, .schema = &SchemaOf<roi::RoiAlignSchema>()};
 }
 
 }  // namespace aftermath::roi_align

@@ -5,7 +5,11 @@ namespace aftermath::roi_pool {
 
 Operator Describe() {
   const auto read = [](ArgumentReader& reader) { return roi::ReadPoolingPlan(reader, roi::Reduction::kMax); };
-  return {"roi_pool", read, roi::SamplePooling};
+  return {.name = "roi_pool",
+          .read = read,
+          .sample = roi::SamplePooling,
+          .schema = &SchemaOf<roi::RoiPoolSchema>(),
+          .exact = true};
 }
 
 }  // namespace aftermath::roi_pool

@@ -7,22 +7,38 @@
 namespace aftermath::rotated_ps_roi_align {
 namespace {
 
+struct RotatedSchema : Schema {
+  InputField features{this, "features", Accepts::kFloats, kRequired};
+  InputField rois{this, "rois", Accepts::kFloats, kRequired};
+  InputField orders{this, "orders", Accepts::kIntegers, kOptional};
+
+  IntField grid_height{this, "grid_height", {1}, kRequired};
+  IntField grid_width{this, "grid_width", {1}, kRequired};
+  ChoiceField<Mode> mode{this, "mode", {"MAX", "MEAN"}, Mode::kMax};
+  BoolField channels_last{this, "channels_last", false};
+
+  OutputField pooled{this, "pooled", OutputKind::kDense};
+  OutputField argmax{this, "argmax", OutputKind::kDense};
+};
+
+const RotatedSchema& Fields() { return SchemaOf<RotatedSchema>(); }
+
 class RotatedPlan final : public roi::RoiPlan<Problem> {
  public:
   explicit RotatedPlan(ArgumentReader& reader)
       : RoiPlan(reader.target()),
-        features_(reader.Required("features", Accepts::kFloats)),
-        rois_(reader.Required("rois", Accepts::kFloats)),
-        orders_(reader.Optional("orders", Accepts::kIntegers)) {
-    problem_.features = roi::ReadFeatures(reader, features_);
+        features_(reader.Read(Fields().features)),
+        rois_(reader.Read(Fields().rois)),
+        orders_(reader.Read(Fields().orders)) {
+    problem_.features = roi::ReadFeatures(reader, features_, Fields().channels_last);
     CheckShapes();
     problem_.rois_per_image = static_cast<int>(rois_.shape[1]);
     problem_.roi_count = static_cast<int>(rois_.shape[0] * rois_.shape[1]);
     problem_.max_bin_samples = static_cast<double>(roi::MaxBinSamples(target().limits));
-    problem_.mode = reader.Choice<Mode>("mode", {"MAX", "MEAN"}, Mode::kMax);
+    problem_.mode = reader.Read(Fields().mode);
 
-    const int height = roi::ReadSize(reader, "grid_height");
-    const int width = roi::ReadSize(reader, "grid_width");
+    const int height = reader.Read(Fields().grid_height);
+    const int width = reader.Read(Fields().grid_width);
     const int64_t bins = int64_t{height} * width;
     const int channels = problem_.features.channels;
     if (channels % bins != 0) {
@@ -32,14 +48,14 @@ class RotatedPlan final : public roi::RoiPlan<Problem> {
     }
     problem_.bank = static_cast<int>(channels / bins);
     output_shape_ = {rois_.shape[0], rois_.shape[1], bins, problem_.bank};
-    roi::CheckValues({"argmax", DType::kInt32, output_shape_}, 1, "request", target().limits);
+    roi::CheckValues(Fields().argmax.Sized(DType::kInt32, output_shape_), 1, "request", target().limits);
     if (channels == 0) return;  // The RoIs are still checked, as if they had one bin.
     problem_.down = {height, 1.0 / height};
     problem_.across = {width, 1.0 / width};
   }
 
   [[nodiscard]] std::vector<Output> outputs() const override {
-    return {{"pooled", features_.dtype, output_shape_}, {"argmax", DType::kInt32, output_shape_}};
+    return {Fields().pooled.Sized(features_.dtype, output_shape_), Fields().argmax.Sized(DType::kInt32, output_shape_)};
   }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
@@ -74,8 +90,8 @@ class RotatedPlan final : public roi::RoiPlan<Problem> {
     problem.features.values = buffers[features_];
     problem.rois = buffers[rois_];
     problem.orders = buffers[orders_];
-    problem.pooled = buffers.outputs[0];
-    problem.argmax = buffers.output<int32_t>(1);
+    problem.pooled = buffers.output(Fields().pooled);
+    problem.argmax = buffers.output<int32_t>(Fields().argmax);
   }
 
   Input features_;
@@ -93,13 +109,19 @@ Arguments Sample() {
 }
 
 void FitSample(ArgumentReader& parameters, Arguments& inputs) {
-  const int64_t bins = int64_t{roi::ReadSize(parameters, "grid_height")} * roi::ReadSize(parameters, "grid_width");
-  inputs.SetInput("features",
-                  {DType::kFp32, parameters.Bool("channels_last") ? Shape{1, 1, 1, bins} : Shape{1, bins, 1, 1}});
+  const int64_t bins = int64_t{parameters.Read(Fields().grid_height)} * parameters.Read(Fields().grid_width);
+  inputs.SetInput("features", {DType::kFp32,
+                               parameters.Read(Fields().channels_last) ? Shape{1, 1, 1, bins} : Shape{1, bins, 1, 1}});
 }
 
 }  // namespace
 
-Operator Describe() { return {"rotated_ps_roi_align", ReadPlan<RotatedPlan>, Sample, FitSample}; }
+Operator Describe() {
+  return {.name = "rotated_ps_roi_align",
+          .read = ReadPlan<RotatedPlan>,
+          .sample = Sample,
+          .fit_sample = FitSample,
+          .schema = &Fields()};
+}
 
 }  // namespace aftermath::rotated_ps_roi_align

@@ -36,19 +36,18 @@ uint32_t MergePlan::Capacity(uint32_t wanted, uint32_t least_per_batch, uint32_t
   return std::min(std::max({wanted, kLeastPerImage, least_per_batch / std::max(images, 1U)}), most);
 }
 
-MergePlan::MergePlan(ArgumentReader& reader, Accepts semantic_types)
-    : Plan(reader.target()), semantic_(reader.Required("semantic", semantic_types)) {
+MergePlan::MergePlan(ArgumentReader& reader, const MergeSchema& schema, const InputField& semantic)
+    : Plan(reader.target()), schema_(schema), semantic_(reader.Read(semantic)) {
   ReadThings(reader);
-  rules_.label_divisor = reader.Int("label_divisor", 1, INT32_MAX, 1000);
-  rules_.stuff_area_limit = reader.Int("stuff_area_limit", 0, INT32_MAX, 0);
-  rules_.void_label = reader.Int("void_label", INT32_MIN, INT32_MAX, kDefaultVoidLabel);
-  rules_.ignore_instance_zero = reader.Bool("ignore_instance_zero");
-  with_segments_ = reader.Bool("with_segments");
+  rules_.label_divisor = reader.Read(schema.label_divisor);
+  rules_.stuff_area_limit = reader.Read(schema.stuff_area_limit);
+  rules_.void_label = reader.Read(schema.void_label);
+  rules_.ignore_instance_zero = reader.Read(schema.ignore_instance_zero);
+  with_segments_ = reader.Read(schema.with_segments);
 }
 
 void MergePlan::ReadThings(ArgumentReader& reader) {
-  if (!reader.Has("thing_ids")) throw Invalid("thing_ids: this parameter is required");
-  const std::vector<int32_t> ids = reader.Ints("thing_ids", 0, kMaxClass);
+  const std::vector<int32_t> ids = reader.Read(schema_.thing_ids);
   if (ids.empty()) return;
   const auto [lowest, highest] = std::ranges::minmax(ids);
   things_.lowest = lowest;
@@ -90,10 +89,10 @@ void MergePlan::Enlarge(const Report& report) {
 }
 
 std::vector<Output> MergePlan::outputs() const {
-  std::vector<Output> outputs{{"panoptic", DType::kInt32, shape_, Output::kFixedSize, OutputKind::kLabelMap}};
+  std::vector<Output> outputs{schema_.panoptic.Sized(DType::kInt32, shape_)};
   if (with_segments_) {
-    outputs.push_back({"segment_counts", DType::kInt32, {maps_.images}});
-    outputs.push_back({"segments", DType::kInt32, {segment_capacity(), Segments::kColumns}, 0});
+    outputs.push_back(schema_.segment_counts.Sized(DType::kInt32, {maps_.images}));
+    outputs.push_back(schema_.segments.Sized(DType::kInt32, {segment_capacity(), Segments::kColumns}, 0));
   }
   return outputs;
 }
@@ -133,15 +132,15 @@ Merge MergePlan::Bind(Carver& carver, const Buffers& buffers, std::byte* zeroed)
   merge.maps = maps_;
   merge.rules = rules_;
   merge.semantic = buffers[semantic_];
-  merge.panoptic = buffers.output<int32_t>(kPanoptic);
+  merge.panoptic = buffers.output<int32_t>(schema_.panoptic);
   merge.report = buffers.report;
   merge.tables.salt = Salt();
   merge.most = most_;
   merge.things = things_;
   merge.things.further_words = reinterpret_cast<const uint32_t*>(buffers.constants);
   if (with_segments_) {
-    merge.segments.counts = buffers.output<int32_t>(kSegmentCounts);
-    merge.segments.rows = buffers.output<int32_t>(kSegments);
+    merge.segments.counts = buffers.output<int32_t>(schema_.segment_counts);
+    merge.segments.rows = buffers.output<int32_t>(schema_.segments);
   }
   return merge;
 }

@@ -6,6 +6,7 @@
 #include "kernels/core/plan.h"
 #include "kernels/core/workspace.h"
 #include "kernels/segmentation/panoptic/merge.h"
+#include "kernels/segmentation/panoptic/schema.h"
 
 namespace aftermath::panoptic {
 
@@ -17,12 +18,8 @@ class MergePlan : public Plan {
   void Enlarge(const Report& report) override;
 
  protected:
-  static constexpr int32_t kDefaultVoidLabel = 255;
-
-  enum OutputIndex : uint8_t { kPanoptic, kSegmentCounts, kSegments, kSegmentScores };
-
   // Reads the merge's parameters and the input `semantic`. The derived plan then calls SetShape.
-  MergePlan(ArgumentReader& reader, Accepts semantic_types);
+  MergePlan(ArgumentReader& reader, const MergeSchema& schema, const InputField& semantic);
 
   // The room for entries in each image: what is wanted, or more in a tiny image or a small batch, up to `most`.
   static uint32_t Capacity(uint32_t wanted, uint32_t least_per_batch, uint32_t images, uint32_t most);
@@ -44,6 +41,7 @@ class MergePlan : public Plan {
   void ReadThings(ArgumentReader& reader);
   void CarveZeroed(Carver& carver, Tables& tables) const;
 
+  const MergeSchema& schema_;
   Input semantic_;
   Rules rules_{};
   bool with_segments_ = false;

@@ -15,16 +15,31 @@ constexpr int kMaxWindow = 255;
 constexpr uint32_t kPixelsPerPeak = 64;
 constexpr uint32_t kLeastPeaksPerBatch = 16384;
 
+struct DeeplabSchema : panoptic::MergeSchema {
+  InputField semantic{this, "semantic", Accepts::kNumbers, kRequired};
+  InputField centers{this, "centers", Accepts::kFloats, kRequired};
+  InputField offsets{this, "offsets", Accepts::kFloats, kRequired};
+
+  IntField nms_kernel{this, "nms_kernel", {1, kMaxWindow}, kRequired};
+  FloatField center_threshold{this, "center_threshold", 0.1F};
+  LimitField max_centers{this, "max_centers"};
+  BoolField channels_last{this, "channels_last", false};
+
+  OutputField segment_scores{this, "segment_scores"};
+};
+
+const DeeplabSchema& Fields() { return SchemaOf<DeeplabSchema>(); }
+
 class PanopticDeeplabPlan final : public panoptic::MergePlan {
  public:
   explicit PanopticDeeplabPlan(ArgumentReader& reader)
-      : MergePlan(reader, Accepts::kNumbers),
-        heat_(reader.Required("centers", Accepts::kFloats)),
-        offsets_(reader.Required("offsets", Accepts::kFloats)),
-        channels_last_(reader.Bool("channels_last")),
-        threshold_(reader.Float("center_threshold", 0.1F)),
-        window_(reader.Int("nms_kernel", 1, kMaxWindow)),
-        max_centers_(reader.Limit("max_centers")) {
+      : MergePlan(reader, Fields(), Fields().semantic),
+        heat_(reader.Read(Fields().centers)),
+        offsets_(reader.Read(Fields().offsets)),
+        channels_last_(reader.Read(Fields().channels_last)),
+        threshold_(reader.Read(Fields().center_threshold)),
+        window_(reader.Read(Fields().nms_kernel)),
+        max_centers_(reader.Read(Fields().max_centers)) {
     if (window_ % 2 == 0) throw Invalid("nms_kernel: got {}; expected an odd number", window_);
     const Shape shape = ReadSemanticShape(reader);
     if (heat_.shape != shape && heat_.shape != WithChannels(shape, 1)) {
@@ -40,7 +55,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
 
   [[nodiscard]] std::vector<Output> outputs() const override {
     std::vector<Output> outputs = MergePlan::outputs();
-    if (with_segments()) outputs.push_back({"segment_scores", DType::kFp32, {segment_capacity()}, 0});
+    if (with_segments()) outputs.push_back(Fields().segment_scores.Sized(DType::kFp32, {segment_capacity()}, 0));
     return outputs;
   }
 
@@ -79,9 +94,10 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
       case FaultKind::kNanOffset:
         return Invalid("{}; expected a number under a thing pixel", quote(offsets_, fault.position));
       case FaultKind::kTooMuchWork:
-        return Exhausted(
-            "centers: pixels times centres are past the limit of {} for a request; set max_centers or a higher "
-            "center_threshold, or raise the limit with --max-center-tests",
+        return PastLimit(
+            Limit::kCenterTests,
+            "centers: pixels times centres, which max_centers or a higher center_threshold would lower, are past "
+            "the limit of {} for a request",
             target().limits.center_tests);
       default:
         return MergePlan::Explain(fault, quote);
@@ -113,9 +129,9 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     if (classes < 1 || classes > panoptic::kMaxClass + 1) {
       throw Invalid("semantic: got {} classes in shape {}; expected 1 to {}", classes, shape, panoptic::kMaxClass + 1);
     }
-    if (classes > kDefaultVoidLabel && !reader.Has("void_label")) {
+    if (classes > panoptic::kDefaultVoidLabel && !reader.Has(Fields().void_label)) {
       throw Invalid("void_label: this parameter is required with {} classes, since its default of {} is one of them",
-                    classes, kDefaultVoidLabel);
+                    classes, panoptic::kDefaultVoidLabel);
     }
     classes_ = static_cast<uint32_t>(classes);
     return channels_last_ ? Shape{shape[0], shape[1], shape[2]} : Shape{shape[0], shape[2], shape[3]};
@@ -178,7 +194,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     merge.instance = {deeplab.instances, DType::kInt32};
     merge.rules.ignore_instance_zero = true;  // The instance of thing pixels in an image without centres.
     if (with_segments()) {
-      merge.segments.scores = buffers.output<float>(kSegmentScores);
+      merge.segments.scores = buffers.output<float>(Fields().segment_scores);
       merge.segments.instance_scores = deeplab.center_scores;
       merge.segments.scores_per_image = deeplab.center_capacity;
     }
@@ -215,6 +231,13 @@ void FitSample(ArgumentReader& /*parameters*/, Arguments& inputs) {
 
 }  // namespace
 
-Operator Describe() { return {"panoptic_deeplab", ReadPlan<PanopticDeeplabPlan>, Sample, FitSample}; }
+Operator Describe() {
+  return {.name = "panoptic_deeplab",
+          .read = ReadPlan<PanopticDeeplabPlan>,
+          .sample = Sample,
+          .fit_sample = FitSample,
+          .schema = &Fields(),
+          .exact = true};
+}
 
 }  // namespace aftermath::panoptic_deeplab

@@ -6,10 +6,17 @@
 namespace aftermath::panoptic_merge {
 namespace {
 
+struct PanopticMergeSchema : panoptic::MergeSchema {
+  InputField semantic{this, "semantic", Accepts::kIntegers, kRequired};
+  InputField instance{this, "instance", Accepts::kIntegers, kRequired};
+};
+
+const PanopticMergeSchema& Fields() { return SchemaOf<PanopticMergeSchema>(); }
+
 class PanopticMergePlan final : public panoptic::MergePlan {
  public:
   explicit PanopticMergePlan(ArgumentReader& reader)
-      : MergePlan(reader, Accepts::kIntegers), instance_(reader.Required("instance", Accepts::kIntegers)) {
+      : MergePlan(reader, Fields(), Fields().semantic), instance_(reader.Read(Fields().instance)) {
     const Shape& shape = semantic().shape;
     if (shape.rank() != 2 && shape.rank() != 3)
       throw Invalid("semantic: got shape {}; expected [N,H,W] or [H,W]", shape);
@@ -65,6 +72,12 @@ Arguments Sample() {
 
 }  // namespace
 
-Operator Describe() { return {"panoptic_merge", ReadPlan<PanopticMergePlan>, Sample}; }
+Operator Describe() {
+  return {.name = "panoptic_merge",
+          .read = ReadPlan<PanopticMergePlan>,
+          .sample = Sample,
+          .schema = &Fields(),
+          .exact = true};
+}
 
 }  // namespace aftermath::panoptic_merge
