@@ -75,7 +75,7 @@ const std::vector<Operator>& Operators() {
 }
 
 bool IsCallersField(const FieldDescriptor& field) {
-  return field.name() != "output_encoding" && field.name() != "shared_outputs";
+  return field.name() != "output_encoding" && field.name() != "shared_outputs" && field.name() != "output_space";
 }
 
 std::vector<std::string> Choices(const FieldDescriptor& field) {

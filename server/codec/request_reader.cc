@@ -19,6 +19,7 @@ using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 
 bool IsSharedOutputs(const FieldDescriptor& field) { return field.name() == "shared_outputs"; }
+bool IsOutputSpace(const FieldDescriptor& field) { return field.name() == "output_space"; }
 
 WireType WireTypeOf(const FieldDescriptor& field) {
   switch (field.type()) {
@@ -34,7 +35,7 @@ WireType WireTypeOf(const FieldDescriptor& field) {
     case FieldDescriptor::TYPE_STRING:
       return WireType::kSized;
     default:
-      if (wire::IsTensor(field) || IsSharedOutputs(field)) return WireType::kSized;
+      if (wire::IsTensor(field) || IsSharedOutputs(field) || IsOutputSpace(field)) return WireType::kSized;
       throw std::logic_error(fmt::format("{} has a type that no parameter can have", field.full_name()));
   }
 }
@@ -108,11 +109,14 @@ void AddSharedOutput(Bytes entry, RegionUse& regions) {
 RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64_t max_list_length,
                              RegionUse& regions) {
   std::vector<std::optional<Parameter>> parameters(type.field_count());
+  std::optional<SharedPlace> output_space;
   Bytes rest = request;
   while (const std::optional<Field> field = TakeField(rest)) {
     const FieldDescriptor& known = Identify(type, *field);
     if (IsSharedOutputs(known)) {
       AddSharedOutput(field->body, regions);
+    } else if (IsOutputSpace(known)) {
+      MergeShared(known.name(), field->body, output_space ? *output_space : output_space.emplace());
     } else if (known.name() == "preset") {
       preset_ = field->body.ToName();
     } else if (known.type() == FieldDescriptor::TYPE_MESSAGE) {
@@ -130,6 +134,7 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
     tensor.AddTo(arguments_, regions);
     if (tensor.name() == type.field(0)->name()) output_encoding_ = tensor.encoding();
   }
+  if (output_space) regions.SetOutputSpace(*output_space);
   for (int i = 0; i < type.field_count(); ++i) {
     std::optional<Parameter>& parameter = parameters[i];
     if (!parameter) continue;

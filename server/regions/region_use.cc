@@ -10,8 +10,15 @@ namespace {
 constexpr size_t kQuotedBytes = 64;
 // More than any operator has.
 constexpr size_t kMostOutputs = 64;
+constexpr size_t kOutputAlignment = 256;
+// Up to this size, an output reaches a caller on the host as quickly in the reply.
+constexpr size_t kLargestInlineOutput = 32 << 10;
 
 }  // namespace
+
+OutputSpaceTooSmall::OutputSpaceTooSmall(uint64_t offered, uint64_t needed)
+    : std::runtime_error(fmt::format("output_space: got {} bytes; the outputs need {}", offered, needed)),
+      needed_bytes(needed) {}
 
 std::span<std::byte> RegionUse::Resolve(std::string_view name, const SharedPlace& place) {
   RequireLocalCaller(is_local_);
@@ -42,6 +49,38 @@ void RegionUse::AddOutput(std::string_view name, const SharedPlace& place) {
   const std::span<std::byte> room = Resolve(name, place);
   destinations_.push_back({std::string(name), room, used_.back().region->location()});
   output_places_.push_back(place);
+}
+
+void RegionUse::SetOutputSpace(const SharedPlace& place) {
+  RequireLocalCaller(is_local_);
+  OutputSpace& space = output_space_.emplace(OutputSpace{place, {}, {}});
+  if (place.region.empty()) return;
+  space.bytes = Resolve("output_space", place);
+  space.location = used_.back().region->location();
+}
+
+void RegionUse::FillOutputSpace(Job& job) {
+  if (!output_space_) return;
+  const OutputSpace& space = *output_space_;
+  const auto is_on_gpu = [](const Input& input) { return input.location == Device::kCuda; };
+  const Device location =
+      space.location.value_or(std::ranges::any_of(job.plan().inputs(), is_on_gpu) ? Device::kCuda : Device::kCpu);
+  const size_t largest_inline = location == Device::kCpu ? kLargestInlineOutput : 0;
+
+  std::vector<std::pair<const Output*, size_t>> offsets;
+  size_t end = 0;
+  for (const Output& output : job.outputs()) {
+    if (output.kind == OutputKind::kSummary || output.bytes() <= largest_inline || FindOutput(output.name) != nullptr)
+      continue;
+    end = offsets.emplace_back(&output, RoundUp(end, kOutputAlignment)).second + output.bytes();
+  }
+  if (end > space.bytes.size()) throw OutputSpaceTooSmall(space.bytes.size(), end);
+
+  for (const auto& [output, offset] : offsets) {
+    destinations_.push_back({std::string(output->name), space.bytes.subspan(offset, output->bytes()), location});
+    output_places_.push_back({space.place.region, {space.place.extent.offset + offset, output->bytes()}});
+    job.SendTo(destinations_.back());
+  }
 }
 
 const SharedPlace* RegionUse::FindOutput(std::string_view name) const {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +18,13 @@ struct SharedPlace {
   Extent extent;
 };
 
+// Tells a caller how much room the outputs need. Clients ask on purpose, so it is nobody's failure.
+struct OutputSpaceTooSmall : std::runtime_error {
+  OutputSpaceTooSmall(uint64_t offered, uint64_t needed);
+
+  uint64_t needed_bytes;
+};
+
 // One request's use of regions, which stay mapped for as long as it lives. Every method throws an Error that names the
 // tensor if the caller may not use regions, or the place is not inside one.
 class RegionUse {
@@ -25,6 +34,11 @@ class RegionUse {
   // The input, with its data.
   TensorView AddInput(std::string_view name, DType dtype, const Shape& shape, const SharedPlace& place);
   void AddOutput(std::string_view name, const SharedPlace& place);
+  // A place without a region's name has no bytes.
+  void SetOutputSpace(const SharedPlace& place);
+  // Sends the job's large dense outputs that have no place yet to the output space, if the request has one.
+  // Throws OutputSpaceTooSmall if they do not fit.
+  void FillOutputSpace(Job& job);
 
   [[nodiscard]] const std::vector<Destination>& destinations() const { return destinations_; }
   // Null for an output that goes in the reply.
@@ -39,6 +53,12 @@ class RegionUse {
     std::shared_ptr<const Region> region;
   };
 
+  struct OutputSpace {
+    SharedPlace place;
+    std::span<std::byte> bytes;
+    std::optional<Device> location;
+  };
+
   std::span<std::byte> Resolve(std::string_view name, const SharedPlace& place);
 
   const RegionRegistry& registry_;
@@ -46,6 +66,7 @@ class RegionUse {
   std::vector<Used> used_;
   std::vector<Destination> destinations_;
   std::vector<SharedPlace> output_places_;
+  std::optional<OutputSpace> output_space_;
 };
 
 }  // namespace aftermath::server

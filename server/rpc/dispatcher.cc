@@ -82,7 +82,10 @@ class Dispatcher::QueuedCall final : public Call {
 
   void Write(const grpc::ByteBuffer& message) override { stream_.Write(message, BeginTransfer(write_)); }
   void Finish(const grpc::Status& status) override {
-    if (!finished_.exchange(true)) stream_.Finish(status, BeginTransfer(finish_));
+    if (finished_.exchange(true)) return;
+    if (const auto bytes = OutputBytesOf(status))
+      context_.AddTrailingMetadata("aftermath-output-bytes", std::to_string(*bytes));
+    stream_.Finish({status.error_code(), status.error_message()}, BeginTransfer(finish_));
   }
   void Reply(const grpc::ByteBuffer& message) override {
     if (!finished_.exchange(true)) stream_.WriteAndFinish(message, {}, grpc::Status::OK, BeginTransfer(finish_));

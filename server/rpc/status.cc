@@ -4,6 +4,7 @@
 #include <new>
 
 #include "kernels/core/fail.h"
+#include "server/regions/region_use.h"
 
 namespace aftermath::server {
 namespace {
@@ -35,6 +36,8 @@ grpc::Status ToStatus(const std::exception_ptr& failure) {
     std::rethrow_exception(failure);
   } catch (const Error& error) {
     return {ToStatusCode(error.code()), WithRemedy(error, "--max-{}", '-').what()};
+  } catch (const OutputSpaceTooSmall& error) {
+    return {grpc::FAILED_PRECONDITION, error.what(), std::to_string(error.needed_bytes)};
   } catch (const StatusError& error) {
     return {error.code, error.what()};
   } catch (const std::bad_alloc&) {
@@ -42,6 +45,11 @@ grpc::Status ToStatus(const std::exception_ptr& failure) {
   } catch (const std::exception& error) {
     return {grpc::INTERNAL, error.what()};
   }
+}
+
+std::optional<uint64_t> OutputBytesOf(const grpc::Status& status) {
+  if (status.error_code() != grpc::FAILED_PRECONDITION) return {};
+  return std::stoull(status.error_details());
 }
 
 std::string_view StatusName(grpc::StatusCode code) {

@@ -3,6 +3,7 @@
 #include <grpcpp/support/status.h>
 
 #include <exception>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,6 +19,9 @@ struct StatusError : std::runtime_error {
 
 // What to tell the caller about a failure.
 grpc::Status ToStatus(const std::exception_ptr& failure);
+
+// The bytes needed, if the status stands for OutputSpaceTooSmall.
+std::optional<uint64_t> OutputBytesOf(const grpc::Status& status);
 
 // Such as "INVALID_ARGUMENT".
 std::string_view StatusName(grpc::StatusCode code);

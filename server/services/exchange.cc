@@ -36,6 +36,7 @@ void Exchange::Begin(grpc::ByteBuffer& message, Done done) {
     work_ = Read(request_->bytes());
     regions_->CheckIntact();
     Job job = MakeJob(resources_.executor.target().device);
+    regions_->FillOutputSpace(job);
     CheckPlan(job.plan());
     choice_ = resources_.router.Choose(op()->name, job.plan().inputs());
     Submit(choice_.device == job.plan().target().device ? std::move(job) : MakeJob(choice_.device));
@@ -106,8 +107,10 @@ void Exchange::Record(const grpc::Status& status) {
   outcome_.total = Clock::now() - arrived_;
   outcome_.phases = phases();
   outcome_.sent_bytes = status.ok() ? static_cast<int64_t>(reply_.size()) : 0;
-  resources_.metrics.Count(outcome_);
-  LogEnd(call_, status, &outcome_);
+  if (!OutputBytesOf(status)) {
+    resources_.metrics.Count(outcome_);
+    LogEnd(call_, status, &outcome_);
+  }
   OnEnd(outcome_);
 }
 

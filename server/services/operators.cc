@@ -7,6 +7,7 @@
 #include "proto/wire/schema.h"
 #include "server/codec/request_reader.h"
 #include "server/codec/response_writer.h"
+#include "server/rpc/status.h"
 #include "server/services/services.h"
 
 namespace aftermath::server {
@@ -42,6 +43,7 @@ class TypedExchange final : public Exchange {
     v1::StreamResponse response;
     response.set_code(status.error_code());
     response.set_message(status.error_message());
+    response.set_output_bytes(OutputBytesOf(status).value_or(0));
     return Serialize(response);
   }
 

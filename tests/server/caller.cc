@@ -160,6 +160,8 @@ Reply OpenCall::Finish() {
   Reply reply = Read();
   state_->stream->Finish(&reply.status, this);
   state_->Await();
+  for (const auto& [key, value] : state_->context.GetServerTrailingMetadata())
+    reply.trailers[{key.begin(), key.end()}] = {value.begin(), value.end()};
   return reply;
 }
 

@@ -4,6 +4,7 @@
 #include <grpcpp/support/status.h>
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -28,6 +29,7 @@ Message FromRequest(const Request& request);
 struct Reply {
   grpc::Status status;
   Message message;
+  std::map<std::string, std::string> trailers{};
 
   // In the text format, on one line. For a failed call, the status instead: "INVALID_ARGUMENT: ...".
   [[nodiscard]] std::string text() const;

@@ -197,7 +197,7 @@ TEST(Schema, EachOperatorHasACallThatFitsIt) {
     EXPECT_NE(request.FindFieldByName("preset"), nullptr);
     for (int index = 0; index < request.field_count(); ++index) {
       const FieldDescriptor& field = *request.field(index);
-      if (field.name() == "shared_outputs" || field.name() == "preset") continue;
+      if (field.name() == "shared_outputs" || field.name() == "output_space" || field.name() == "preset") continue;
       EXPECT_TRUE(field.has_presence() || field.is_repeated() || field.name() == "output_encoding") << field.name();
       EXPECT_THAT(
           wire::IsTensor(field) ? FieldDescriptor::TYPE_BOOL : field.type(),

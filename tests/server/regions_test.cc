@@ -6,6 +6,7 @@
 #include <fstream>
 #include <thread>
 
+#include "aftermath/v1/transport.pb.h"
 #include "kernels/runtime/cuda.h"
 #include "server/regions/file_region.h"
 #include "tests/server/served_test.h"
@@ -127,6 +128,40 @@ TEST_P(Regions, AnOutputThatDoesNotFitGivesTheBytesNeededAndWritesNothing) {
   EXPECT_THAT(ReadInts(0, 40), testing::Each(0));
   EXPECT_THAT(caller_->Ask("Nms", kThreeBoxes + OutputAt("boxes", "region: 'r' size: 32")), HasSubstr(kTwoKept));
   EXPECT_THAT(caller_->Ask("Nms", kThreeBoxes + OutputAt("masks", "region: 'r'")), HasSubstr("no such output"));
+}
+
+TEST_P(Regions, LargeDenseOutputsGoToTheOutputSpaceAndSmallOnesComeInline) {
+  const OpenCall region = Register("name: 'r' file: 'memory'");
+  const std::string space = "output_space { region: 'r' offset: 512 } with_segments: true ";
+  EXPECT_THAT(caller_->Call(UniformMaps(90, space)).text(), AllOf(HasSubstr("runs {"), Not(HasSubstr("shared"))));
+  EXPECT_THAT(caller_->Call(UniformMaps(91, space)).text(),
+              AllOf(StartsWith(R"(panoptic { dtype: INT32 shape: [91, 91] shared { region: "r" offset: 512 } })"),
+                    HasSubstr("segment_counts { dtype: INT32 shape: [1] data:")));
+  EXPECT_THAT(ReadInts(508, 2), ElementsAre(0, 7001));
+  EXPECT_THAT(ReadInts(508 + 4 * 91 * 91, 2), ElementsAre(7001, 0));
+  EXPECT_THAT(caller_->Call(UniformMaps(91, space + OutputAt("panoptic", "region: 'r' offset: 100000"))).text(),
+              HasSubstr("offset: 100000"));
+  EXPECT_THAT(caller_->Ask("Nms", std::string(kThreeBoxes) + "output_space {}"), HasSubstr(kTwoKept));
+}
+
+TEST_P(Regions, TooSmallAnOutputSpaceIsToldItsSizeAndIsNoFailure) {
+  Restart({"--log-requests=failed"});
+  const OpenCall region = Register("name: 'r' file: 'memory'");
+  for (const char* space : {"output_space {}", "output_space { region: 'r' size: 39999 }"}) {
+    Reply reply = caller_->Call(UniformMaps(100, space));
+    EXPECT_THAT(reply.text(), AllOf(StartsWith("FAILED_PRECONDITION: output_space"), HasSubstr("need 40000")));
+    EXPECT_EQ(reply.trailers["aftermath-output-bytes"], "40000");
+  }
+  v1::StreamRequest streamed;
+  streamed.set_op("panoptic_merge");
+  streamed.set_request(UniformMaps(100, "output_space {}").bytes);
+  EXPECT_THAT(caller_->Call({FromText("Stream", "").method, streamed.SerializeAsString()}).text(),
+              AllOf(StartsWith("code: 9"), HasSubstr("output_bytes: 40000")));
+  EXPECT_THAT(ReadInts(0, 4), testing::Each(0));
+  EXPECT_TRUE(caller_->Call(UniformMaps(100, "output_space { region: 'r' size: 40000 }")).status.ok());
+  EXPECT_THAT(server_->process().err(), Not(HasSubstr("failed")));
+  EXPECT_THAT(Caller(server_->tcp_address()).Call(UniformMaps(100, "output_space {}")).text(),
+              StartsWith("PERMISSION_DENIED"));
 }
 
 TEST_P(Regions, NoOffsetOrSizeReachesOutside) {

@@ -24,7 +24,7 @@ FIXED_BYTES = {1: 8, 5: 4}
 QUICKER_TO_COPY_BYTES = 128 << 10
 MAY_ANSWER_IN_RUNS = {"PanopticMerge", "PanopticDeeplab"}
 # Fields that belong to the transport, not to the caller.
-CLIENTS_OWN = {"output_encoding", "shared_outputs"}
+CLIENTS_OWN = {"output_encoding", "shared_outputs", "output_space"}
 
 Bytes = bytes | memoryview
 # Gives an output that lies in a shared region, from its name, type and shape.
