@@ -2,16 +2,22 @@
 
 import argparse
 import ctypes
+import importlib.util
+import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from aftermath_bench.calls.tuning import tune_process
 
-DESCRIPTION = """Times Aftermath's kernels beside their peers, and fails if the answers disagree.
+DESCRIPTION = """Times Aftermath beside its peers, and fails if the answers disagree.
 
-Times are medians in microseconds. On the GPU they run between two events around all that a request enqueues, with a
-cold L2 cache and the inputs and outputs in GPU memory; PyTorch gets its wall time if that is lower. On the CPU they
-are wall times on one thread. The floor is one plain read of as many bytes as the request must read and write.
+The first table is what post-processing adds to a frame when a model runs on the GPU before it. It is left out when
+workloads or builds are chosen. The second is the kernels. A figure within 10% of its target meets it.
+
+Kernels' times are medians in microseconds. On the GPU they run between two events around all that a request enqueues,
+with a cold L2 cache and the inputs and outputs in GPU memory; PyTorch gets its wall time if that is lower. On the CPU
+they are wall times on one thread. The floor is one plain read of as many bytes as the request must read and write.
 Workloads of real model outputs are read from $AFTERMATH_TESTDATA/real. $PYTHON chooses the interpreter."""
 
 
@@ -31,20 +37,53 @@ def parse() -> argparse.Namespace:
     add("--library", type=Path, action="append", help="a build of libaftermath_bench.so; repeat it to compare builds")
     add("--tune", action="append", default=[], metavar="NAME=N,...", help="add a column with these thresholds")
     add("--once", action="store_true", help="run each workload once, untimed and unchecked, for a profiler")
+    add("--frame", action="store_true", help="print only the first table; needs a GPU, PyTorch and the Python client")
     add("--calls", action="store_true", help="time whole calls to a server instead; needs the Python client")
     add("--interfaces", action="store_true", help="time the workloads through each client; needs tritonclient too")
-    add("--seconds", type=float, default=1.0, help="how long whole calls are sampled (default: 1)")
+    add("--seconds", type=float, default=0.3, help="how long frames and whole calls are sampled (default: 0.3)")
     add("--json", type=Path, metavar="FILE", help="also write the results there")
     options = parser.parse_args()
     if options.threads < 1 or options.seed < 0:
         parser.error("--threads must be positive, and --seed not negative")
+    narrowed = options.prefixes or options.set != "targets" or options.library or options.tune
+    options.both_tables = not (narrowed or options.list or options.once or options.no_peers)
     options.library = options.library or [Path(__file__).with_name("libaftermath_bench.so")]
     return options
+
+
+def why_no_frames(options: argparse.Namespace) -> str | None:
+    if options.device == "cpu":
+        return "it needs a GPU"
+    for module in ("torchvision", "aftermath"):
+        if not importlib.util.find_spec(module):
+            return f"{sys.executable} lacks {module}"
+    import torch  # noqa: PLC0415
+
+    return None if torch.cuda.is_available() else "it needs a GPU, and PyTorch finds none"
+
+
+def time_frames(options: argparse.Namespace) -> dict[str, Any]:
+    """The process is not tuned, since the table is about default settings."""
+    if reason := why_no_frames(options):
+        print(f"What post-processing adds to a frame is skipped: {reason}.")
+        return {"skipped": reason, "rows": []}
+    from aftermath_bench.frame import table  # noqa: PLC0415
+
+    return table.run(options)
+
+
+def has_fault(frame: dict[str, Any] | None) -> bool:
+    return frame is not None and any(row["fault"] for row in frame["rows"])
 
 
 def main() -> None:
     options = parse()
     try:
+        if options.frame:
+            report = time_frames(options)
+            if options.json:
+                options.json.write_text(json.dumps(report, indent=1) + "\n")
+            sys.exit(int(has_fault(report)))
         if options.calls:
             tune_process()
             from aftermath_bench.calls import table  # noqa: PLC0415
@@ -59,7 +98,8 @@ def main() -> None:
         handles = [ctypes.CDLL(str(path.resolve())) for path in options.library]
         from aftermath_bench import scoreboard  # noqa: PLC0415
 
-        sys.exit(scoreboard.run(options, handles))
+        frame = time_frames(options) if options.both_tables else None
+        sys.exit(scoreboard.run(options, handles, frame) or int(has_fault(frame)))
     except ModuleNotFoundError as error:
         sys.exit(f"aftermath-bench: {sys.executable} lacks {error.name}; install it, or set PYTHON to one that has it")
     except (OSError, RuntimeError) as error:

@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from aftermath_bench import agreement, timing
 from aftermath_bench.case import Arrays, Case, Workload
 from aftermath_bench.floor import essential_bytes
 from aftermath_bench.library import KernelError, Library
+from aftermath_bench.verdict import meets_time, verdict
 from aftermath_bench.workloads.real import NoDataError
 from aftermath_bench.workloads.sets import choose
 
@@ -48,13 +49,13 @@ class Row:
     def __str__(self) -> str:
         times = [*self.ours_us.values(), self.floor_us, self.target_us]
         cells = "".join(f"{time:11.1f}" if time else " " * 11 for time in times)
-        verdict = ""
+        outcome = ""
         if self.target_us and self.ours_us and not self.faults:
-            verdict = "met" if next(iter(self.ours_us.values())) <= self.target_us else "missed"
+            outcome = verdict(meets_time(next(iter(self.ours_us.values())), self.target_us))
         speedup = f"{self.speedup:.1f}x" if self.speedup else ""
         peers = ", ".join(f"{name} {time:.1f}" for name, time in self.peers_us.items())
         agrees = f"  = {', '.join(self.agrees_with)}" if self.agrees_with else ""
-        line = f"{self.workload:38}{cells} {verdict:6}{speedup:>9}  {peers}{agrees}".rstrip()
+        line = f"{self.workload:38}{cells} {outcome:6}{speedup:>9}  {peers}{agrees}".rstrip()
         return "\n    FAILED ".join([line, *self.faults])
 
 
@@ -162,7 +163,8 @@ class Scoreboard:
         return timing.wall(np.ones(size // 4 + 1, np.uint32).max)
 
 
-def run(options: Namespace, handles: list[ctypes.CDLL]) -> int:
+def run(options: Namespace, handles: list[ctypes.CDLL], frame: dict[str, Any] | None) -> int:
+    """`frame` is the report of the table before this one, which goes into the same file."""
     names = ["ours"] if len(handles) == 1 else [f"{i}:{path.stem}" for i, path in enumerate(options.library, 1)]
     libraries = [Library(name, handle) for name, handle in zip(names, handles, strict=True)]
     libraries += [Library(f"tune {i}", handles[0], tuning) for i, tuning in enumerate(options.tune, 1)]
@@ -184,5 +186,5 @@ def run(options: Namespace, handles: list[ctypes.CDLL]) -> int:
         rows.append(row)
     if options.json:
         report = {"device": scoreboard.device, "seed": options.seed, "rows": [asdict(row) for row in rows]}
-        options.json.write_text(json.dumps(report, indent=1) + "\n")
+        options.json.write_text(json.dumps(report | {"frame": frame}, indent=1) + "\n")
     return int(any(row.faults for row in rows))

@@ -1,6 +1,10 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(aftermath-calls main.cc empty_server.cc sharing.cc)
+add_executable(aftermath-calls main.cc empty_server.cc model.cc sharing.cc)
+if(AFTERMATH_CUDA)
+  target_sources(aftermath-calls PRIVATE occupy.cu)
+  target_link_libraries(aftermath-calls PRIVATE CUDA::cudart_static)
+endif()
 target_link_libraries(aftermath-calls PRIVATE aftermath_cli aftermath::kernels aftermath::proto CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS aftermath-calls)

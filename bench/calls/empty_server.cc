@@ -17,13 +17,12 @@ namespace {
 // Deletes itself when its call is over.
 class Call {
  public:
-  Call(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue, std::chrono::microseconds busy)
-      : service_(service), queue_(queue), busy_(busy) {
+  Call(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue) : service_(service), queue_(queue) {
     service.RequestCall(&context_, &stream_, &queue, &queue, this);
   }
 
   void Proceed(bool ok) {
-    if (awaited_ == Awaited::kCall) new Call(service_, queue_, busy_);
+    if (awaited_ == Awaited::kCall) new Call(service_, queue_);
     if (awaited_ == Awaited::kEnd) {
       delete this;
     } else if (!ok) {
@@ -41,8 +40,6 @@ class Call {
   enum class Awaited : uint8_t { kCall, kRead, kWrite, kEnd };
 
   void Answer() {
-    for (const auto end = std::chrono::steady_clock::now() + busy_; std::chrono::steady_clock::now() < end;) {
-    }
     const grpc::Slice nothing;
     const grpc::ByteBuffer empty(&nothing, 1);
     awaited_ = context_.method().ends_with("/Stream") ? Awaited::kWrite : Awaited::kEnd;
@@ -52,7 +49,6 @@ class Call {
 
   grpc::AsyncGenericService& service_;
   grpc::ServerCompletionQueue& queue_;
-  std::chrono::microseconds busy_;
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
   grpc::ByteBuffer request_;
@@ -61,7 +57,7 @@ class Call {
 
 }  // namespace
 
-void ServeEmpty(const std::vector<std::string>& addresses, std::chrono::microseconds busy) {
+void ServeEmpty(const std::vector<std::string>& addresses) {
   constexpr unsigned kMostThreads = 8;
   grpc::AsyncGenericService service;
   grpc::ServerBuilder builder;
@@ -86,7 +82,7 @@ void ServeEmpty(const std::vector<std::string>& addresses, std::chrono::microsec
   threads.reserve(queues.size());
   for (const auto& queue : queues) {
     threads.emplace_back([&] {
-      new Call(service, *queue, busy);
+      new Call(service, *queue);
       void* tag = nullptr;
       for (bool ok = false; queue->Next(&tag, &ok);) static_cast<Call*>(tag)->Proceed(ok);
     });

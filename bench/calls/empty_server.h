@@ -1,12 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <string>
 #include <vector>
 
 namespace aftermath::bench {
 
 // The floor under any gRPC service: answers each message of any method with an empty one, without looking at it.
-[[noreturn]] void ServeEmpty(const std::vector<std::string>& addresses, std::chrono::microseconds busy);
+[[noreturn]] void ServeEmpty(const std::vector<std::string>& addresses);
 
 }  // namespace aftermath::bench

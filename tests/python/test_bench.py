@@ -4,12 +4,18 @@ import json
 import os
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
-from aftermath_bench import agreement
+from aftermath import Client
+from aftermath_bench import agreement, verdict
+from aftermath_bench.calls import latency
 from aftermath_bench.case import Case
+from aftermath_bench.frame import table, ways
 from servers import BIN
 
 
@@ -102,3 +108,69 @@ def test_whole_calls_are_timed_from_both_languages(tmp_path):
     for row in rows.values():
         assert 0 < row["ours"]["p50_us"] <= row["ours"]["p99_us"]
         assert row["floor"]["calls_per_s"] > 0
+
+
+def test_frames_are_skipped_without_a_gpu(tmp_path):
+    result = bench("--frame", "--device", "cpu", "--json", tmp_path / "rows.json")
+    assert result.returncode == 0, result.stderr
+    assert "skipped: it needs a GPU" in result.stdout
+    assert json.loads((tmp_path / "rows.json").read_text())["rows"] == []
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_frames_are_timed_and_checked_on_a_gpu(tmp_path):
+    result = bench("--frame", "--seconds", "0.01", "--json", tmp_path / "rows.json")
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert [(row["images"], row["way"]) for row in rows] == [(n, way.name) for n in (1, 8, 32) for way in ways.WAYS]
+
+
+def test_a_few_microseconds_show_beside_a_model_that_drifts():
+    drift = 6000 + 15 * np.arange(51)[:, None] + np.random.default_rng(0).normal(0, 2, (51, 8))
+    added = latency.summarise_added(drift[1::2] + 5, drift[::2])
+    assert added.p50_us == pytest.approx(5, abs=0.5)
+    assert added.model_us == pytest.approx(6375, abs=5)
+
+
+def test_the_cost_of_taking_the_gpu_back_is_not_charged_to_the_model(monkeypatch):
+    clock = SimpleNamespace(microseconds=0, debt=0)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock.microseconds / 1e6)
+
+    def model():
+        clock.microseconds += 6000 + clock.debt
+        clock.debt = 0
+
+    def frame():
+        model()
+        clock.microseconds += 100
+        clock.debt = 150
+
+    added = latency.measure_added(frame, model, 0.1)
+    assert (added.model_us, added.p50_us) == pytest.approx((6000, 250))
+
+
+class ModelOnCpu:
+    def __init__(self, _images, finish):
+        self.run = finish
+
+    def followed_by(self, step):
+        return lambda: (self.run(), step())[1]
+
+
+@pytest.mark.parametrize("model_writes", [True, False])
+def test_every_way_is_checked(cpu_client, monkeypatch, model_writes):
+    monkeypatch.setattr(ways, "Model", ModelOnCpu if model_writes else lambda images, _: ModelOnCpu(images, list))
+    monkeypatch.setattr(table, "BATCHES", [2])
+    monkeypatch.setattr(table, "FEWEST_ROUNDS", 1)
+    monkeypatch.delenv("AFTERMATH_TESTDATA", raising=False)
+    head, origin = table.choose_head(0)
+    assert "generated" in origin
+    with Client(cpu_client.address, shared_memory=True) as client:
+        rows = list(table.rows(head, client, "cpu", 0))
+    failed = [row.way for row in rows if "FAILED" in str(row)]
+    assert failed == ([] if model_writes else ["PyTorch in the caller", "the service, from Python"])
+
+
+def test_a_figure_within_a_tenth_of_its_target_meets_it():
+    assert [verdict.meets_time(figure, 100) for figure in (109.9, 110.1)] == [True, False]
+    assert [verdict.meets_rate(rate, 100) for rate in (90.1, 89.9)] == [True, False]

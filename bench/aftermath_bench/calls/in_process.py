@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from aftermath_bench.calls.latency import Latency, measure
+from aftermath_bench.calls.latency import Latency, measure, measure_added
 from aftermath_bench.case import Case
+from aftermath_bench.model import Model
 from aftermath_bench.peers import torch_detection, torch_panoptic
-from aftermath_bench.peers.peer import Peer, to_torch
+from aftermath_bench.peers.peer import Peer, Tensors, to_torch
 
 # A product of two such matrices fills any GPU for a millisecond or more, as a model's larger layers do.
 BUSY_SIDE = 8192
@@ -19,9 +20,9 @@ BUSY_SIDE = 8192
 BUSY_QUEUE = 200
 
 
-@torch.inference_mode()
-def pytorch(case: Case, on_gpu: bool, seconds: float) -> Latency:
-    tensors = {name: to_torch(array).to("cuda" if on_gpu else "cpu") for name, array in case.inputs.items()}
+def _fastest_peer(case: Case, tensors: Tensors, seconds: float) -> tuple[Callable[[], None], Latency]:
+    """Gives a step that returns when its results are complete, and its time."""
+    on_gpu = any(tensor.is_cuda for tensor in tensors.values())
 
     def run(peer: Peer) -> None:
         peer.run()
@@ -29,8 +30,32 @@ def pytorch(case: Case, on_gpu: bool, seconds: float) -> Latency:
             torch.cuda.current_stream().synchronize()
 
     peers = [*torch_detection.peers(case, tensors), *torch_panoptic.peers(case, tensors)]
-    times = [measure(functools.partial(run, peer), seconds / len(peers)) for peer in peers]
-    return min(times, key=lambda latency: latency.p50_us)
+    steps = [functools.partial(run, peer) for peer in peers]
+    return min(((step, measure(step, seconds / len(steps))) for step in steps), key=lambda timed: timed[1].p50_us)
+
+
+def inputs_on(case: Case, device: str) -> Tensors:
+    return {name: to_torch(array).to(device) for name, array in case.inputs.items()}
+
+
+def model_writing(buffers: Tensors) -> Model:
+    """A model for as many images as the buffers hold, which writes again what they hold."""
+    values = {name: buffer.clone() for name, buffer in buffers.items()}
+    images = len(next(iter(buffers.values())))
+    return Model(images, lambda: [buffer.copy_(values[name]) for name, buffer in buffers.items()])
+
+
+@torch.inference_mode()
+def pytorch(case: Case, on_gpu: bool, seconds: float) -> Latency:
+    return _fastest_peer(case, inputs_on(case, "cuda" if on_gpu else "cpu"), seconds)[1]
+
+
+@torch.inference_mode()
+def pytorch_after_model(case: Case, seconds: float) -> Latency:
+    tensors = inputs_on(case, "cuda")
+    model = model_writing(tensors)
+    step, _ = _fastest_peer(case, tensors, seconds / 2)
+    return measure_added(model.followed_by(step), model.run, seconds)
 
 
 def read_once(case: Case, seconds: float) -> float:

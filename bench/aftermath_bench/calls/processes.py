@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from aftermath import Client, UnavailableError
-from aftermath_bench.calls.latency import Latency
+from aftermath_bench.calls.latency import Latency, summarise_added
 from aftermath_bench.case import Case
 
 BIN = Path(__file__).parents[3] / "bin"
@@ -67,4 +67,6 @@ def call_from_cpp(case: Case, address: str, seconds: float, *flags: str) -> Late
     if result.returncode != 0:
         raise RuntimeError(result.stderr.strip())
     report = json.loads(result.stdout)
+    if "frames_us" in report:
+        return summarise_added(np.array(report["frames_us"]), np.array(report["alone_us"]))
     return Latency(report["p50_us"], report["p99_us"], report["calls_per_s"])

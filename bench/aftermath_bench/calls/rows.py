@@ -8,7 +8,7 @@ from functools import partial
 from aftermath_bench.calls import in_process, stock
 from aftermath_bench.calls.callers import Callers
 from aftermath_bench.calls.latency import Latency
-from aftermath_bench.calls.processes import serving
+from aftermath_bench.verdict import meets_rate, meets_time
 
 HEAD = "detect/b1"
 HOST, CUDA, SPIN = "--memory=host", "--memory=cuda", "--spin-us=400"
@@ -29,9 +29,12 @@ def rows(callers: Callers) -> Iterator[tuple[str, Callable[[], Row]]]:
     yield f"{HEAD} shared stream, C++", partial(stream_from_cpp, callers)
     yield f"{HEAD} shared, Python", partial(shared_from_python, callers)
     if callers.on_gpu:
-        for name in ("detect/b32", "panoptic_merge/cityscapes"):
-            yield f"{name} CUDA IPC, C++", partial(cuda_ipc_from_cpp, callers, name)
-            yield f"{name} CUDA IPC, Python", partial(cuda_ipc_from_python, callers, name)
+        for name, cpp_target_us, python_target_us in [
+            ("detect/b32", 431, 490),
+            ("panoptic_merge/cityscapes", 600, 600),
+        ]:
+            yield f"{name} CUDA IPC, C++", partial(cuda_ipc_from_cpp, callers, name, cpp_target_us)
+            yield f"{name} CUDA IPC, Python", partial(cuda_ipc_from_python, callers, name, python_target_us)
         yield f"{HEAD} CUDA IPC, busy GPU, C++", partial(busy_gpu_from_cpp, callers)
         yield f"{HEAD} CUDA IPC, busy GPU, Python", partial(busy_gpu_from_python, callers)
     yield f"{HEAD} inline, stock Python", partial(stock_client, callers)
@@ -42,58 +45,53 @@ def rows(callers: Callers) -> Iterator[tuple[str, Callable[[], Row]]]:
 
 
 def within(target_us: float, ours: Latency, floor: Latency, alternative: str) -> Row:
-    return Row(ours, floor, alternative, f"p50 {target_us:.0f}", ours.p50_us <= target_us)
+    return Row(ours, floor, alternative, f"p50 {target_us:.0f}", meets_time(ours.p50_us, target_us))
 
 
 def shared_from_cpp(callers: Callers) -> Row:
-    def empty_call(address: str) -> Latency:
-        return callers.cpp("small", address, SPIN)
-
-    ours, floor = callers.cpp(HEAD, callers.server.unix, HOST, SPIN), empty_call(callers.empty.unix)
-    ours = ours.beside(moving_the_head(callers) | as_slow_as(ours, empty_call))
-    sleeping = callers.cpp(HEAD, callers.server.unix, HOST)
+    ours = callers.cpp(HEAD, callers.server.unix, HOST, SPIN).beside(moving_the_head(callers))
+    floor, sleeping = callers.cpp_empty(callers.empty.unix, SPIN), callers.cpp(HEAD, callers.server.unix, HOST)
     return within(floor.p50_us + 130, ours, floor, f"PyTorch {callers.pytorch(HEAD)}, ours without spinning {sleeping}")
 
 
 def stream_from_cpp(callers: Callers) -> Row:
     ours = callers.cpp(HEAD, callers.server.unix, HOST, SPIN, "--stream").beside(moving_the_head(callers))
-    floor, peer = callers.cpp("small", callers.empty.unix, SPIN, "--stream"), callers.pytorch(HEAD)
+    floor, peer = callers.cpp_empty(callers.empty.unix, SPIN, "--stream"), callers.pytorch(HEAD)
     return within(peer.p50_us / 2, ours, floor, f"PyTorch {peer}")
 
 
 def shared_from_python(callers: Callers) -> Row:
-    ours, floor, unstreamed = callers.python_shared(HEAD, "cpu")
-    ours = ours.beside(moving_the_head(callers) | on_a_stream(callers, ours))
-    return within(floor.p50_us + 130, ours, floor, f"PyTorch {callers.pytorch(HEAD)}, ours unstreamed {unstreamed}")
+    ours, floor = callers.python_shared(HEAD, "cpu")
+    return within(floor.p50_us + 130, ours.beside(moving_the_head(callers)), floor, f"PyTorch {callers.pytorch(HEAD)}")
 
 
-def cuda_ipc_from_cpp(callers: Callers, name: str) -> Row:
-    ours, floor = callers.cpp(name, callers.server.unix, CUDA, SPIN), callers.cpp("small", callers.empty.unix, SPIN)
-    return within(600, ours, floor, f"PyTorch {callers.pytorch(name)}")
+def cuda_ipc_from_cpp(callers: Callers, name: str, target_us: float) -> Row:
+    """The C++ caller has no framework, so its model is a kernel that lasts as long as PyTorch's model."""
+    peer = callers.pytorch_after_model(name)
+    ours = callers.cpp(name, callers.server.unix, CUDA, SPIN, f"--model-us={peer.model_us:.0f}")
+    return within(target_us, ours, callers.cpp_empty(callers.empty.unix, SPIN), f"PyTorch {peer}")
 
 
-def cuda_ipc_from_python(callers: Callers, name: str) -> Row:
-    ours, floor, unstreamed = callers.python_shared(name, "cuda")
-    return within(600, ours, floor, f"PyTorch {callers.pytorch(name)}, ours unstreamed {unstreamed}")
+def cuda_ipc_from_python(callers: Callers, name: str, target_us: float) -> Row:
+    return within(target_us, *callers.python_after_model(name), f"PyTorch {callers.pytorch_after_model(name)}")
 
 
 def busy_gpu_from_cpp(callers: Callers) -> Row:
     with in_process.saturated_gpu():
-        ours, floor = callers.cpp(HEAD, callers.server.unix, CUDA, SPIN), callers.cpp("small", callers.empty.unix, SPIN)
-    return beside_busy_gpu(callers, ours, floor)
+        ours = callers.cpp(HEAD, callers.server.unix, CUDA, SPIN)
+    return beside_busy_gpu(callers, ours, callers.cpp_empty(callers.empty.unix, SPIN))
 
 
 def busy_gpu_from_python(callers: Callers) -> Row:
-    ours, floor, unstreamed = callers.python_shared(HEAD, "cuda", in_process.saturated_gpu)
-    return beside_busy_gpu(callers, ours, floor, f", ours unstreamed {unstreamed}")
+    return beside_busy_gpu(callers, *callers.python_shared(HEAD, "cuda", in_process.saturated_gpu))
 
 
-def beside_busy_gpu(callers: Callers, ours: Latency, floor: Latency, others: str = "") -> Row:
+def beside_busy_gpu(callers: Callers, ours: Latency, floor: Latency) -> Row:
     case = callers.case(HEAD)
     copy = {"copy from the GPU": in_process.copy_once(case, "cuda", "cpu", callers.seconds / 10)}
     with in_process.saturated_gpu():
-        alternatives = f"PyTorch {in_process.pytorch(case, True, callers.seconds)}{others}"
-    return Row(ours.beside(copy | reading(callers, HEAD)), floor, alternatives, "p99 1000", ours.p99_us < 1000)
+        peer = f"PyTorch {in_process.pytorch(case, True, callers.seconds)}"
+    return Row(ours.beside(copy | reading(callers, HEAD)), floor, peer, "p99 1000", meets_time(ours.p99_us, 1000))
 
 
 def stock_client(callers: Callers) -> Row:
@@ -109,18 +107,18 @@ def tcp_from_cpp(callers: Callers, name: str, target_us: float) -> Row:
     ours, whole = callers.cpp(name, callers.server.tcp, "--shrink"), callers.cpp(name, callers.server.tcp)
     unanswered = callers.cpp(name, callers.empty.tcp, "--shrink")
     ours = ours.beside(reading(callers, name) | {"the same request to the empty handler": unanswered.p50_us})
-    return within(target_us, ours, callers.cpp("small", callers.empty.tcp), f"every byte sent {whole}")
+    return within(target_us, ours, callers.cpp_empty(callers.empty.tcp), f"every byte sent {whole}")
 
 
 def tcp_from_python(callers: Callers, name: str, target_us: float) -> Row:
-    (ours, floor, unstreamed), whole = callers.python_tcp(name), callers.python_every_byte(name)
-    return within(target_us, ours, floor, f"every byte sent {whole}, ours unstreamed {unstreamed}")
+    return within(target_us, *callers.python_tcp(name), f"every byte sent {callers.python_every_byte(name)}")
 
 
 def small_calls(callers: Callers) -> Row:
     ours, floor = (callers.cpp("small", to.unix, "--clients=8") for to in (callers.server, callers.empty))
     rates = f"ours {ours.calls_per_s:.0f}/s, floor {floor.calls_per_s:.0f}/s"
-    return Row(ours, floor, rates, "30000/s, p99 1000", ours.calls_per_s >= 30_000 and ours.p99_us < 1000)
+    met = meets_rate(ours.calls_per_s, 30_000) and meets_time(ours.p99_us, 1000)
+    return Row(ours, floor, rates, "30000/s, p99 1000", met)
 
 
 def reading(callers: Callers, name: str) -> dict[str, float]:
@@ -131,14 +129,3 @@ def moving_the_head(callers: Callers) -> dict[str, float]:
     if not callers.on_gpu:
         return reading(callers, HEAD)
     return {"copy to the GPU": in_process.copy_once(callers.case(HEAD), "cpu", "cuda", callers.seconds / 10)}
-
-
-def on_a_stream(callers: Callers, ours: Latency) -> dict[str, float]:
-    empty = {"the empty handler on a stream": callers.python_empty(callers.empty.unix).p50_us}
-    return empty | as_slow_as(ours, callers.python_empty)
-
-
-def as_slow_as(ours: Latency, empty_call: Callable[[str], Latency]) -> dict[str, float]:
-    """A core that waits longer sleeps deeper, and takes longer to wake."""
-    with serving("aftermath-calls", "--serve-empty", "--tuned", f"--busy-us={ours.profile['compute']:.0f}") as slow:
-        return {"an empty handler that spins for the compute time": empty_call(slow.unix).p50_us}

@@ -3,19 +3,24 @@
 import contextlib
 import functools
 from collections.abc import Sequence
+from importlib import resources
 from typing import Any
 
 import grpc
+from google.protobuf import descriptor_pb2, message_factory
 
-from aftermath import _wire
 from aftermath_bench.calls.latency import Latency, measure_in_turns
 from aftermath_bench.case import Case
 
+DETECT = "/aftermath.v1.PostProcess/Detect"
+
 
 def detect(case: Case, addresses: Sequence[str], seconds: float) -> list[Latency]:
-    kind = _wire.message_class(_wire.SERVICE.methods_by_name["Detect"].input_type)
-    request = kind.FromString(_wire.encode_request("Detect", _wire.prepare("Detect", case.inputs | case.params)))
+    schema = descriptor_pb2.FileDescriptorSet.FromString((resources.files("aftermath") / "schema.binpb").read_bytes())
+    kind: Any = message_factory.GetMessages(schema.file)["aftermath.v1.DetectRequest"]
+    head = case.inputs["head"]
+    request = kind(head={"dtype": "FP32", "shape": head.shape, "data": head.tobytes()}, **case.params)
     with contextlib.ExitStack() as stack:
         channels = [stack.enter_context(grpc.insecure_channel(address)) for address in addresses]
-        methods: list[Any] = [channel.unary_unary(_wire.path("Detect"), kind.SerializeToString) for channel in channels]
+        methods: list[Any] = [channel.unary_unary(DETECT, kind.SerializeToString) for channel in channels]
         return measure_in_turns([functools.partial(method, request) for method in methods], seconds)

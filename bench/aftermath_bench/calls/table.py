@@ -8,8 +8,19 @@ from typing import Any
 
 from aftermath import AftermathError
 from aftermath_bench.calls.callers import Callers
-from aftermath_bench.calls.rows import rows
+from aftermath_bench.calls.rows import Row, rows
+from aftermath_bench.verdict import verdict
 from aftermath_bench.workloads.real import NoDataError
+
+
+def _print(name: str, row: Row) -> None:
+    target = f"{row.target} {verdict(row.met)}"
+    print(f"{name:44}{row.ours!s:>18}{row.floor!s:>15}  {target:25}{row.alternative}", flush=True)
+    if row.ours.model_us is not None:
+        print(f"    the model alone: {row.ours.model_us:.0f}")
+    for title, parts in {"means": row.ours.profile, "floors": row.ours.floors}.items():
+        if parts:
+            print(f"    {title}: {', '.join(f'{part} {value:.0f}' for part, value in parts.items())}")
 
 
 def run(options: Namespace) -> int:
@@ -17,7 +28,7 @@ def run(options: Namespace) -> int:
     with contextlib.ExitStack() as stack:
         callers = Callers(options, stack)
         print(f"{callers.info.device} ({callers.info.device_name}); p50 / p99 in microseconds")
-        print(f"{'call':44}{'ours':>15}{'empty handler':>15}  {'target':25}alternative")
+        print(f"{'call':44}{'ours':>18}{'empty handler':>15}  {'target':25}alternative")
         for name, make in rows(callers):
             if not name.startswith(tuple(options.prefixes or [""])):
                 continue
@@ -29,11 +40,7 @@ def run(options: Namespace) -> int:
                 print(f"{name:44}FAILED {error}", flush=True)
                 report[name] = {"fault": str(error)}
             else:
-                verdict = f"{row.target} {'met' if row.met else 'missed'}"
-                print(f"{name:44}{row.ours!s:>15}{row.floor!s:>15}  {verdict:25}{row.alternative}", flush=True)
-                for title, parts in {"means": row.ours.profile, "floors": row.ours.floors}.items():
-                    if parts:
-                        print(f"    {title}: {', '.join(f'{part} {value:.0f}' for part, value in parts.items())}")
+                _print(name, row)
                 report[name] = asdict(row)
     if options.json:
         options.json.write_text(json.dumps({"device": callers.info.device_name, "rows": report}, indent=1) + "\n")

@@ -1,0 +1,1 @@
+"""What post-processing adds to a frame, with a model running on the GPU."""

@@ -1,0 +1,108 @@
+"""Each way to get from the head that a model wrote to its detections. A way is one row of the table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+
+from aftermath import Client, Detections
+from aftermath_bench.case import Array
+from aftermath_bench.model import Model
+from aftermath_bench.peers.torch_detection import APART
+
+PARAMETERS: dict[str, Any] = {"layout": "YOLOV8", "num_classes": 80, "score_threshold": 0.25, "iou_threshold": 0.45}
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a way is given for one size of batch."""
+
+    head: torch.Tensor
+    """[N,84,8400], on the model's device: what the model writes."""
+    client: Client
+    """With default settings and shared memory."""
+
+    def model_writing(self, output: torch.Tensor) -> Model:
+        """`output` is cleared, so a way that does not wait for the model's first run gives a wrong answer."""
+        output.zero_()
+        return Model(len(self.head), lambda: output.copy_(self.head))
+
+    def plain_buffer(self) -> torch.Tensor:
+        return self.head.new_empty(self.head.shape)
+
+    def shared_buffer(self) -> torch.Tensor:
+        return self.client.empty(self.head.shape, self.head.dtype, self.head.device)
+
+
+@dataclass(frozen=True)
+class Steps:
+    frame: Callable[[], Any]
+    baseline: Callable[[], object]
+    """The same frame without post-processing."""
+    rows: Callable[[Any], Array] | None
+    """Turns what `frame` returned into [K,7]: x1, y1, x2, y2, score, class and image. It is not timed."""
+
+
+@dataclass(frozen=True)
+class Way:
+    name: str
+    prepare: Callable[[Scene], Steps]
+    targets_us: dict[int, float] = field(default_factory=dict)
+    """On an H100, by the number of images."""
+    exact: bool = True
+
+
+def pytorch(scene: Scene) -> Steps:
+    head = scene.plain_buffer()
+    model = scene.model_writing(head)
+    return Steps(model.followed_by(lambda: _with_torchvision(head)), model.run, np.asarray)
+
+
+def service(scene: Scene) -> Steps:
+    head = scene.shared_buffer()
+    model = scene.model_writing(head)
+    return Steps(model.followed_by(lambda: scene.client.detect(head, **PARAMETERS)), model.run, rows_of)
+
+
+def service_without_model(scene: Scene) -> Steps:
+    head = scene.shared_buffer().copy_(scene.head)
+    return Steps(lambda: scene.client.detect(head, **PARAMETERS), lambda: None, rows_of)
+
+
+def nothing(scene: Scene) -> Steps:
+    """The model against itself, which shows how small a time the method resolves."""
+    model = scene.model_writing(scene.plain_buffer())
+    return Steps(model.run, model.run, None)
+
+
+WAYS = [
+    # It keeps classes and images apart by shifting their boxes, which rounds them.
+    Way("PyTorch in the caller", pytorch, exact=False),
+    Way("the service, from Python", service, {1: 270, 8: 440, 32: 490}),
+    Way("the same call, no model", service_without_model),
+    Way("nothing (the method's noise)", nothing),
+]
+
+
+def rows_of(batch: Sequence[Detections]) -> Array:
+    return np.vstack(
+        [
+            np.column_stack([found.boxes, found.scores, found.classes, np.full(len(found), image)])
+            for image, found in enumerate(batch)
+        ]
+    )
+
+
+def _with_torchvision(head: torch.Tensor) -> Array:
+    """One NMS call for the whole batch and one copy to the host: the fastest that PyTorch gets."""
+    best, best_classes = head[:, 4:].max(1)
+    images, anchors = (best > PARAMETERS["score_threshold"]).nonzero(as_tuple=True)
+    centred, scores, classes = head[images, :4, anchors], best[images, anchors], best_classes[images, anchors]
+    centres, halves = centred[:, :2], centred[:, 2:] / 2
+    boxes = torch.cat([centres - halves, centres + halves], 1)
+    shifts = torch.stack([images, classes], 1).repeat(1, 2) * APART
+    kept = torchvision.ops.nms(boxes + shifts, scores, PARAMETERS["iou_threshold"])
+    return torch.cat([boxes, scores[:, None], classes[:, None], images[:, None]], 1)[kept].cpu().numpy()
