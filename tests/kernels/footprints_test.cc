@@ -12,12 +12,11 @@
 namespace aftermath::test {
 namespace {
 
-using suppression::Closeness;
-using suppression::Footprint;
-using suppression::Interval;
-using suppression::Metric;
-using suppression::OrientedBox;
-
+using detection::Footprint;
+using detection::FootprintMargins;
+using detection::Interval;
+using detection::Metric;
+using detection::OrientedBox;
 // Each box has a partner, later in the order, whose IoU with it is within a few roundings of the threshold.
 Detections PairsAtTheThreshold(int pairs, float threshold, float unit, float origin, std::mt19937& random) {
   const auto real = [&](float low, float high) { return std::uniform_real_distribution(low, high)(random); };
@@ -70,7 +69,7 @@ std::array<Oriented, 2> OrientedPair(const Metric& metric, float unit, std::mt19
   float by = 0;
   for (int halvings = 1; halvings <= 16; ++halvings) {
     const float further = by + std::ldexp(1.0F, -halvings);
-    if (Overlap(Loaded(box), Loaded(changed(further)), metric) > metric.floor) by = further;
+    if (Overlap(Loaded(box), Loaded(changed(further)), metric) > metric.lowest_threshold) by = further;
   }
   return {box, changed(by)};
 }
@@ -86,12 +85,12 @@ TEST(OrientedFootprints, MeetWhereverTheBoxesOverlap) {
   for (const bool gaussian : {false, true}) {
     for (const float threshold : {0.0F, 0.01F, 0.1F, 0.45F, 0.7F, 0.98F}) {
       const Metric metric = MetricOf(threshold, gaussian);
-      const Closeness closeness = Closeness::Of(metric, true);
+      const FootprintMargins closeness = FootprintMargins::Of(metric, true);
       for (int i = 0; i < 2000; ++i) {
         const auto pair = OrientedPair(metric, std::array{1e-9F, 1e-3F, 1.0F, 1e3F, 1e7F}[i % 5], random);
         const OrientedBox a = Loaded(pair[0]);
         const OrientedBox b = Loaded(pair[1]);
-        if (!(Max(Overlap(a, b, metric), Overlap(b, a, metric)) > metric.floor)) continue;
+        if (!(Max(Overlap(a, b, metric), Overlap(b, a, metric)) > metric.lowest_threshold)) continue;
         ++overlapping;
         ASSERT_TRUE(Meet(FootprintOf(a, metric, closeness), FootprintOf(b, metric, closeness)))
             << threshold << " " << gaussian << " " << testing::PrintToString(pair);
@@ -102,10 +101,10 @@ TEST(OrientedFootprints, MeetWhereverTheBoxesOverlap) {
 }
 
 TEST(RoughBounds, LeaveOutStrays) {
-  std::vector<suppression::AxisBox> boxes(24, {100, 200, 110, 220});
+  std::vector<detection::AxisBox> boxes(24, {100, 200, 110, 220});
   boxes[3] = {95, 190, 100, 200};
   boxes[7] = {1e6, 1e6, 2e6, 2e6};
-  const auto bounds = suppression::RoughBounds<suppression::AxisBox>(boxes);
+  const auto bounds = detection::RoughBounds<detection::AxisBox>(boxes);
   EXPECT_THAT(bounds, testing::FieldsAre(95, 190, 120, 240));
 }
 
@@ -165,7 +164,7 @@ std::vector<int64_t> KeptByAllPairs(const std::vector<Oriented>& boxes, const Me
   for (int64_t i = 0; i < std::ssize(boxes) && std::ssize(kept) < most; ++i) {
     const OrientedBox box = Loaded(boxes[i]);
     const bool keep = std::ranges::none_of(
-        blockers, [&](const OrientedBox& blocker) { return Overlap(blocker, box, metric) > metric.floor; });
+        blockers, [&](const OrientedBox& blocker) { return Overlap(blocker, box, metric) > metric.lowest_threshold; });
     if (keep) kept.push_back(i);
     if (keep || metric.gaussian) blockers.push_back(box);
   }

@@ -5,7 +5,7 @@
 #include "kernels/core/fail.h"
 #include "kernels/detection/detect/schema.h"
 
-namespace aftermath::detect {
+namespace aftermath::detection {
 namespace {
 
 // A first guess: a hundred masks for each image, each up to a thousand columns of several runs.
@@ -30,8 +30,7 @@ MaskStage::MaskStage(ArgumentReader& reader)
   masks_.most_samples = reader.target().limits.samples;
 }
 
-void MaskStage::Configure(int images, const suppression::Extras& extras, bool oriented,
-                          const suppression::Settings& settings, int64_t rows) {
+void MaskStage::Configure(int images, const Extras& extras, bool oriented, const Settings& settings, int64_t rows) {
   const Shape& shape = prototypes_.shape;
   if ((shape.rank() == 4 ? shape[0] : 1) != images || channels() != extras.count) {
     throw Invalid("prototypes: got shape {}; expected [{},{},h,w], to match the head and extra_channels", shape, images,
@@ -45,13 +44,13 @@ void MaskStage::Configure(int images, const suppression::Extras& extras, bool or
   masks_.images = images;
   masks_.fit = settings.fit();
   // A stretched image fills the prototypes whatever the input's size, which may then be left out.
-  if (masks_.fit.resize == suppression::Resize::kStretch) masks_.fit.input_height = masks_.fit.input_width = 1;
+  if (masks_.fit.resize == Resize::kStretch) masks_.fit.input_height = masks_.fit.input_width = 1;
   masks_.run_capacity = std::min(std::min(rows, kMasksPerImage * images) * kRunsPerMask, kMostRunsAtFirst);
 }
 
 void MaskStage::AddOutputs(std::vector<Output>& outputs, int64_t rows) const {
   const auto& schema = SchemaOf<DetectSchema>();
-  outputs.push_back(schema.mask_counts.Sized(DType::kInt32, {rows}, suppression::kRowCounter));
+  outputs.push_back(schema.mask_counts.Sized(DType::kInt32, {rows}, kRowCounter));
   outputs.push_back(schema.mask_runs.Sized(DType::kInt32, {masks_.run_capacity}, kMaskRowCounter));
 }
 
@@ -79,7 +78,7 @@ Masks MaskStage::Bind(const Buffers& buffers, size_t workspace_offset, int64_t r
   masks.prototypes = buffers[prototypes_];
   masks.fit.sizes = buffers[image_sizes_];
   masks.counts = buffers.output<int>(schema.counts);
-  masks.boxes = buffers.output<suppression::AxisBox>(schema.kept_boxes);
+  masks.boxes = buffers.output<AxisBox>(schema.kept_boxes);
   masks.coefficients = buffers.output<float>(schema.extras);
   masks.run_counts = buffers.output<int32_t>(schema.mask_counts);
   masks.runs = buffers.output<int32_t>(schema.mask_runs);
@@ -99,7 +98,7 @@ Error MaskStage::Explain(const Fault& fault) const {
 }
 
 void MaskStage::Enlarge(const Report& report) {
-  masks_.run_capacity = std::max(masks_.run_capacity, report.requested_capacity(kMaskRoom));
+  masks_.run_capacity = std::max(masks_.run_capacity, report.requested_capacity(kMaskRunCapacity));
 }
 
-}  // namespace aftermath::detect
+}  // namespace aftermath::detection

@@ -5,10 +5,10 @@
 
 #include "kernels/core/plan.h"
 #include "kernels/core/workspace.h"
-#include "kernels/detection/detect/masks.h"
-#include "kernels/detection/suppression/settings.h"
+#include "kernels/detection/masks/masks.h"
+#include "kernels/detection/plan/settings.h"
 
-namespace aftermath::detect {
+namespace aftermath::detection {
 
 class MaskStage {
  public:
@@ -19,8 +19,7 @@ class MaskStage {
   [[nodiscard]] int channels() const { return prototypes_ ? static_cast<int>(prototypes_.shape[-3]) : 0; }
 
   // `rows` is the room for detections.
-  void Configure(int images, const suppression::Extras& extras, bool oriented, const suppression::Settings& settings,
-                 int64_t rows);
+  void Configure(int images, const Extras& extras, bool oriented, const Settings& settings, int64_t rows);
 
   void AddOutputs(std::vector<Output>& outputs, int64_t rows) const;
   [[nodiscard]] size_t workspace_bytes(int64_t rows) const;
@@ -39,4 +38,4 @@ class MaskStage {
   Masks masks_{};  // Without its pointers.
 };
 
-}  // namespace aftermath::detect
+}  // namespace aftermath::detection

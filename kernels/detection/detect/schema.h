@@ -1,16 +1,16 @@
 // The inputs, parameters and outputs of `detect`.
 #pragma once
 
-#include "kernels/detection/detect/families.h"
-#include "kernels/detection/suppression/schema.h"
+#include "kernels/detection/heads/layouts.h"
+#include "kernels/detection/plan/schema.h"
 
-namespace aftermath::detect {
+namespace aftermath::detection {
 
 // Keeps every sum of channel counts well inside an int.
 inline constexpr int kMaxChannels = 1 << 28;
 
-struct DetectSchema : suppression::SuppressionSchema {
-  DetectSchema() : SuppressionSchema(DefaultsAre::kByLayout, /*default_max_detections=*/300) {}
+struct DetectSchema : DetectionSchema {
+  DetectSchema() : DetectionSchema(DefaultsAre::kByLayout, /*default_max_detections=*/300) {}
 
   InputField head{this, "head", Accepts::kFloats, kRequired};
   InputField boxes{this, "boxes", Accepts::kFloats, kOptional};
@@ -32,4 +32,4 @@ struct DetectSchema : suppression::SuppressionSchema {
   OutputField mask_runs{this, "mask_runs"};
 };
 
-}  // namespace aftermath::detect
+}  // namespace aftermath::detection

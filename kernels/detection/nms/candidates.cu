@@ -2,9 +2,9 @@
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/detection/nms/scores.h"
-#include "kernels/detection/suppression/gpu/scan.cuh"
+#include "kernels/detection/selection/scan.cuh"
 
-namespace aftermath::nms {
+namespace aftermath::detection {
 namespace {
 
 constexpr int kSumThreads = 512;
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kSumThreads) SumBoxCounts(const __grid_constan
 void EnqueueCandidates(const Task& task, const Scores& scores, const BoxCounts& box_counts,
                        const CudaContext& context) {
   if (task.source.first_box != nullptr) Launch(SumBoxCounts, {1, kSumThreads}, context, task, box_counts);
-  suppression::EnqueueScan(task, scores, task.filter.floor, context);
+  EnqueueScan(task, scores, task.filter.min_score, context);
 }
 
-}  // namespace aftermath::nms
+}  // namespace aftermath::detection

@@ -4,16 +4,14 @@
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
 #include "kernels/detection/nms/scores.h"
-#include "kernels/detection/suppression/cpu/appender.h"
-#include "kernels/detection/suppression/plan.h"
+#include "kernels/detection/plan/plan.h"
+#include "kernels/detection/selection/appender.h"
 
-namespace aftermath::nms {
+namespace aftermath::detection {
 namespace {
 
-using suppression::BoxFormat;
-
-struct NmsSchema : suppression::SuppressionSchema {
-  NmsSchema() : SuppressionSchema(DefaultsAre::kFixed, /*default_max_detections=*/-1) {}
+struct NmsSchema : DetectionSchema {
+  NmsSchema() : DetectionSchema(DefaultsAre::kFixed, /*default_max_detections=*/-1) {}
 
   InputField boxes{this, "boxes", Accepts::kFloats, kRequired};
   InputField scores{this, "scores", Accepts::kFloats, kRequired};
@@ -25,9 +23,9 @@ struct NmsSchema : suppression::SuppressionSchema {
 
 const NmsSchema& Fields() { return SchemaOf<NmsSchema>(); }
 
-class NmsPlan final : public suppression::SuppressionPlan {
+class NmsPlan final : public DetectionPlan {
  public:
-  explicit NmsPlan(ArgumentReader& reader) : SuppressionPlan(reader.target(), Fields()) {
+  explicit NmsPlan(ArgumentReader& reader) : DetectionPlan(reader.target(), Fields()) {
     Tensors tensors;
     tensors.boxes = reader.Read(Fields().boxes);
     tensors.scores = reader.Read(Fields().scores);
@@ -36,13 +34,13 @@ class NmsPlan final : public suppression::SuppressionPlan {
     classes_last_ = reader.Read(Fields().classes_last);
     tensors.source.format = reader.Read(Fields().box_format);
 
-    const suppression::Problem problem = ReadShapes(tensors);
+    const Problem problem = ReadShapes(tensors);
     reader.CheckImages(box_counts_ ? box_counts_ : tensors.boxes, problem.images);
     Configure(reader, problem, {}, tensors);
   }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
-    const int thresholds = settings().filter().class_floors.size;
+    const int thresholds = settings().filter().class_min_scores.size;
     switch (static_cast<FaultKind>(fault.kind)) {
       case FaultKind::kBoxCount:
         return Invalid("{}; expected 0 to {}, the number of boxes", quote(box_counts_, fault.position),
@@ -53,7 +51,7 @@ class NmsPlan final : public suppression::SuppressionPlan {
         return Invalid("{}; expected 0 to {}{}", quote(tensors().labels, fault.position),
                        thresholds > 0 ? thresholds - 1 : INT32_MAX, thresholds > 0 ? ", as class_thresholds has" : "");
       default:
-        return SuppressionPlan::Explain(fault, quote);
+        return DetectionPlan::Explain(fault, quote);
     }
   }
 
@@ -63,7 +61,7 @@ class NmsPlan final : public suppression::SuppressionPlan {
   }
 
   // Also sets the boxes' strides.
-  suppression::Problem ReadShapes(Tensors& tensors) const {
+  Problem ReadShapes(Tensors& tensors) const {
     const Shape& boxes = tensors.boxes.shape;
     const int width = tensors.source.oriented() ? 5 : 4;
     const bool batched = !box_counts_ && boxes.rank() > 2;
@@ -75,10 +73,10 @@ class NmsPlan final : public suppression::SuppressionPlan {
       throw Invalid("boxes: got shape {0}; expected [M,{1}], [N,M,{1}] or [N,M,C,{1}]", boxes, width);
     }
 
-    suppression::Problem problem;
+    Problem problem;
     problem.images = static_cast<int>(batched ? boxes[0] : 1);
     problem.boxes = static_cast<int>(boxes[box_axis]);
-    problem.offers_each = problem.classes = ReadClasses(tensors, box_axis, box_per_class);
+    problem.candidates_per_box = problem.classes = ReadClasses(tensors, box_axis, box_per_class);
     problem.labelled = static_cast<bool>(tensors.labels);
     problem.oriented = tensors.source.oriented();
     if (box_counts_) {
@@ -128,7 +126,7 @@ class NmsPlan final : public suppression::SuppressionPlan {
     return {buffers[scores], static_cast<int>(scores.shape.elements()), problem().classes, classes_last_};
   }
 
-  void GatherOnCpu(const Task& task, const Buffers& buffers, int* first_box, const CpuContext& context) const override {
+  void SelectOnCpu(const Task& task, const Buffers& buffers, int* first_box, const CpuContext& context) const override {
     if (box_counts_) {
       const BoxCounts counts{buffers[box_counts_], first_box};
       int64_t sum = 0;
@@ -136,11 +134,11 @@ class NmsPlan final : public suppression::SuppressionPlan {
       counts.SetFirstBox(task, task.images, sum);
     }
     const bool in_rows = !classes_last_ && !box_counts_ && !tensors().labels;
-    suppression::ScanOnCpu(task, BindScores(buffers), task.filter.floor, in_rows, context);
+    ScanOnCpu(task, BindScores(buffers), task.filter.min_score, in_rows, context);
   }
 
-  void EnqueueGather(const Task& task, const Buffers& buffers, int* first_box,
-                     const CudaContext& context) const override {
+  void EnqueueSelection(const Task& task, const Buffers& buffers, int* first_box,
+                        const CudaContext& context) const override {
     if constexpr (kCudaBuild) EnqueueCandidates(task, BindScores(buffers), {buffers[box_counts_], first_box}, context);
   }
 
@@ -165,12 +163,16 @@ void FitSample(ArgumentReader& parameters, Arguments& inputs) {
 
 }  // namespace
 
+}  // namespace aftermath::detection
+
+namespace aftermath::nms {
+
 Operator Describe() {
   return {.name = "nms",
-          .read = ReadPlan<NmsPlan>,
-          .sample = Sample,
-          .fit_sample = FitSample,
-          .schema = &Fields(),
+          .read = ReadPlan<detection::NmsPlan>,
+          .sample = detection::Sample,
+          .fit_sample = detection::FitSample,
+          .schema = &detection::Fields(),
           .exact = true};
 }
 

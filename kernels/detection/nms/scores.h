@@ -2,12 +2,9 @@
 #pragma once
 
 #include "kernels/core/cuda_context.h"
-#include "kernels/detection/suppression/task.h"
+#include "kernels/detection/task.h"
 
-namespace aftermath::nms {
-
-using suppression::FaultKind;
-using suppression::Task;
+namespace aftermath::detection {
 
 struct Scores {
   AnyArray values;
@@ -15,15 +12,15 @@ struct Scores {
   int classes;
   bool classes_last;
 
-  [[nodiscard]] AFTERMATH_HD suppression::Offer Consider(const Task& task, int position) const {
+  [[nodiscard]] AFTERMATH_HD ScoredCandidate Select(const Task& task, int position) const {
     const float score = values.Float(position);
     if (IsNan(score)) task.report->Fail(FaultKind::kScore, position);
-    if (!(score >= task.filter.floor)) return {};
+    if (!(score >= task.filter.min_score)) return {};
 
-    suppression::Candidate candidate = Locate(task, position);
+    Candidate candidate = Locate(task, position);
     if (task.source.labels) {
       const int64_t label = task.source.labels.Integer(position);
-      const int thresholds = task.filter.class_floors.size;
+      const int thresholds = task.filter.class_min_scores.size;
       if (label < 0 || label > (thresholds > 0 ? thresholds - 1 : INT32_MAX)) {
         task.report->Fail(FaultKind::kLabel, position);
         return {};
@@ -34,7 +31,7 @@ struct Scores {
   }
 
  private:
-  [[nodiscard]] AFTERMATH_HD suppression::Candidate Locate(const Task& task, unsigned position) const {
+  [[nodiscard]] AFTERMATH_HD Candidate Locate(const Task& task, unsigned position) const {
     const unsigned boxes = task.source.boxes_per_image;
     const unsigned within = position % (boxes * classes);
     const unsigned inner = classes_last ? classes : boxes;
@@ -69,4 +66,4 @@ struct BoxCounts {
 
 void EnqueueCandidates(const Task& task, const Scores& scores, const BoxCounts& box_counts, const CudaContext& context);
 
-}  // namespace aftermath::nms
+}  // namespace aftermath::detection

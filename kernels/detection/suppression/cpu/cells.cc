@@ -13,7 +13,7 @@
 #include "kernels/primitives/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace aftermath::suppression::HWY_NAMESPACE {
+namespace aftermath::detection::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -36,7 +36,7 @@ void CutIntoCells(std::span<const Box> boxes, const CellScale scale, CellBlock* 
   for (size_t first = 0; first < boxes.size(); first += CellBlock::kSize) {
     CellBlock block{};
     for (size_t i = 0; i < std::min(CellBlock::kSize, boxes.size() - first); ++i) {
-      const Footprint footprint = FootprintOf(boxes[first + i], scale.metric, scale.closeness);
+      const Footprint footprint = FootprintOf(boxes[first + i], scale.metric, scale.margins);
       block.low[0][i] = PlaceCell(footprint.x.low, scale.x_origin, scale.x_cells);
       block.high[0][i] = PlaceCell(footprint.x.high, scale.x_origin, scale.x_cells);
       block.low[1][i] = PlaceCell(footprint.y.low, scale.y_origin, scale.y_cells);
@@ -81,7 +81,7 @@ void FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, cons
   }
 }
 
-void KeepOverlapping(const AxisBox blocker, std::span<const AxisBox> boxes, const Metric metric, Matches& matches) {
+void KeepOverlapping(const AxisBox suppressor, std::span<const AxisBox> boxes, const Metric metric, Matches& matches) {
   const hn::CappedTag<float, CellBlock::kSize> d;
   std::array<float, CellBlock::kSize> overlaps{};
   matches.filled = 0;
@@ -89,21 +89,21 @@ void KeepOverlapping(const AxisBox blocker, std::span<const AxisBox> boxes, cons
     const auto block = boxes.subspan(word * CellBlock::kSize);
     // The compiler makes vectors of this loop too.
     for (size_t i = 0; i < std::min(CellBlock::kSize, block.size()); ++i)
-      overlaps[i] = Overlap(blocker, block[i], metric);
+      overlaps[i] = Overlap(suppressor, block[i], metric);
     uint64_t bits = 0;
     for (size_t i = 0; i < CellBlock::kSize; i += hn::Lanes(d)) {
-      bits |= BitsOf(d, hn::Gt(hn::LoadU(d, &overlaps[i]), hn::Set(d, metric.floor))) << i;
+      bits |= BitsOf(d, hn::Gt(hn::LoadU(d, &overlaps[i]), hn::Set(d, metric.lowest_threshold))) << i;
     }
     Record(matches, word, bits & matches.words[word]);
   }
 }
 
 }  // namespace
-}  // namespace aftermath::suppression::HWY_NAMESPACE
+}  // namespace aftermath::detection::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 HWY_EXPORT(CutUpright);
 HWY_EXPORT(CutOriented);
@@ -111,7 +111,7 @@ HWY_EXPORT(FindMeeting);
 HWY_EXPORT(KeepOverlapping);
 
 CellScale::CellScale(const AxisBox& bounds, const Metric& overlap, bool oriented)
-    : metric(overlap), closeness(Closeness::Of(overlap, oriented)) {
+    : metric(overlap), margins(FootprintMargins::Of(overlap, oriented)) {
   // An infinite origin or count would make NaNs, which have no order.
   const auto fit = [](float low, float high) {
     const float cells = (UINT8_MAX + 1) / (high - low);
@@ -137,9 +137,10 @@ MeetingFinder* ChooseMeetingFinder() {
   return HWY_DYNAMIC_DISPATCH(FindMeeting);
 }
 
-void KeepOverlapping(const AxisBox& blocker, std::span<const AxisBox> boxes, const Metric& metric, Matches& matches) {
-  HWY_DYNAMIC_DISPATCH(KeepOverlapping)(blocker, boxes, metric, matches);
+void KeepOverlapping(const AxisBox& suppressor, std::span<const AxisBox> boxes, const Metric& metric,
+                     Matches& matches) {
+  HWY_DYNAMIC_DISPATCH(KeepOverlapping)(suppressor, boxes, metric, matches);
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection
 #endif

@@ -8,7 +8,7 @@
 
 #include "kernels/detection/suppression/footprint.h"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 // The footprints of consecutive boxes.
 struct alignas(64) CellBlock {
@@ -24,7 +24,7 @@ struct CellScale {
   CellScale(const AxisBox& bounds, const Metric& overlap, bool oriented);
 
   Metric metric;
-  Closeness closeness;
+  FootprintMargins margins;
   float x_origin, y_origin;
   float x_cells, y_cells;  // For each unit of length.
 };
@@ -49,6 +49,6 @@ MeetingFinder* ChooseMeetingFinder();
 
 // Leaves only the matches among `boxes` that `blocker` overlaps above the floor. It tests whole blocks, so it pays
 // where footprints have ruled out few.
-void KeepOverlapping(const AxisBox& blocker, std::span<const AxisBox> boxes, const Metric& metric, Matches& matches);
+void KeepOverlapping(const AxisBox& suppressor, std::span<const AxisBox> boxes, const Metric& metric, Matches& matches);
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

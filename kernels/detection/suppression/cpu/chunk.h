@@ -10,62 +10,64 @@
 #include <vector>
 
 #include "kernels/detection/suppression/cpu/cells.h"
-#include "kernels/detection/suppression/cpu/meter.h"
 #include "kernels/detection/suppression/cpu/rough_bounds.h"
-#include "kernels/detection/suppression/task.h"
+#include "kernels/detection/suppression/cpu/work_meter.h"
+#include "kernels/detection/task.h"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
-struct Entrant {
+struct ChunkCandidate {
   Key key;
   int class_number;  // Small, unlike a label.
   int slot;          // Where its box lies.
 };
 
 template <class Box>
-class Chunk {
+class CpuChunk {
  public:
-  Chunk(const Task& task, Meter& meter) : task_(task), rules_(task.rules), meter_(meter) {}
+  CpuChunk(const Task& task, WorkMeter& meter) : task_(task), rules_(task.rules), meter_(meter) {}
 
-  [[nodiscard]] size_t blocker_count() const { return blockers_.size(); }
+  [[nodiscard]] size_t suppressor_count() const { return suppressors_.size(); }
 
-  void ForgetBlockers() {
-    blockers_.clear();
-    blocker_groups_.clear();
+  void ForgetSuppressors() {
+    suppressors_.clear();
+    suppressor_groups_.clear();
     groups_.clear();
   }
 
   // Gives the entrants their slots, and has the blockers of the image's earlier chunks meet them. The last chunk's own
   // blockers need not be remembered.
-  void Load(int image, std::span<Entrant> entrants, size_t classes, bool is_last) {
+  void Load(int image, std::span<ChunkCandidate> candidates, size_t classes, bool is_last) {
     is_last_ = is_last;
-    overlaps_.assign(entrants.size(), kNoOverlap);
-    Arrange(entrants, classes);
+    overlaps_.assign(candidates.size(), kNoOverlap);
+    Arrange(candidates, classes);
     if (!rules_.suppresses) return;
-    standing_.assign(CeilDiv(entrants.size(), kBlock), ~uint64_t{0});
+    alive_.assign(CeilDiv(candidates.size(), kBlock), ~uint64_t{0});
     LoadBoxes(image);
     const CellScale scale(RoughBounds<Box>(boxes_), rules_.metric, task_.source.oriented());
     TakeFootprints(boxes_, scale, cells_);
-    TakeFootprints(blockers_, scale, blocker_cells_);
-    meter_.Spend(blockers_.size());
-    for (size_t i = 0; i < blockers_.size(); ++i) {
-      const Group& group = groups_[blocker_groups_[i]];
-      Meet(blockers_[i], blocker_cells_[i / kBlock], i % kBlock, group.begin, group.end);
+    TakeFootprints(suppressors_, scale, suppressor_cells_);
+    meter_.Spend(suppressors_.size());
+    for (size_t i = 0; i < suppressors_.size(); ++i) {
+      const Group& group = groups_[suppressor_groups_[i]];
+      Meet(suppressors_[i], suppressor_cells_[i / kBlock], i % kBlock, group.begin, group.end);
     }
   }
 
   // The largest overlap with a blocker so far, or at least one that is above every threshold.
-  [[nodiscard]] float Overlap(const Entrant& entrant) const { return overlaps_[entrant.slot]; }
-  [[nodiscard]] int BlockersOf(const Entrant& entrant) const { return groups_[GroupOf(entrant)].blockers; }
+  [[nodiscard]] float MaxOverlap(const ChunkCandidate& candidate) const { return overlaps_[candidate.slot]; }
+  [[nodiscard]] int SuppressorsOf(const ChunkCandidate& candidate) const {
+    return groups_[GroupOf(candidate)].suppressors;
+  }
 
   // In the entrants' order.
-  void AddBlocker(const Entrant& entrant) {
-    Group& group = groups_[GroupOf(entrant)];
-    const size_t slot = entrant.slot;
-    ++group.blockers;
+  void AddSuppressor(const ChunkCandidate& candidate) {
+    Group& group = groups_[GroupOf(candidate)];
+    const size_t slot = candidate.slot;
+    ++group.suppressors;
     if (!is_last_) {
-      blockers_.push_back(boxes_[slot]);
-      blocker_groups_.push_back(GroupOf(entrant));
+      suppressors_.push_back(boxes_[slot]);
+      suppressor_groups_.push_back(GroupOf(candidate));
     }
     Meet(boxes_[slot], cells_[slot / kBlock], slot % kBlock, slot + 1, group.end);
   }
@@ -74,32 +76,32 @@ class Chunk {
   static constexpr size_t kBlock = CellBlock::kSize;
 
   struct Group {
-    int blockers = 0;
+    int suppressors = 0;
     int begin = 0;  // Its slots.
     int end = 0;
   };
 
-  [[nodiscard]] int GroupOf(const Entrant& entrant) const { return rules_.Group(entrant.class_number); }
+  [[nodiscard]] int GroupOf(const ChunkCandidate& candidate) const { return rules_.Group(candidate.class_number); }
 
   // A counting sort.
-  void Arrange(std::span<Entrant> entrants, size_t classes) {
+  void Arrange(std::span<ChunkCandidate> candidates, size_t classes) {
     groups_.resize(rules_.class_agnostic ? 1 : classes);
     for (Group& group : groups_) group.end = 0;
-    for (Entrant& entrant : entrants) entrant.slot = groups_[GroupOf(entrant)].end++;
+    for (ChunkCandidate& candidate : candidates) candidate.slot = groups_[GroupOf(candidate)].end++;
     int slots = 0;
     for (Group& group : groups_) {
       group.begin = slots;
       group.end = slots += group.end;
     }
-    keys_.resize(entrants.size());
-    for (Entrant& entrant : entrants) {
-      entrant.slot += groups_[GroupOf(entrant)].begin;
-      keys_[entrant.slot] = entrant.key;
+    keys_.resize(candidates.size());
+    for (ChunkCandidate& candidate : candidates) {
+      candidate.slot += groups_[GroupOf(candidate)].begin;
+      keys_[candidate.slot] = candidate.key;
     }
   }
 
   void LoadBoxes(int image) {
-    const Source source = task_.source;  // A copy stays in registers.
+    const BoxSource source = task_.source;  // A copy stays in registers.
     if (task_.images > 1) {
       // The scan of the other images has pushed them out of the caches, and a short loop has more misses in flight.
       const ptrdiff_t bytes = SizeOf(source.boxes.values.dtype);
@@ -126,7 +128,7 @@ class Chunk {
   }
 
   // Tests a blocker, whose footprint is at `place` of `cells`, against the slots from `begin` to `end`.
-  void Meet(const Box blocker, const CellBlock& cells, size_t place, size_t begin, size_t end) {
+  void Meet(const Box suppressor, const CellBlock& cells, size_t place, size_t begin, size_t end) {
     if (begin == end) return;
     const Metric metric = rules_.metric;
     const float highest_threshold = rules_.threshold;
@@ -135,10 +137,10 @@ class Chunk {
     for (size_t first = begin / kBlock; first * kBlock < end; first += Matches::kMostBlocks) {
       const size_t slots = std::min(Matches::kMostBlocks * kBlock, end - first * kBlock);
       const size_t blocks = CeilDiv(slots, kBlock);
-      find_meeting_(std::span(cells_).subspan(first, blocks), &standing_[first], cells, place, &matches);
+      find_meeting_(std::span(cells_).subspan(first, blocks), &alive_[first], cells, place, &matches);
       if constexpr (std::is_same_v<Box, AxisBox>) {
         if (AreCrowded(matches, blocks)) {
-          KeepOverlapping(blocker, std::span(boxes_).subspan(first * kBlock, slots), metric, matches);
+          KeepOverlapping(suppressor, std::span(boxes_).subspan(first * kBlock, slots), metric, matches);
         }
       }
       steps += blocks;
@@ -148,9 +150,9 @@ class Chunk {
         for (uint64_t bits = matches.words[block - first]; bits != 0; bits &= bits - 1, ++steps) {
           const size_t slot = block * kBlock + std::countr_zero(bits);
           if (slot >= end) break;
-          const float overlap = suppression::Overlap(blocker, boxes_[slot], metric);
+          const float overlap = Overlap(suppressor, boxes_[slot], metric);
           overlaps_[slot] = Max(overlaps_[slot], overlap);
-          standing_[block] ^= uint64_t{overlap > highest_threshold} << slot % kBlock;
+          alive_[block] ^= uint64_t{overlap > highest_threshold} << slot % kBlock;
         }
       }
     }
@@ -159,7 +161,7 @@ class Chunk {
 
   const Task& task_;
   const Rules rules_;
-  Meter& meter_;
+  WorkMeter& meter_;
   MeetingFinder* find_meeting_ = ChooseMeetingFinder();
   bool is_last_ = false;
 
@@ -168,13 +170,13 @@ class Chunk {
   std::vector<Box> boxes_;
   std::vector<CellBlock> cells_;
   std::vector<float> overlaps_;
-  std::vector<uint64_t> standing_;  // A bit for each box that is still worth testing.
+  std::vector<uint64_t> alive_;  // A bit for each box that is still worth testing.
 
   // Of the whole image.
   std::vector<Group> groups_;
-  std::vector<Box> blockers_;
-  std::vector<int> blocker_groups_;
-  std::vector<CellBlock> blocker_cells_;
+  std::vector<Box> suppressors_;
+  std::vector<int> suppressor_groups_;
+  std::vector<CellBlock> suppressor_cells_;
 };
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 namespace {
 
 constexpr size_t kFirstBatch = 3072;  // Enough for 300 detections of a real model.
@@ -47,7 +47,7 @@ bool Ranking::KeysDecideTies(std::span<const Key> keys) const {
 void Ranking::BreakTies(std::span<Key> keys) const {
   const auto order = [&](Key key) {
     const Candidate candidate = source_.Unpack(image_, key);
-    return std::tuple(candidate.label, source_.Name(candidate), candidate.index);
+    return std::tuple(candidate.label, source_.OriginalIndex(candidate), candidate.index);
   };
   std::vector<std::pair<decltype(order(0)), Key>> ties;
   for (auto first = keys.begin(); first != keys.end();) {
@@ -63,4 +63,4 @@ void Ranking::BreakTies(std::span<Key> keys) const {
   }
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

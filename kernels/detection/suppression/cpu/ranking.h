@@ -4,14 +4,14 @@
 #include <cstddef>
 #include <span>
 
-#include "kernels/detection/suppression/source.h"
+#include "kernels/detection/boxes/source.h"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 // Sorts an image's keys on the CPU only as far as they are asked for, since suppression usually stops early.
 class Ranking {
  public:
-  Ranking(const Source& source, int image, std::span<Key> keys) : source_(source), image_(image), keys_(keys) {}
+  Ranking(const BoxSource& source, int image, std::span<Key> keys) : source_(source), image_(image), keys_(keys) {}
 
   [[nodiscard]] size_t remaining() const { return keys_.size() - taken_; }
 
@@ -28,11 +28,11 @@ class Ranking {
   [[nodiscard]] bool KeysDecideTies(std::span<const Key> keys) const;
   void BreakTies(std::span<Key> keys) const;
 
-  const Source& source_;
+  const BoxSource& source_;
   int image_;
   std::span<Key> keys_;
   size_t sorted_ = 0;
   size_t taken_ = 0;
 };
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

@@ -4,9 +4,9 @@
 #include <span>
 #include <utility>
 
-#include "kernels/detection/suppression/geometry.h"
+#include "kernels/detection/boxes/geometry.h"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 inline AxisBox OuterEdges(const AxisBox& a, const AxisBox& b) {
   return {Min(a.x1, b.x1), Min(a.y1, b.y1), Max(a.x2, b.x2), Max(a.y2, b.y2)};
@@ -34,4 +34,4 @@ AxisBox RoughBounds(std::span<const Box> boxes) {
   return InnerEdges(outermost.front(), {core.x1 - width, core.y1 - height, core.x2 + width, core.y2 + height});
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

@@ -8,10 +8,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "kernels/detection/suppression/cpu/walk.h"
-#include "kernels/detection/suppression/emit.h"
+#include "kernels/detection/output/write.h"
+#include "kernels/detection/suppression/cpu/greedy.h"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 namespace {
 
 // Fewer candidates than this are not worth waking another thread for.
@@ -24,13 +24,13 @@ int64_t PairsInGroups(const Task& task, int image) {
   for (const Key key : std::span(task.candidates.Of(image), task.candidate_counts[image])) {
     ++sizes[task.source.Unpack(image, key).label];
   }
-  int64_t entered = 0;
+  int64_t admitted = 0;
   int64_t pairs = 0;
   for (const auto& [label, size] : sizes) {
-    entered += std::min(size, rules.top_k);
+    admitted += std::min(size, rules.top_k);
     pairs += Pairs(std::min({size, rules.top_k, rules.max_per_class}));
   }
-  return rules.class_agnostic ? Pairs(entered) : pairs;
+  return rules.class_agnostic ? Pairs(admitted) : pairs;
 }
 
 // Reports whatever stands in the way of suppression.
@@ -39,7 +39,8 @@ void CheckCandidates(const Task& task) {
   int64_t pairs = 0;
   for (int image = 0; image < task.images; ++image) {
     const int count = task.candidate_counts[image];
-    if (count > task.candidates.partition.Size(image)) task.report->RequestCapacity(Room::kCandidatesPerImage, count);
+    if (count > task.candidates.partition.Size(image))
+      task.report->RequestCapacity(Capacity::kCandidatesPerImage, count);
     rows += std::min(count, task.rules.max_kept);
     pairs += Pairs(count);
   }
@@ -51,27 +52,27 @@ void CheckCandidates(const Task& task) {
     if (task.rules.TooManyPairs(pairs, task.images)) return task.report->Fail(FaultKind::kTooMuchWork, 0);
   }
   // Asking now repeats only the gather; running out of rows later would repeat the suppression.
-  if (rows > task.outputs.capacity) task.report->RequestCapacity(Room::kRows, rows);
+  if (rows > task.outputs.capacity) task.report->RequestCapacity(Capacity::kRows, rows);
 }
 
 template <class Box>
-void SuppressAndEmit(const Task& task, const CpuContext& context) {
+void SuppressAndWrite(const Task& task, const CpuContext& context) {
   const int64_t candidates = std::reduce(task.candidate_counts, task.candidate_counts + task.images, int64_t{0});
   const int64_t parts = std::min<int64_t>(task.images, 1 + candidates / kCandidatesPerTask);
   std::atomic<int64_t> tests = 0;
   std::vector<int> kept(task.images);
   context.ForEach(parts, [&](int64_t part, int /*thread*/) {
-    Meter meter(task, context, tests);
-    Walk<Box> walk(task, meter);
+    WorkMeter meter(task, context, tests);
+    CpuGreedy<Box> greedy(task, meter);
     for (int64_t image = part; image < task.images && tests <= task.rules.max_tests; image += parts) {
-      kept[image] = walk.Run(static_cast<int>(image));
+      kept[image] = greedy.Run(static_cast<int>(image));
     }
   });
   if (task.report->failed()) return;
 
   int64_t row = 0;
   for (int image = 0; image < task.images; row += kept[image++]) {
-    EmitImage<Box>(task, image, task.candidates.Of(image), kept[image], row, {0, 1});
+    WriteImage<Box>(task, image, task.candidates.Of(image), kept[image], row, {0, 1});
   }
 }
 
@@ -82,10 +83,10 @@ void SuppressOnCpu(const Task& task, const CpuContext& context) {
   if (!task.report->failed()) CheckCandidates(task);
   if (task.report->stopped()) return;
   if (task.source.oriented()) {
-    SuppressAndEmit<OrientedBox>(task, context);
+    SuppressAndWrite<OrientedBox>(task, context);
   } else {
-    SuppressAndEmit<AxisBox>(task, context);
+    SuppressAndWrite<AxisBox>(task, context);
   }
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "kernels/core/cpu_context.h"
-#include "kernels/detection/suppression/task.h"
+#include "kernels/detection/task.h"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 // Suppresses the gathered candidates and writes the outputs.
 void SuppressOnCpu(const Task& task, const CpuContext& context);
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

@@ -6,7 +6,7 @@
 #include "kernels/primitives/bits.h"
 #include "kernels/primitives/reduce.cuh"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 inline constexpr int kTiles = kChunk / kTile;
 
@@ -16,11 +16,11 @@ using TileWords = unsigned[kTiles];
 __device__ __forceinline__ int OwnTile() { return __shfl_sync(kWholeWarp, Warp(), 0); }
 
 // One warp among those of all the shares into which a chunk's comparisons are cut.
-struct Sharer {
+struct GroupWarp {
   int index;
   int count;
 
-  __device__ Sharer(int share, int shares) : index(OwnTile() * shares + share), count(shares * kTiles) {}
+  __device__ GroupWarp(int share, int shares) : index(OwnTile() * shares + share), count(shares * kTiles) {}
 };
 
 template <class Box>
@@ -29,7 +29,7 @@ struct Chunk {
   int labels[kChunk];
 
   // Which candidates of a tile have the class of this thread's. For a whole warp.
-  [[nodiscard]] __device__ unsigned Classmates(int tile, int class_bits) const {
+  [[nodiscard]] __device__ unsigned SameClass(int tile, int class_bits) const {
     const int own = labels[threadIdx.x];
     const int of_tile = labels[tile * kTile + Lane()];
     unsigned same = kWholeWarp;
@@ -64,10 +64,10 @@ __device__ __forceinline__ Rank RankInChunk(bool flag, int size, TileWords& flag
 
 // How many flagged candidates of its class come before this one. For a whole warp.
 template <class Box>
-__device__ __noinline__ int ClassmatesBefore(const Chunk<Box>& chunk, const TileWords& flags, int class_bits) {
+__device__ __noinline__ int SameClassBefore(const Chunk<Box>& chunk, const TileWords& flags, int class_bits) {
   int before = 0;
   for (int tile = OwnTile(); tile >= 0; --tile) {
-    if (flags[tile] != 0) before += __popc(flags[tile] & Before(Warp(), tile) & chunk.Classmates(tile, class_bits));
+    if (flags[tile] != 0) before += __popc(flags[tile] & Before(Warp(), tile) & chunk.SameClass(tile, class_bits));
   }
   return before;
 }
@@ -83,7 +83,7 @@ __device__ int RankInClass(const Rules& rules, const Chunk<Box>& chunk, bool fla
   if (flag) atomicAdd(counter, 1);
   __syncthreads();
   if (!exact && !__any_sync(kWholeWarp, flag && earlier < limit && *counter > limit)) return earlier;
-  return earlier + ClassmatesBefore(chunk, flags, rules.class_bits);
+  return earlier + SameClassBefore(chunk, flags, rules.class_bits);
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

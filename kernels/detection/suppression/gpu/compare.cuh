@@ -4,92 +4,94 @@
 
 #include <cfloat>
 
-#include "kernels/detection/suppression/gpu/exchange.cuh"
-#include "kernels/detection/suppression/gpu/sieve.cuh"
+#include "kernels/detection/suppression/gpu/broad_phase.cuh"
+#include "kernels/detection/suppression/gpu/group_scratch.cuh"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 // For a whole warp. May stop at an overlap that is sure to suppress.
 template <class Box>
-__device__ float WorstOverlap(const Rules& rules, const Exchange<Box>& exchange, const Box& box, int label, Cells cells,
-                              Span span) {
+__device__ float MaxOverlap(const Rules& rules, const GroupScratch<Box>& group_scratch, const Box& box, int label,
+                            PackedFootprint cells, Span span) {
   constexpr int kInFlight = 4;
-  float worst = kNoOverlap;
-  for (int done = 0; done < span.count && !__any_sync(kWholeWarp, worst > rules.threshold); done += kChunk) {
+  float max_overlap = kNoOverlap;
+  for (int done = 0; done < span.count && !__any_sync(kWholeWarp, max_overlap > rules.threshold); done += kChunk) {
     const int first = span.first + done + Lane();
     const int left = min(span.count - done, kChunk);
     // Bit i is for the blocker at first + 32 i.
-    unsigned rivals = 0;
+    unsigned neighbors = 0;
     // A block's warps often have the same blockers. Starting at different ones, they fetch them into L1 for each other.
     const int steps = CeilDiv(left, kInFlight * kWarpSize) * kInFlight;
     const int start = Warp() * kInFlight % kWarpSize < steps ? Warp() * kInFlight % kWarpSize : 0;
 #pragma unroll 2
     for (int turn = start; turn < start + steps; turn += kInFlight) {
       const int step = turn < steps ? turn : turn - steps;
-      const Cells* others = &exchange.blocker_cells(first + step * kWarpSize);
+      const PackedFootprint* others = &group_scratch.suppressor_cells(first + step * kWarpSize);
       const int beyond_own = left - step * kWarpSize - Lane();
-      Cells loaded[kInFlight];
+      PackedFootprint loaded[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i)
-        loaded[i] = i * kWarpSize < beyond_own ? others[i * kWarpSize] : Cells{kNoCells};
+        loaded[i] = i * kWarpSize < beyond_own ? others[i * kWarpSize] : PackedFootprint{kMeetsNothing};
       unsigned meeting = 0;
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) meeting |= Meet(loaded[i], cells) ? 1U << i : 0;
-      rivals |= meeting << step;
+      neighbors |= meeting << step;
     }
-    for (; rivals != 0; rivals ^= 1U << HighestBit(rivals)) {
-      const int place = first + HighestBit(rivals) * kWarpSize;
-      const Box blocker = exchange.blocker(place);
-      if (rules.InOneGroup(exchange.blocker_label(place), label))
-        worst = fmaxf(worst, Overlap(blocker, box, rules.metric));
+    for (; neighbors != 0; neighbors ^= 1U << HighestBit(neighbors)) {
+      const int place = first + HighestBit(neighbors) * kWarpSize;
+      const Box suppressor = group_scratch.suppressor(place);
+      if (rules.InOneGroup(group_scratch.suppressor_label(place), label))
+        max_overlap = fmaxf(max_overlap, Overlap(suppressor, box, rules.metric));
     }
   }
-  return FromOrderedBits(WarpMax(OrderedBits(worst)));
+  return FromOrderedBits(WarpMax(OrderedBits(max_overlap)));
 }
 
 // Takes from `rivals` those that are clearly on one side of the floor, which needs no division and no branch. Returns
 // the ones above it.
 __device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chunk<AxisBox>& chunk, int tile, int own,
-                                                   unsigned& rivals) {
+                                                   unsigned& neighbors) {
   const Metric& metric = rules.metric;
   const AxisBox box = chunk.boxes[own];
   const int label = chunk.labels[own];
-  const float area = Area(box, metric.pixel);
+  const float area = Area(box, metric.extra_pixel);
   unsigned above = 0;
   unsigned unclear = 0;
-  const auto test = [&](int rival) {
-    const AxisBox other = chunk.boxes[tile * kTile + rival];
-    const bool in_group = rules.InOneGroup(chunk.labels[tile * kTile + rival], label);
+  const auto test = [&](int neighbor) {
+    const AxisBox other = chunk.boxes[tile * kTile + neighbor];
+    const bool in_group = rules.InOneGroup(chunk.labels[tile * kTile + neighbor], label);
     const float width = CommonLength(other.x1, other.x2, box.x1, box.x2);
     const float height = CommonLength(other.y1, other.y2, box.y1, box.y2);
-    const float intersection = fminf(width, height) < 0 ? 0 : (width + metric.pixel) * (height + metric.pixel);
-    const float combined = Area(other, metric.pixel) + area - intersection;
-    if (in_group & (intersection > fmaf(SureFloor(metric), combined, FLT_MIN))) above |= 1U << rival;
-    if (in_group & (intersection >= metric.floor * combined)) unclear |= 1U << rival;
+    const float intersection =
+        fminf(width, height) < 0 ? 0 : (width + metric.extra_pixel) * (height + metric.extra_pixel);
+    const float combined = Area(other, metric.extra_pixel) + area - intersection;
+    if (in_group & (intersection > fmaf(SureFloor(metric), combined, FLT_MIN))) above |= 1U << neighbor;
+    if (in_group & (intersection >= metric.lowest_threshold * combined)) unclear |= 1U << neighbor;
   };
   // From both ends, so that two tests are in flight.
-  while (rivals != 0) {
-    const int last = HighestBit(rivals);
-    const int first = LowestBit(rivals);
-    rivals &= (rivals - 1) & ~(1U << last);
+  while (neighbors != 0) {
+    const int last = HighestBit(neighbors);
+    const int first = LowestBit(neighbors);
+    neighbors &= (neighbors - 1) & ~(1U << last);
     test(first);
     test(last);
   }
-  rivals = unclear & ~above;
+  neighbors = unclear & ~above;
   return above;
 }
 
 // Which of the `rivals` in `tile` are in the group of candidate `own`, and overlap it.
 template <class Box>
-__device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int tile, int own, unsigned rivals) {
+__device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int tile, int own, unsigned neighbors) {
   unsigned overlapping = 0;
-  if constexpr (std::is_same_v<Box, AxisBox>) overlapping = TakeClearCases(rules, chunk, tile, own, rivals);
-  while (rivals != 0) {
-    const int rival = HighestBit(rivals);
-    rivals ^= 1U << rival;
-    const int other = tile * kTile + rival;
+  if constexpr (std::is_same_v<Box, AxisBox>) overlapping = TakeClearCases(rules, chunk, tile, own, neighbors);
+  while (neighbors != 0) {
+    const int neighbor = HighestBit(neighbors);
+    neighbors ^= 1U << neighbor;
+    const int other = tile * kTile + neighbor;
     if (!rules.InOneGroup(chunk.labels[other], chunk.labels[own])) continue;
-    if (Overlap(chunk.boxes[other], chunk.boxes[own], rules.metric) > rules.metric.floor) overlapping |= 1U << rival;
+    if (Overlap(chunk.boxes[other], chunk.boxes[own], rules.metric) > rules.metric.lowest_threshold)
+      overlapping |= 1U << neighbor;
   }
   return overlapping;
 }
@@ -98,8 +100,8 @@ __device__ __forceinline__ int Triangle(int rows) { return rows * (rows + 1) >> 
 
 // A warp takes a run of pairs of tiles, in an order that lets it keep its sieve for long.
 template <class Box>
-__device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, const Cells* cells,
-                                   const Exchange<Box>& exchange, int size, Sharer warp) {
+__device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, const PackedFootprint* cells,
+                                   const GroupScratch<Box>& group_scratch, int size, GroupWarp warp) {
   const int tiles = CeilDiv(size, kTile);
   const int pairs = Triangle(tiles);
   const int each = __float2int_ru(__fdividef(static_cast<float>(pairs) - 0.5F, static_cast<float>(warp.count)));
@@ -110,13 +112,13 @@ __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, 
 
   int own_tile = tiles - 1 - (first - Triangle(from_last));
   for (int tile = tiles - 1 - from_last, left = min(each, pairs - first); left > 0; --tile, own_tile = tiles - 1) {
-    const Sieve sieve(cells[tile * kTile + Lane()]);
+    const BitmapIndex index(cells[tile * kTile + Lane()]);
     for (; own_tile >= tile && left > 0; --own_tile, --left) {
       const int own = own_tile * kTile + Lane();
-      unsigned rivals = sieve.Meeting(cells[own]);
-      rivals &= own < size ? Before(own_tile, tile) : 0;
-      const ConflictRow row = exchange.conflicts(own_tile);
-      row[tile] = Overlapping(rules, chunk, tile, own, rivals);
+      unsigned neighbors = index.Meeting(cells[own]);
+      neighbors &= own < size ? Before(own_tile, tile) : 0;
+      const ConflictRow row = group_scratch.conflicts(own_tile);
+      row[tile] = Overlapping(rules, chunk, tile, own, neighbors);
       if (tile == own_tile) row.PadAfter(tile);
     }
   }
@@ -124,22 +126,22 @@ __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, 
 
 // A lane fetches the span of each of the warp's candidates, so that those without blockers cost nothing.
 template <class Box>
-__device__ Span FetchSpans(const Exchange<Box>& exchange, int size, Sharer warp) {
+__device__ Span FetchSpans(const GroupScratch<Box>& group_scratch, int size, GroupWarp warp) {
   const int own = warp.index + Lane() * warp.count;
-  return own < size ? exchange.blocker_span(own) : Span{};
+  return own < size ? group_scratch.suppressor_span(own) : Span{};
 }
 
 template <class Box>
-__device__ void CompareWithBlockers(const Rules& rules, const Chunk<Box>& chunk, const Cells* cells,
-                                    const Exchange<Box>& exchange, Span spans, Sharer warp) {
+__device__ void CompareWithSuppressors(const Rules& rules, const Chunk<Box>& chunk, const PackedFootprint* cells,
+                                       const GroupScratch<Box>& group_scratch, Span spans, GroupWarp warp) {
   for (unsigned pending = __ballot_sync(kWholeWarp, spans.count > 0); pending != 0;) {
     const int lane = HighestBit(pending);
     pending ^= 1U << lane;
     const int own = warp.index + lane * warp.count;
     const Span span{__shfl_sync(kWholeWarp, spans.first, lane), __shfl_sync(kWholeWarp, spans.count, lane)};
-    const float worst = WorstOverlap(rules, exchange, chunk.boxes[own], chunk.labels[own], cells[own], span);
-    if (Lane() == 0) exchange.worst_overlap(own) = worst;
+    const float max_overlap = MaxOverlap(rules, group_scratch, chunk.boxes[own], chunk.labels[own], cells[own], span);
+    if (Lane() == 0) group_scratch.max_overlap(own) = max_overlap;
   }
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

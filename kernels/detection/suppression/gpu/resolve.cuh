@@ -1,9 +1,9 @@
 // Deciding which of a chunk's candidates stay.
 #pragma once
 
-#include "kernels/detection/suppression/gpu/exchange.cuh"
+#include "kernels/detection/suppression/gpu/group_scratch.cuh"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
 // Keeps each live lane that conflicts with no kept one. Each pass settles at least one more; two or three are usual.
 __device__ __forceinline__ unsigned KeepGreedily(bool alive, unsigned conflicts) {
@@ -56,34 +56,34 @@ class EarlierConflicts {
 };
 
 // All tiles decide at once, on what the others kept last time, until nothing changes. That is the greedy answer: each
-// pass settles at least one more tile. Real detections take two to six passes. Under Rules::all_entered_block no
-// decision depends on another, so one is enough.
-__device__ __forceinline__ bool ResolveTogether(bool alive, ConflictRow row, bool all_block, bool entered,
-                                                TileWords* blocking) {
+// pass settles at least one more tile. Real detections take two to six passes. Under Rules::suppressed_still_suppress
+// no decision depends on another, so one is enough.
+__device__ __forceinline__ bool ResolveTogether(bool alive, ConflictRow row, bool suppressed_still_suppress,
+                                                bool admitted, TileWords* suppressing) {
   const int tiles = __any_sync(kWholeWarp, alive) ? OwnTile() : 0;
   const unsigned own_conflicts = alive ? row[Warp()] : 0;
   const EarlierConflicts earlier(row, tiles);
-  unsigned own = all_block ? __ballot_sync(kWholeWarp, entered) : KeepGreedily(alive, own_conflicts);
+  unsigned own = suppressed_still_suppress ? __ballot_sync(kWholeWarp, admitted) : KeepGreedily(alive, own_conflicts);
   bool changed = true;
   // A pass reads one set while the next is written.
   for (int side = 0;; side ^= 1) {
-    if (Lane() == 0) blocking[side][Warp()] = own;
+    if (Lane() == 0) suppressing[side][Warp()] = own;
     if (!AnyThread(changed)) return (own >> Lane() & 1) != 0;
-    const bool unblocked = alive && !earlier.AnyIn(blocking[side]);
-    if (all_block) return unblocked && (own_conflicts & own) == 0;
+    const bool unsuppressed = alive && !earlier.AnyIn(suppressing[side]);
+    if (suppressed_still_suppress) return unsuppressed && (own_conflicts & own) == 0;
     const unsigned previous = own;
-    own = KeepGreedily(unblocked, own_conflicts);
+    own = KeepGreedily(unsuppressed, own_conflicts);
     changed = own != previous;
   }
 }
 
 // What a candidate's fate depends on under Rules::order_dependent().
 struct History {
-  float worst_overlap;
+  float max_overlap;
   int kept_in_class;
 
   [[nodiscard]] __device__ bool Passes(const Rules& rules) const {
-    return kept_in_class < rules.max_per_class && !(worst_overlap > rules.Threshold(kept_in_class));
+    return kept_in_class < rules.max_per_class && !(max_overlap > rules.Threshold(kept_in_class));
   }
 };
 
@@ -96,13 +96,13 @@ __device__ bool ResolveInOrder(const Rules& rules, const Chunk<Box>& chunk, Conf
     // Thresholds only fall and counts only rise, so a candidate that fails now is lost.
     alive &= history.Passes(rules);
     const bool waiting = tile <= Warp() && __any_sync(kWholeWarp, alive);
-    const unsigned classmates = waiting ? chunk.Classmates(tile, rules.class_bits) & Before(Warp(), tile) : 0;
-    const unsigned rivals = waiting && alive ? row[tile] : 0;
+    const unsigned same_class = waiting ? chunk.SameClass(tile, rules.class_bits) & Before(Warp(), tile) : 0;
+    const unsigned neighbors = waiting && alive ? row[tile] : 0;
     const auto after = [&](unsigned of_tile) {
-      History later{history.worst_overlap, history.kept_in_class + __popc(of_tile & classmates)};
-      for (unsigned left = of_tile & rivals; left != 0; left ^= 1U << HighestBit(left)) {
-        const Box& blocker = chunk.boxes[tile * kTile + HighestBit(left)];
-        later.worst_overlap = fmaxf(later.worst_overlap, Overlap(blocker, chunk.boxes[threadIdx.x], rules.metric));
+      History later{history.max_overlap, history.kept_in_class + __popc(of_tile & same_class)};
+      for (unsigned left = of_tile & neighbors; left != 0; left ^= 1U << HighestBit(left)) {
+        const Box& suppressor = chunk.boxes[tile * kTile + HighestBit(left)];
+        later.max_overlap = fmaxf(later.max_overlap, Overlap(suppressor, chunk.boxes[threadIdx.x], rules.metric));
       }
       return later;
     };
@@ -120,4 +120,4 @@ __device__ bool ResolveInOrder(const Rules& rules, const Chunk<Box>& chunk, Conf
   return (own >> Lane() & 1) != 0;
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

@@ -11,19 +11,19 @@
 #include "kernels/core/cuda_context.h"
 #include "kernels/core/workspace.h"
 #include "kernels/detection/suppression/footprint.h"
-#include "kernels/detection/suppression/task.h"
+#include "kernels/detection/task.h"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 
-inline constexpr int kChunk = 1024;                    // Candidates decided together, one a thread.
-inline constexpr int kTile = 32;                       // One a lane.
-inline constexpr int kSelected = 4 * kChunk;           // Sorted together.
-inline constexpr int kMostWanted = kSelected * 4 / 5;  // Leaves room for a sampled pivot's error.
-inline constexpr int kFew = 512;                       // Decided by one block alone.
+inline constexpr int kChunk = 1024;                   // Candidates decided together, one a thread.
+inline constexpr int kTile = 32;                      // One a lane.
+inline constexpr int kSelected = 4 * kChunk;          // Sorted together.
+inline constexpr int kMaxWanted = kSelected * 4 / 5;  // Leaves room for a sampled pivot's error.
+inline constexpr int kSmallImage = 512;               // Decided by one block alone.
 // Past this many candidates, selecting again and again costs more than sorting them all.
-inline constexpr int kQuickConsumed = 32768;
+inline constexpr int kLazySortMaxConsumed = 32768;
 
-inline constexpr int kMaxTeams = 160;  // At least the multiprocessors of most GPUs.
+inline constexpr int kMaxBlockGroups = 160;  // At least the multiprocessors of most GPUs.
 
 // In the ConflictRows of a chunk's first tiles. Tile i has i + 1 words for each candidate, rounded up to a multiple
 // of 4.
@@ -33,12 +33,12 @@ AFTERMATH_HD constexpr unsigned ConflictWords(unsigned tiles) {
 
 struct Progress {
   int consumed;
-  int entered;
+  int admitted;
   int kept;
 };
 
 struct ClassCounts {
-  int entered;
+  int admitted;
   int kept;
 };
 
@@ -48,17 +48,17 @@ struct alignas(8) Span {
 };
 
 // A candidate of the sorted route.
-struct Record {
+struct SortRecord {
   Key key;
   int image;
   int label;
-  int name;
-  int slot;  // Its class's own place in the arrays of counts and blockers.
+  int original_index;
+  int class_slot;  // Its class's own place in the arrays of counts and blockers.
 };
 
 // How an image's footprints are cut into cells. Any frame gives the right answer, since none reverses an order; a poor
 // one rules out fewer pairs.
-struct Frame {
+struct Quantizer {
   struct Axis {
     float origin;
     float scale;
@@ -70,7 +70,7 @@ struct Frame {
 
 // The cells that a footprint spans: a byte for each of its axes, and one for its group. Those of `last` have their top
 // bits set.
-struct alignas(8) Cells {
+struct alignas(8) PackedFootprint {
   unsigned first;
   unsigned last;
 };
@@ -79,15 +79,15 @@ struct alignas(8) Cells {
 struct LabelledBoxes {
   std::byte* boxes;
   int* labels;
-  Cells* cells;
+  PackedFootprint* cells;
 };
 
 // The bounds within which an image stays on the quick route.
-struct QuickRoute {
-  int few;  // Up to this many candidates need no limit but max_kept, and take few.cuh.
+struct LazySortLimits {
+  int small_image;  // Up to this many candidates need no limit but max_kept, and take few.cuh.
   int candidates;
   int consumed;
-  int blockers;
+  int suppressors;
   int classes;
   int counted_classes;  // As many, if the rules need counts by class; they lie in shared memory.
   int selected;         // How many candidates a selection aims for.
@@ -96,24 +96,24 @@ struct QuickRoute {
 struct GpuScratch {
   int chunk_capacity;  // A multiple of kTile.
 
-  Closeness closeness;
-  QuickRoute quick;
+  FootprintMargins margins;
+  LazySortLimits lazy;
 
   // For each team: the chunk that it is comparing, and the results.
   LabelledBoxes chunks;
-  Span* blocker_spans;
-  float* worst_overlaps;
+  Span* suppressor_spans;
+  float* max_overlaps;
   unsigned* conflicts;
 
-  LabelledBoxes blockers;
+  LabelledBoxes suppressors;
   KeyLists kept;
   Progress* progress;
 
   // The sorted route only.
   int record_count;
-  Record* records;
+  SortRecord* records;
   int* first_record;
-  Frame* frames;
+  Quantizer* quantizers;
   ClassCounts* class_counts;
   unsigned long long* totals;  // See Total.
   std::byte* sort_space;
@@ -123,11 +123,11 @@ struct GpuScratch {
 enum Total : uint8_t { kRecordsListed, kPairs, kTests, kTotals };
 
 // CudaContext::zeroed holds the teams' signals, then the candidate counts if they fit.
-inline constexpr size_t kSignalBytes = 64 << 10;
+inline constexpr size_t kGroupSyncBytes = 64 << 10;
 
 size_t SortBytes(int records);
 void EnqueueClear(void* memory, size_t bytes, const CudaContext& context);
 void EnqueueSort(const Task& task, const GpuScratch& scratch, const CudaContext& context);
 void EnqueueSuppression(const Task& task, const GpuScratch& scratch, const CudaContext& context, int round);
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

@@ -3,19 +3,19 @@
 // (resolve.cuh) and stops as soon as it has enough. An image with few candidates needs only the leader (few.cuh).
 #include <algorithm>
 
-#include "kernels/detection/suppression/emit.h"
-#include "kernels/detection/suppression/gpu/few.cuh"
-#include "kernels/detection/suppression/gpu/quick_route.cuh"
-#include "kernels/detection/suppression/gpu/sorted_route.cuh"
+#include "kernels/detection/output/write.h"
+#include "kernels/detection/suppression/gpu/full_sort.cuh"
+#include "kernels/detection/suppression/gpu/lazy_sort.cuh"
+#include "kernels/detection/suppression/gpu/small_image.cuh"
 
-namespace aftermath::suppression {
+namespace aftermath::detection {
 namespace {
 
-// About a millisecond. Work on the quick route is bounded by QuickRoute instead.
+// About a millisecond. Work on the quick route is bounded by LazySortLimits instead.
 constexpr int64_t kRoundClocks = 2'000'000;
 
-constexpr int kEmitThreads = 256;
-constexpr int kEmitBlocks = 512;
+constexpr int kWriteThreads = 256;
+constexpr int kWriteBlocks = 512;
 
 __device__ void StartWork(const Task& task) {
   AwaitPreviousKernel();
@@ -25,20 +25,20 @@ __device__ void StartWork(const Task& task) {
 
 // A helper does all of its work here, and gets false.
 template <class Box>
-__device__ bool JoinAsLeader(const Task& task, const GpuScratch& scratch, Team& team) {
+__device__ bool JoinAsLeader(const Task& task, const GpuScratch& scratch, BlockGroup& block_group) {
   StartWork(task);
-  if (team.member() == 0) return true;
+  if (block_group.member() == 0) return true;
   Shared<Box>& shared = *DynamicShared<Shared<Box>>();
-  const Exchange<Box> exchange(scratch, team.index());
-  team.Serve([&](int size, Sharer warp) {
+  const GroupScratch<Box> group_scratch(scratch, block_group.index());
+  block_group.Serve([&](int size, GroupWarp warp) {
     const int own = static_cast<int>(threadIdx.x);
-    const Span spans = FetchSpans(exchange, size, warp);
-    shared.chunk.boxes[own] = own < size ? exchange.box(own) : Box{};
-    shared.chunk.labels[own] = own < size ? exchange.label(own) : 0;
-    shared.cells[own] = own < size ? exchange.cells(own) : Cells{};
+    const Span spans = FetchSpans(group_scratch, size, warp);
+    shared.chunk.boxes[own] = own < size ? group_scratch.box(own) : Box{};
+    shared.chunk.labels[own] = own < size ? group_scratch.label(own) : 0;
+    shared.cells[own] = own < size ? group_scratch.cells(own) : PackedFootprint{};
     __syncthreads();
-    CompareWithinChunk(task.rules, shared.chunk, shared.cells, exchange, size, warp);
-    CompareWithBlockers(task.rules, shared.chunk, shared.cells, exchange, spans, warp);
+    CompareWithinChunk(task.rules, shared.chunk, shared.cells, group_scratch, size, warp);
+    CompareWithSuppressors(task.rules, shared.chunk, shared.cells, group_scratch, spans, warp);
   });
   return false;
 }
@@ -50,13 +50,13 @@ __device__ int ThreadsFor(const Task& task, int items) {
 
 // Writes the rows of the team's image. Warps that it does not need leave, if they are still there.
 template <class Box>
-__device__ void EmitAsLeader(const Task& task, const Team& team, const Key* keys, int kept) {
+__device__ void WriteAsLeader(const Task& task, const BlockGroup& block_group, const Key* keys, int kept) {
   __syncthreads();
   const int threads = ThreadsFor(task, kept);
   if (OwnTile() * kTile >= threads) return;
-  const Share share{static_cast<int>(threadIdx.x), threads};
-  EmitImage<Box>(task, team.index(), keys, kept, team.RowsBefore(kept, threads), share);
-  if (team.index() < task.images - 1) return;
+  const ThreadRange share{static_cast<int>(threadIdx.x), threads};
+  WriteImage<Box>(task, block_group.index(), keys, kept, block_group.RowsBefore(kept, threads), share);
+  if (block_group.index() < task.images - 1) return;
   // The last leader has heard from all the others, so none still needs the counts.
 #pragma unroll 1
   for (int image = share.first; image < task.images; image += threads) task.candidate_counts[image] = 0;
@@ -65,76 +65,79 @@ __device__ void EmitAsLeader(const Task& task, const Team& team, const Key* keys
 // The quick route with a team for each image. The leaders also write the rows, which saves a launch.
 template <class Box>
 __global__ void __launch_bounds__(kChunk, 1)
-    SuppressAndEmit(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, Signals* signals,
-                    int team_size) {
-  Team team(signals, team_size);
-  if (!JoinAsLeader<Box>(task, scratch, team)) return;
-  const int image = team.index();
-  const Listed listed = ReadList(task, scratch.quick, image);
-  if (listed.few) {
-    team.Dismiss();
+    SuppressAndWrite(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, GroupSync* sync,
+                     int blocks_per_image) {
+  BlockGroup block_group(sync, blocks_per_image);
+  if (!JoinAsLeader<Box>(task, scratch, block_group)) return;
+  const int image = block_group.index();
+  const CandidateList listed = ReadList(task, scratch.lazy, image);
+  if (listed.small_image) {
+    block_group.ReleaseHelpers();
     if (OwnTile() * kTile >= ThreadsFor(task, listed.count)) return;
-    FewShared<Box>& shared = *DynamicShared<FewShared<Box>>();
-    const int kept = SuppressFew(task, scratch.closeness, shared, image, listed.key, listed.count, shared.unsorted);
-    return EmitAsLeader<Box>(task, team, shared.unsorted, kept);
+    SmallImageShared<Box>& shared = *DynamicShared<SmallImageShared<Box>>();
+    const int kept =
+        SuppressSmallImage(task, scratch.margins, shared, image, listed.key, listed.count, shared.unsorted);
+    return WriteAsLeader<Box>(task, block_group, shared.unsorted, kept);
   }
-  bool outgrown = false;
-  const int kept = SuppressQuickly(task, scratch, *DynamicShared<Shared<Box>>(), team, image, listed.count, outgrown);
-  team.Dismiss();
-  if (outgrown) DemandSortedRoute(task);
-  EmitAsLeader<Box>(task, team, scratch.kept.Of(image), kept);
+  bool needs_full_sort = false;
+  const int kept = SuppressWithLazySort(task, scratch, *DynamicShared<Shared<Box>>(), block_group, image, listed.count,
+                                        needs_full_sort);
+  block_group.ReleaseHelpers();
+  if (needs_full_sort) RequestFullSort(task);
+  WriteAsLeader<Box>(task, block_group, scratch.kept.Of(image), kept);
 }
 
 // The quick route with more images than blocks.
 template <class Box>
 __global__ void __launch_bounds__(kChunk, 1)
-    SuppressMany(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, Signals* signals) {
-  Team team(signals, 1);
+    SuppressMany(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, GroupSync* sync) {
+  BlockGroup block_group(sync, 1);
   StartWork(task);
-  bool outgrown = false;
-  for (int image = team.index(); image < task.images; image += team.count()) {
-    const Listed listed = ReadList(task, scratch.quick, image);
-    const int kept =
-        listed.few ? SuppressFew(task, scratch.closeness, *DynamicShared<FewShared<Box>>(), image, listed.key,
-                                 listed.count, scratch.kept.Of(image))
-                   : SuppressQuickly(task, scratch, *DynamicShared<Shared<Box>>(), team, image, listed.count, outgrown);
+  bool needs_full_sort = false;
+  for (int image = block_group.index(); image < task.images; image += block_group.count()) {
+    const CandidateList listed = ReadList(task, scratch.lazy, image);
+    const int kept = listed.small_image
+                         ? SuppressSmallImage(task, scratch.margins, *DynamicShared<SmallImageShared<Box>>(), image,
+                                              listed.key, listed.count, scratch.kept.Of(image))
+                         : SuppressWithLazySort(task, scratch, *DynamicShared<Shared<Box>>(), block_group, image,
+                                                listed.count, needs_full_sort);
     __syncthreads();
     if (threadIdx.x == 0) scratch.progress[image].kept = kept;
   }
-  if (outgrown) DemandSortedRoute(task);
+  if (needs_full_sort) RequestFullSort(task);
 }
 
 template <class Box>
 __global__ void __launch_bounds__(kChunk, 1)
-    SuppressRound(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, Signals* signals,
-                  int team_size, int round) {
-  Team team(signals, team_size);
-  if (!JoinAsLeader<Box>(task, scratch, team)) return;
+    SuppressRound(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, GroupSync* sync,
+                  int blocks_per_image, int round) {
+  BlockGroup block_group(sync, blocks_per_image);
+  if (!JoinAsLeader<Box>(task, scratch, block_group)) return;
   const int64_t deadline = clock64() + kRoundClocks;
   bool late = false;
-  for (int image = team.index(); image < task.images; image += team.count()) {
+  for (int image = block_group.index(); image < task.images; image += block_group.count()) {
     const Progress progress =
-        SuppressSorted(task, scratch, *DynamicShared<Shared<Box>>(), team, image, round, deadline, late);
+        SuppressWithFullSort(task, scratch, *DynamicShared<Shared<Box>>(), block_group, image, round, deadline, late);
     __syncthreads();
     if (threadIdx.x == 0) scratch.progress[image] = progress;
   }
-  team.Dismiss();
+  block_group.ReleaseHelpers();
 }
 
 template <class Box>
-__global__ void __launch_bounds__(kEmitThreads)
-    Emit(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, int round) {
+__global__ void __launch_bounds__(kWriteThreads)
+    WriteOutputs(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, int round) {
   AwaitPreviousKernel();
   if (scratch.record_count > 0 && task.report->continues_after(round)) return;
   const int images_each = CeilDiv(task.images, gridDim.x);
   const int first = min(task.images, static_cast<int>(blockIdx.x) * images_each);
   int64_t row = 0;
-  for (int image = static_cast<int>(threadIdx.x); image < first; image += kEmitThreads)
+  for (int image = static_cast<int>(threadIdx.x); image < first; image += kWriteThreads)
     row += scratch.progress[image].kept;
-  row = BlockSum<kEmitThreads>(row);
+  row = BlockSum<kWriteThreads>(row);
   for (int image = first; image < min(task.images, first + images_each); ++image) {
     const int kept = scratch.progress[image].kept;
-    EmitImage<Box>(task, image, scratch.kept.Of(image), kept, row, {static_cast<int>(threadIdx.x), kEmitThreads});
+    WriteImage<Box>(task, image, scratch.kept.Of(image), kept, row, {static_cast<int>(threadIdx.x), kWriteThreads});
     if (threadIdx.x == 0) task.candidate_counts[image] = 0;
     row += kept;
   }
@@ -144,30 +147,31 @@ __global__ void ReportNoRows(Report* report) { report->SetRows(kRowCounter, 0); 
 
 template <class Box>
 void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, int round) {
-  static_assert(sizeof(FewShared<Box>) <= sizeof(Shared<Box>));
+  static_assert(sizeof(SmallImageShared<Box>) <= sizeof(Shared<Box>));
   const bool sorted = scratch.record_count > 0;
   constexpr int kStaticSharedBytes = 2048;
   const int classes_that_fit = static_cast<int>(
       (context.shared_bytes_per_block - kStaticSharedBytes - sizeof(Shared<Box>)) / sizeof(ClassCounts));
-  if (scratch.quick.counted_classes > classes_that_fit)
-    scratch.quick.counted_classes = scratch.quick.classes = classes_that_fit;
+  if (scratch.lazy.counted_classes > classes_that_fit)
+    scratch.lazy.counted_classes = scratch.lazy.classes = classes_that_fit;
 
-  const int teams = std::min({task.images, context.multiprocessors, kMaxTeams});
-  const bool shares_work = task.rules.suppresses && task.candidates.partition.capacity > Max(scratch.quick.few, kTile);
-  const int team_size = shares_work ? std::min(context.multiprocessors / teams, kMaxTeamSize) : 1;
-  const Grid grid{static_cast<unsigned>(teams * team_size), kChunk,
-                  sizeof(Shared<Box>) + scratch.quick.counted_classes * sizeof(ClassCounts), !sorted};
-  auto* signals = reinterpret_cast<Signals*>(context.zeroed);
+  const int block_groups = std::min({task.images, context.multiprocessors, kMaxBlockGroups});
+  const bool shares_work =
+      task.rules.suppresses && task.candidates.partition.capacity > Max(scratch.lazy.small_image, kTile);
+  const int blocks_per_image = shares_work ? std::min(context.multiprocessors / block_groups, kMaxBlocksPerImage) : 1;
+  const Grid grid{static_cast<unsigned>(block_groups * blocks_per_image), kChunk,
+                  sizeof(Shared<Box>) + scratch.lazy.counted_classes * sizeof(ClassCounts), !sorted};
+  auto* sync = reinterpret_cast<GroupSync*>(context.zeroed);
   if (sorted) {
-    Launch(SuppressRound<Box>, grid, context, task, scratch, signals, team_size, round);
-  } else if (teams < task.images) {
-    Launch(SuppressMany<Box>, grid, context, task, scratch, signals);
+    Launch(SuppressRound<Box>, grid, context, task, scratch, sync, blocks_per_image, round);
+  } else if (block_groups < task.images) {
+    Launch(SuppressMany<Box>, grid, context, task, scratch, sync);
   } else {
-    return Launch(SuppressAndEmit<Box>, grid, context, task, scratch, signals, team_size);
+    return Launch(SuppressAndWrite<Box>, grid, context, task, scratch, sync, blocks_per_image);
   }
-  const auto emit_blocks = static_cast<unsigned>(std::min(task.images, kEmitBlocks));
+  const auto write_blocks = static_cast<unsigned>(std::min(task.images, kWriteBlocks));
   // Blocks that started early would hold, for a whole round, the multiprocessors that other requests need.
-  Launch(Emit<Box>, {emit_blocks, kEmitThreads, 0, !sorted}, context, task, scratch, round);
+  Launch(WriteOutputs<Box>, {write_blocks, kWriteThreads, 0, !sorted}, context, task, scratch, round);
 }
 
 }  // namespace
@@ -185,4 +189,4 @@ void EnqueueSuppression(const Task& task, const GpuScratch& scratch, const CudaC
   }
 }
 
-}  // namespace aftermath::suppression
+}  // namespace aftermath::detection

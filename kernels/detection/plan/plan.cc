@@ -1,0 +1,241 @@
+#include "kernels/detection/plan/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/core/fail.h"
+#include "kernels/detection/suppression/cpu/suppress.h"
+
+namespace aftermath::detection {
+namespace {
+
+// First guesses at capacities; data that needs more enlarges the plan. Even evaluation thresholds pass well under an
+// eighth of the scores, and large batches seldom average more rows than a detector's usual cap.
+constexpr int64_t kFreeCandidates = 1 << 18;
+constexpr int64_t kScoresPerCandidate = 8;
+constexpr int64_t kRowsPerImage = 100;
+constexpr int64_t kImagesWithManyRows = 32;
+
+// The quick route is one round, so an image may keep only this many on it; unless it has a whole team and upright
+// boxes, with which it can keep all that it consumes.
+constexpr int kLazySortMaxKept = 8192;
+constexpr int kImagesWithFullGroups = 4;
+constexpr int kLazySortMaxCountedClasses = 4096;
+// Real detectors' candidates are consumed at up to about this many for each one kept.
+constexpr int64_t kConsumedPerKept = 8;
+
+// A key has this many bits for a candidate's class and index.
+constexpr int kKeyPositionBits = 32;
+
+constexpr int64_t kZeroedCounts = (CudaContext::kZeroedBytes - kGroupSyncBytes) / sizeof(int);
+
+}  // namespace
+
+void DetectionPlan::Configure(ArgumentReader& reader, const Problem& problem, const Defaults& defaults,
+                              const Tensors& tensors) {
+  problem_ = problem;
+  tensors_ = tensors;
+  settings_ = Settings(reader, schema_, problem, defaults);
+  tensors_.source.boxes_per_image = problem.boxes;
+  tensors_.source.index_bits = std::bit_width(static_cast<uint32_t>(std::max(problem.boxes - 1, 1)));
+  tensors_.source.grids = {settings_.fit().input_height, settings_.fit().input_width};
+  const bool keys_hold_classes = problem.labelled || problem.boxes == 0 ||
+                                 tensors_.source.index_bits + settings_.rules().class_bits <= kKeyPositionBits;
+  if (std::max(tensors.scores.shape.elements(), tensors.boxes.shape.elements()) > kMaxElements || !keys_hold_classes) {
+    throw Exhausted("{}: shape {} with {} classes is past the fixed limit of 2^30 scores or coordinates in a request",
+                    tensors.scores.name, tensors.scores.shape, problem.classes);
+  }
+
+  const int64_t images = std::max(problem.images, 1);
+  const bool all_pass = settings_.filter().min_score == -INFINITY;
+  const int64_t guess = std::max(kFreeCandidates / images, most_per_image() / kScoresPerCandidate);
+  candidates_per_image_ = all_pass ? most_per_image() : std::min(most_per_image(), guess);
+  rows_ = std::min({most_in_batch(), images * settings_.rules().max_kept,
+                    lazy_sort_max_kept() * std::min(images, kImagesWithManyRows) + kRowsPerImage * images});
+}
+
+int DetectionPlan::lazy_sort_max_kept() const {
+  return problem_.images <= kImagesWithFullGroups && !problem_.oriented ? kLazySortMaxConsumed : kLazySortMaxKept;
+}
+
+void DetectionPlan::Enlarge(const Report& report) {
+  candidates_per_image_ = std::max(candidates_per_image_, report.requested_capacity(Capacity::kCandidatesPerImage));
+  rows_ = std::max(rows_, report.requested_capacity(Capacity::kRows));
+  if constexpr (kCudaBuild) {
+    if (report.requested_capacity(Capacity::kSortedCandidates) <= records_) return;
+    records_ = static_cast<int>(report.requested_capacity(Capacity::kSortedCandidates));
+    sort_bytes_ = SortBytes(records_);
+    rows_ = std::min<int64_t>(records_, int64_t{problem_.images} * settings_.rules().max_kept);
+  }
+}
+
+std::vector<Output> DetectionPlan::outputs() const {
+  std::vector<Output> outputs = {schema_.counts.Sized(DType::kInt32, {problem_.images}),
+                                 schema_.kept_boxes.Sized(DType::kFp32, {rows_, 4}, kRowCounter),
+                                 schema_.kept_scores.Sized(DType::kFp32, {rows_}, kRowCounter),
+                                 schema_.classes.Sized(DType::kInt32, {rows_}, kRowCounter),
+                                 schema_.indices.Sized(DType::kInt32, {rows_}, kRowCounter)};
+  if (problem_.oriented) outputs.push_back(schema_.oriented_boxes.Sized(DType::kFp32, {rows_, 5}, kRowCounter));
+  return outputs;
+}
+
+KeyLists DetectionPlan::CarveLists(Carver& carver, int64_t capacity, const int* first_box) const {
+  return {carver.Take<Key>(std::min(capacity * problem_.images, most_in_batch())),
+          {static_cast<int>(capacity), problem_.candidates_per_box, problem_.ragged ? first_box : nullptr}};
+}
+
+GpuScratch DetectionPlan::CarveForGpu(Carver& carver, const int* first_box) const {
+  const Rules& rules = settings_.rules();
+  const int64_t block_groups = std::min(problem_.images, kMaxBlockGroups);
+  const auto take_boxes = [&](int64_t count) {
+    const int64_t box_bytes = problem_.oriented ? sizeof(OrientedBox) : sizeof(AxisBox);
+    return LabelledBoxes{carver.Take<std::byte>(count * box_bytes), carver.Take<int>(count),
+                         carver.Take<PackedFootprint>(count)};
+  };
+
+  GpuScratch gpu{};
+  gpu.chunk_capacity = static_cast<int>(RoundUp(std::min<int64_t>(candidates_per_image_, kChunk), kTile));
+  gpu.margins = FootprintMargins::Of(rules.metric, problem_.oriented);
+  gpu.chunks = take_boxes(block_groups * gpu.chunk_capacity);
+  gpu.suppressor_spans = carver.Take<Span>(block_groups * gpu.chunk_capacity);
+  gpu.max_overlaps = carver.Take<float>(block_groups * gpu.chunk_capacity);
+  gpu.conflicts = carver.Take<unsigned>(block_groups * ConflictWords(gpu.chunk_capacity / kTile));
+  gpu.progress = carver.Take<Progress>(problem_.images);
+
+  if (records_ > 0) {
+    gpu.record_count = records_;
+    gpu.records = carver.Take<SortRecord>(records_);
+    gpu.first_record = carver.Take<int>(int64_t{problem_.images} + 1);
+    gpu.quantizers = carver.Take<Quantizer>(problem_.images);
+    gpu.class_counts = carver.Take<ClassCounts>(records_);
+    gpu.totals = carver.Take<unsigned long long>(kTotals);
+    gpu.sort_space = carver.Take<std::byte>(static_cast<int64_t>(sort_bytes_));
+    gpu.sort_bytes = sort_bytes_;
+    gpu.suppressors = take_boxes(records_);
+    gpu.kept = {carver.Take<Key>(std::min<int64_t>(records_, int64_t{problem_.images} * rules.max_kept)),
+                {rules.max_kept, 1, gpu.first_record}};
+    return gpu;
+  }
+
+  gpu.lazy = LimitsOfLazySort();
+  gpu.kept = CarveLists(carver, std::min(gpu.lazy.suppressors, rules.max_kept), first_box);
+  gpu.suppressors = take_boxes(block_groups * gpu.lazy.suppressors);
+  return gpu;
+}
+
+LazySortLimits DetectionPlan::LimitsOfLazySort() const {
+  const Rules& rules = settings_.rules();
+  LazySortLimits limits{};
+  limits.candidates = kNoLimit;
+  limits.consumed = kLazySortMaxConsumed;
+  limits.suppressors = static_cast<int>(std::min<int64_t>(
+      {candidates_per_image_, lazy_sort_max_kept(), rules.suppressed_still_suppress ? kNoLimit : rules.max_kept}));
+  limits.selected = static_cast<int>(std::clamp<int64_t>(kConsumedPerKept * rules.max_kept, kChunk, kMaxWanted));
+  limits.classes = problem_.labelled ? tensors_.source.saturated_label() : problem_.classes;
+  if (rules.top_k != kNoLimit || rules.counts_kept()) {
+    limits.counted_classes = limits.classes = std::min(limits.classes, kLazySortMaxCountedClasses);
+  }
+  // With no cap to stop it early, a long list need not even be started.
+  if (rules.max_kept > kLazySortMaxKept && rules.max_admitted > kLazySortMaxConsumed)
+    limits.candidates = kLazySortMaxConsumed;
+  limits.small_image =
+      rules.decayed_thresholds.size > 0 ? 0 : std::min({kSmallImage, rules.top_k, rules.max_per_class});
+  if (!rules.suppresses) return limits;
+
+  // Only the sorted route refuses too much work, so here an image must stay within an equal share of the limit.
+  const int64_t tests = rules.max_tests / std::max(problem_.images, 1);
+  const int all_pairs_fit = PartitionPoint(kNoLimit, [&](int boxes) { return Pairs(boxes + int64_t{1}) <= tests; });
+  if (rules.max_kept > all_pairs_fit) limits.candidates = std::min(limits.candidates, all_pairs_fit);
+  limits.consumed = static_cast<int>(
+      std::min<int64_t>(kLazySortMaxConsumed, std::max<int64_t>(all_pairs_fit, tests / (limits.suppressors + kChunk))));
+  limits.small_image = std::min({limits.small_image, limits.candidates, limits.consumed});
+  return limits;
+}
+
+DetectionPlan::Scratch DetectionPlan::Carve(Carver& carver) const {
+  Scratch scratch{};
+  scratch.first_box = carver.Take<int>(int64_t{problem_.images} + 1);
+  scratch.candidate_counts = carver.Take<int>(problem_.images);
+  scratch.candidates = CarveLists(carver, candidates_per_image_, scratch.first_box);
+  if (target().device == Device::kCuda) scratch.gpu = CarveForGpu(carver, scratch.first_box);
+  return scratch;
+}
+
+size_t DetectionPlan::workspace_bytes() const {
+  Carver carver;
+  std::ignore = Carve(carver);
+  return carver.bytes();
+}
+
+Task DetectionPlan::Bind(const Buffers& buffers, const Scratch& scratch) const {
+  Task task{};
+  task.images = problem_.images;
+  task.source = tensors_.source;
+  task.source.boxes.values = buffers[tensors_.boxes];
+  task.source.labels = buffers[tensors_.labels];
+  task.source.anchors = buffers[tensors_.anchors];
+  task.source.first_box = problem_.ragged ? scratch.first_box : nullptr;
+  task.extras = tensors_.extras.value_or(Extras{});
+  task.extras.rows.values = buffers[tensors_.scores];
+  task.candidates = scratch.candidates;
+  task.candidate_counts = scratch.candidate_counts;
+  task.report = buffers.report;
+
+  Outputs& out = task.outputs;
+  out.counts = buffers.output<int>(schema_.counts);
+  out.boxes = buffers.output<AxisBox>(schema_.kept_boxes);
+  out.scores = buffers.output<float>(schema_.kept_scores);
+  out.classes = buffers.output<int>(schema_.classes);
+  out.indices = buffers.output<int>(schema_.indices);
+  out.oriented_boxes = buffers.output<float>(schema_.oriented_boxes);
+  BindOutputs(buffers, out);
+  out.capacity = rows_;
+
+  settings_.Bind(buffers, task);
+  return task;
+}
+
+void DetectionPlan::RunOnCpu(const Buffers& buffers, const CpuContext& context) const {
+  Carver carver(buffers.workspace);
+  const Scratch scratch = Carve(carver);
+  const Task task = Bind(buffers, scratch);
+  std::fill_n(task.candidate_counts, task.images, 0);
+  SelectOnCpu(task, buffers, scratch.first_box, context);
+  SuppressOnCpu(task, context);
+}
+
+void DetectionPlan::Enqueue(const Buffers& buffers, const CudaContext& context, int round) const {
+  if constexpr (kCudaBuild) {
+    Carver carver(buffers.workspace);
+    const Scratch scratch = Carve(carver);
+    Task task = Bind(buffers, scratch);
+    const bool counts_are_zeroed = task.images <= kZeroedCounts;
+    if (counts_are_zeroed) task.candidate_counts = reinterpret_cast<int*>(context.zeroed + kGroupSyncBytes);
+    if (round == 0) {
+      if (!counts_are_zeroed) EnqueueClear(task.candidate_counts, task.images * sizeof(int), context);
+      EnqueueSelection(task, buffers, scratch.first_box, context);
+      if (records_ > 0) EnqueueSort(task, scratch.gpu, context);
+    }
+    EnqueueSuppression(task, scratch.gpu, context, round);
+  }
+}
+
+Error DetectionPlan::Explain(const Fault& fault, const QuoteElement& quote) const {
+  switch (static_cast<FaultKind>(fault.kind)) {
+    case FaultKind::kImageSize:
+      return Invalid("{}; expected 1 to {}", quote(settings_.image_sizes(), fault.position), ImageFit::kMaxSize);
+    case FaultKind::kScore:
+      return Invalid("{}; expected a value that gives a score", quote(tensors_.scores, fault.position));
+    case FaultKind::kBox:
+      return Invalid("{}{}: box {} is not finite; expected finite coordinates wherever a score passes",
+                     tensors_.boxes.name, tensors_.boxes.shape.Unravel(fault.position),
+                     fault.position / tensors_.source.boxes.box_stride % problem_.boxes);
+    default:
+      return PastLimit(Limit::kIouTests,
+                       "suppression needs more than the limit of {} IoU tests for a request; "
+                       "a score threshold, top_k or max_detections lowers the need",
+                       settings_.rules().max_tests);
+  }
+}
+
+}  // namespace aftermath::detection

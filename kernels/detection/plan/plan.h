@@ -1,0 +1,79 @@
+// The plan that `nms` and `detect` share. They differ in how they find candidates.
+#pragma once
+
+#include <vector>
+
+#include "kernels/core/plan.h"
+#include "kernels/detection/plan/settings.h"
+#include "kernels/detection/suppression/gpu/scratch.h"
+
+namespace aftermath::detection {
+
+class DetectionPlan : public Plan {
+ public:
+  [[nodiscard]] std::vector<Output> outputs() const override;
+  [[nodiscard]] size_t workspace_bytes() const override;
+  [[nodiscard]] std::span<const std::byte> constants() const override { return settings_.constants(); }
+  void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override;
+  void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override;
+  [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override;
+  void Enlarge(const Report& report) override;
+
+ protected:
+  // The tensors that suppression reads, and how to find things in them. Bind() fills in the pointers.
+  struct Tensors {
+    Input scores;
+    Input boxes;
+    Input labels;
+    Input anchors;
+    BoxSource source{};
+    std::optional<Extras> extras;  // Columns of `scores`.
+  };
+
+  DetectionPlan(const Target& target, const DetectionSchema& schema) : Plan(target), schema_(schema) {}
+
+  // The derived constructor calls this last.
+  void Configure(ArgumentReader& reader, const Problem& problem, const Defaults& defaults, const Tensors& tensors);
+
+  // Fill Task::candidates. For a ragged batch they first fill `first_box`.
+  virtual void SelectOnCpu(const Task& task, const Buffers& buffers, int* first_box,
+                           const CpuContext& context) const = 0;
+  virtual void EnqueueSelection(const Task& task, const Buffers& buffers, int* first_box,
+                                const CudaContext& context) const = 0;
+
+  // Adds the outputs that only this operator has.
+  virtual void BindOutputs(const Buffers& /*buffers*/, Outputs& /*outputs*/) const {}
+
+  [[nodiscard]] const Problem& problem() const { return problem_; }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const Tensors& tensors() const { return tensors_; }
+  [[nodiscard]] int64_t row_capacity() const { return rows_; }
+
+ private:
+  struct Scratch {
+    int* first_box;
+    int* candidate_counts;
+    KeyLists candidates;
+    GpuScratch gpu;
+  };
+
+  [[nodiscard]] int64_t most_per_image() const { return int64_t{problem_.boxes} * problem_.candidates_per_box; }
+  [[nodiscard]] int64_t most_in_batch() const { return most_per_image() * (problem_.ragged ? 1 : problem_.images); }
+  [[nodiscard]] int lazy_sort_max_kept() const;
+  [[nodiscard]] KeyLists CarveLists(Carver& carver, int64_t capacity, const int* first_box) const;
+  [[nodiscard]] GpuScratch CarveForGpu(Carver& carver, const int* first_box) const;
+  [[nodiscard]] LazySortLimits LimitsOfLazySort() const;
+  [[nodiscard]] Scratch Carve(Carver& carver) const;
+  [[nodiscard]] Task Bind(const Buffers& buffers, const Scratch& scratch) const;
+
+  const DetectionSchema& schema_;
+  Problem problem_;
+  Settings settings_;
+  Tensors tensors_;
+  int64_t candidates_per_image_ = 0;
+  int64_t rows_ = 0;
+  int records_ = 0;  // Positive on the GPU's sorted route.
+  size_t sort_bytes_ = 0;
+};
+
+}  // namespace aftermath::detection

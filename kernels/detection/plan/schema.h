@@ -1,0 +1,52 @@
+// The inputs, parameters and outputs that every suppressing operator has.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "kernels/core/schema.h"
+#include "kernels/detection/output/image_fit.h"
+
+namespace aftermath::detection {
+
+enum class OverlapRule : uint8_t { kIou, kProbIou };
+
+struct DetectionSchema : Schema {
+  // Whether an operator's defaults are the same for every request, or depend on the layout of a detector's head.
+  enum class DefaultsAre : uint8_t { kFixed, kByLayout };
+
+  DetectionSchema(DefaultsAre defaults, int32_t default_max_detections)
+      : iou_threshold(this, "iou_threshold", defaults == DefaultsAre::kFixed ? kRequired : kOptional),
+        max_detections(this, "max_detections", default_max_detections) {
+    if (defaults == DefaultsAre::kByLayout) overlap.fallback = resize.fallback = std::nullopt;
+  }
+
+  FloatField score_threshold{this, "score_threshold", kOptional};
+  FloatsField class_thresholds{this, "class_thresholds"};
+  IntField background_class{this, "background_class", {-1}, -1};
+
+  FloatField iou_threshold;
+  ChoiceField<OverlapRule> overlap{this, "overlap", {"IOU", "PROB_IOU"}, OverlapRule::kIou};
+  BoolField pixel_inclusive{this, "pixel_inclusive", false};
+  BoolField class_agnostic{this, "class_agnostic", false};
+  FloatField eta{this, "eta", 1.0F};
+
+  LimitField top_k{this, "top_k"};
+  LimitField max_per_class{this, "max_per_class"};
+  LimitField max_detections;
+
+  InputField image_sizes{this, "image_sizes", Accepts::kIntegers, kOptional};
+  IntField input_height{this, "input_height", {1, ImageFit::kMaxSize}, kOptional};
+  IntField input_width{this, "input_width", {1, ImageFit::kMaxSize}, kOptional};
+  ChoiceField<Resize> resize{this, "resize", {"LETTERBOX", "TOP_LEFT", "STRETCH"}, Resize::kLetterbox};
+  BoolField global_indices{this, "global_indices", false};
+
+  OutputField counts{this, "counts"};
+  OutputField kept_boxes{this, "boxes"};
+  OutputField kept_scores{this, "scores"};
+  OutputField classes{this, "classes"};
+  OutputField indices{this, "indices"};
+  OutputField oriented_boxes{this, "oriented_boxes"};
+};
+
+}  // namespace aftermath::detection

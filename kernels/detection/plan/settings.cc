@@ -1,0 +1,159 @@
+#include "kernels/detection/plan/settings.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "kernels/core/fail.h"
+
+namespace aftermath::detection {
+namespace {
+
+// eta lowers a threshold only while it is above this.
+constexpr float kDecayStop = 0.5F;
+
+float FloorAbove(float threshold) { return threshold == INFINITY ? NAN : std::nextafter(threshold, INFINITY); }
+
+int LimitOrNone(int64_t count) { return static_cast<int>(std::min<int64_t>(count, kNoLimit)); }
+
+}  // namespace
+
+Settings::Settings(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                   const Defaults& defaults)
+    : global_indices_(reader.Read(schema.global_indices)) {
+  ReadFilter(reader, schema, problem, defaults);
+  ReadLimits(reader, schema, problem);
+  ReadOverlap(reader, schema, problem, defaults);
+  ReadDecay(reader, schema, problem);
+  ReadFit(reader, schema, problem, defaults);
+}
+
+template <class T>
+Table<T> Settings::AddTable(const std::vector<T>& values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  tables_.insert(tables_.end(), bytes.begin(), bytes.end());
+  return {nullptr, static_cast<int>(values.size())};
+}
+
+void Settings::Bind(const Buffers& buffers, Task& task) const {
+  task.filter = filter_;
+  task.rules = rules_;
+  task.fit = fit_;
+  task.fit.sizes = buffers[image_sizes_];
+  task.outputs.global_indices = global_indices_;
+  const std::byte* next = buffers.constants;
+  const auto bind = [&]<class T>(Table<T>& table) {
+    table.values = reinterpret_cast<const T*>(next);
+    next += table.size * sizeof(T);
+  };
+  bind(task.filter.class_min_scores);
+  bind(task.filter.keep_classes);
+  bind(task.rules.decayed_thresholds);
+}
+
+void Settings::ReadFilter(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                          const Defaults& defaults) {
+  std::vector<float> floors = reader.Read(schema.class_thresholds);
+  if (floors.empty()) {
+    const bool filtered = defaults.score_threshold || reader.Has(schema.score_threshold);
+    filter_.min_score =
+        filtered ? FloorAbove(reader.Read(schema.score_threshold, defaults.score_threshold)) : -INFINITY;
+  } else {
+    if (reader.Has(schema.score_threshold))
+      throw Invalid("class_thresholds: got score_threshold too; expected one of them");
+    if (!problem.labelled && std::ssize(floors) != problem.classes) {
+      throw Invalid("class_thresholds: got {} values; expected {}, one for each class", floors.size(), problem.classes);
+    }
+    filter_.min_score = FloorAbove(std::ranges::min(floors));
+    std::ranges::transform(floors, floors.begin(), FloorAbove);
+  }
+  filter_.class_min_scores = AddTable(floors);
+
+  std::vector<int> keep_classes = problem.keep_classes;
+  std::ranges::sort(keep_classes);
+  filter_.keep_classes = AddTable(keep_classes);
+
+  const bool any_class = problem.labelled || problem.classes == 0;
+  filter_.background_class =
+      reader.ReadWithin(schema.background_class, {-1, any_class ? kIntMax : problem.classes - 1});
+}
+
+void Settings::ReadLimits(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem) {
+  rules_.top_k = reader.Read(schema.top_k);
+  rules_.max_per_class = reader.Read(schema.max_per_class);
+  const int max_detections = reader.Read(schema.max_detections);
+  const int64_t classes = problem.labelled ? kNoLimit : std::max(problem.classes, 1);
+  rules_.max_admitted = LimitOrNone(classes * rules_.top_k);
+  rules_.max_kept = std::min({max_detections, rules_.max_admitted, LimitOrNone(classes * rules_.max_per_class)});
+  rules_.class_bits = std::bit_width(static_cast<uint32_t>(classes - 1));
+  rules_.class_agnostic = reader.Read(schema.class_agnostic);
+  rules_.max_tests = reader.target().limits.iou_tests;
+
+  // A limit that cannot bind need not be counted.
+  if (rules_.top_k >= problem.boxes) rules_.top_k = kNoLimit;
+  if (rules_.max_per_class >= std::min(max_detections, problem.boxes)) rules_.max_per_class = kNoLimit;
+}
+
+void Settings::ReadOverlap(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                           const Defaults& defaults) {
+  const float threshold = reader.Read(schema.iou_threshold, defaults.iou_threshold);
+  if (threshold < 0 || threshold > 1) throw Invalid("iou_threshold: got {}; expected 0 to 1", threshold);
+  const bool pixel_inclusive = reader.Read(schema.pixel_inclusive);
+  if (pixel_inclusive && problem.oriented)
+    throw Invalid("pixel_inclusive: got true; expected false for oriented boxes");
+  const bool gaussian =
+      reader.Read(schema.overlap, problem.oriented ? defaults.overlap : OverlapRule::kIou) == OverlapRule::kProbIou;
+  if (gaussian && !problem.oriented) throw Invalid("overlap: got PROB_IOU; expected IOU for upright boxes");
+
+  // ProbIoU is 1 - sqrt(1 - exp(closeness)), so its threshold is turned into one on closeness.
+  const float likeness = threshold * (2 - threshold);
+  const float closeness = likeness > 0 ? Log(likeness) : -INFINITY;
+  rules_.threshold = gaussian ? closeness : threshold;
+  rules_.metric = {rules_.threshold, pixel_inclusive ? 1.0F : 0.0F, gaussian};
+  rules_.suppresses = threshold < 1;
+  rules_.suppressed_still_suppress = gaussian;
+}
+
+void Settings::ReadDecay(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem) {
+  const float eta = reader.Read(schema.eta);
+  if (eta <= 0 || eta > 1) throw Invalid("eta: got {}; expected above 0 and at most 1", eta);
+  if (eta < 1 && rules_.class_agnostic) throw Invalid("eta: got {}; expected 1 with class_agnostic", eta);
+  if (eta < 1 && rules_.metric.gaussian) throw Invalid("eta: got {}; expected 1 with PROB_IOU", eta);
+  if (eta == 1 || rules_.threshold <= kDecayStop) return;
+
+  const int most_kept = std::min({problem.boxes, rules_.max_kept, rules_.max_per_class});
+  std::vector<float> thresholds = {rules_.threshold};
+  while (thresholds.back() > kDecayStop && std::ssize(thresholds) < most_kept) {
+    thresholds.push_back(thresholds.back() * eta);
+  }
+  rules_.decayed_thresholds = AddTable(thresholds);
+  rules_.metric.lowest_threshold = thresholds.back();
+  rules_.suppresses = true;
+}
+
+void Settings::ReadFit(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                       const Defaults& defaults) {
+  image_sizes_ = reader.Read(schema.image_sizes);
+  const Shape expected{problem.images, 2};
+  if (image_sizes_ && image_sizes_.shape != expected && (problem.images != 1 || image_sizes_.shape != Shape{2})) {
+    throw Invalid("image_sizes: got shape {}; expected {}, a height and width for each image", image_sizes_.shape,
+                  expected);
+  }
+  fit_.normalized = problem.normalized;
+  fit_.resize = reader.Read(schema.resize, defaults.resize);
+  if (image_sizes_ && problem.oriented && fit_.resize == Resize::kStretch) {
+    throw Invalid("resize: got STRETCH, which would skew oriented boxes; expected LETTERBOX or TOP_LEFT");
+  }
+  const bool maps_from_input = image_sizes_ && (!problem.normalized || fit_.resize != Resize::kStretch);
+  const auto read_size = [&](const IntField& field) {
+    if (!reader.Has(field) && (maps_from_input || problem.needs_input_size)) {
+      throw Invalid("{}: this parameter is required with {}", field.name,
+                    maps_from_input ? "image_sizes" : "this layout");
+    }
+    return reader.Read(field, 0);
+  };
+  fit_.input_height = read_size(schema.input_height);
+  fit_.input_width = read_size(schema.input_width);
+}
+
+}  // namespace aftermath::detection

@@ -1,0 +1,69 @@
+// The parameters that every suppressing operator takes, read and checked.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/core/plan.h"
+#include "kernels/detection/plan/schema.h"
+#include "kernels/detection/task.h"
+
+namespace aftermath::detection {
+
+// What the operator has learnt from its own arguments.
+struct Problem {
+  int images = 0;
+  int boxes = 0;               // In each image, or in all the images of a ragged batch.
+  int candidates_per_box = 1;  // The most candidates that a box can give.
+  int classes = 1;             // Ignored if there are labels.
+  bool labelled = false;
+  bool ragged = false;
+  bool oriented = false;
+  bool normalized = false;
+  bool needs_input_size = false;
+  std::vector<int> keep_classes;
+};
+
+struct Defaults {
+  std::optional<float> score_threshold;
+  std::optional<float> iou_threshold;
+  std::optional<Resize> resize;
+  std::optional<OverlapRule> overlap;
+};
+
+class Settings {
+ public:
+  Settings() = default;
+  Settings(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem, const Defaults& defaults);
+
+  // Their tables and tensors are bound by Bind().
+  [[nodiscard]] const Filter& filter() const { return filter_; }
+  [[nodiscard]] const Rules& rules() const { return rules_; }
+  [[nodiscard]] const ImageFit& fit() const { return fit_; }
+  [[nodiscard]] const Input& image_sizes() const { return image_sizes_; }
+  [[nodiscard]] bool global_indices() const { return global_indices_; }
+  [[nodiscard]] std::span<const std::byte> constants() const { return tables_; }
+
+  void Bind(const Buffers& buffers, Task& task) const;
+
+ private:
+  void ReadFilter(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                  const Defaults& defaults);
+  void ReadLimits(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem);
+  void ReadOverlap(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                   const Defaults& defaults);
+  void ReadDecay(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem);
+  void ReadFit(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem, const Defaults& defaults);
+  template <class T>
+  Table<T> AddTable(const std::vector<T>& values);
+
+  Filter filter_{};
+  Rules rules_{};
+  ImageFit fit_{};
+  Input image_sizes_;
+  bool global_indices_ = false;
+  std::vector<std::byte> tables_;  // Class floors, the only classes, then decayed thresholds.
+};
+
+}  // namespace aftermath::detection

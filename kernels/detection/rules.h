@@ -1,0 +1,78 @@
+// Which scores make candidates, and which candidates are kept.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/detection/boxes/geometry.h"
+#include "kernels/primitives/bits.h"
+
+namespace aftermath::detection {
+
+inline constexpr int kNoLimit = INT32_MAX;
+
+template <class T>
+struct Table {
+  const T* values;
+  int size;
+};
+
+// A floor is the lowest score that passes: the float after the threshold, -infinity for none, or NaN if nothing can.
+struct Filter {
+  float min_score;  // The lowest of any class.
+  Table<float> class_min_scores;
+  Table<int> keep_classes;  // Ascending.
+  int background_class;
+
+  [[nodiscard]] AFTERMATH_HD bool Passes(float score, int label) const {
+    if (!(score >= (class_min_scores.size > 0 ? class_min_scores.values[label] : min_score))) return false;
+    if (label == background_class) return false;
+    if (keep_classes.size == 0) return true;
+    const int place = PartitionPoint(keep_classes.size, [&](int i) { return keep_classes.values[i] < label; });
+    return place < keep_classes.size && keep_classes.values[place] == label;
+  }
+};
+
+AFTERMATH_HD int64_t Pairs(int64_t boxes) { return boxes * (boxes - 1) / 2; }
+
+// A candidate enters if it is among its class's top_k. The earlier boxes that can suppress it are its blockers: those
+// of its group, which is its class or the whole image.
+struct Rules {
+  Metric metric;
+  bool suppresses;  // False when no overlap can pass the threshold.
+  bool class_agnostic;
+  bool suppressed_still_suppress;  // Ultralytics' rule for oriented boxes; otherwise only kept boxes are blockers.
+  float threshold;
+  Table<float> decayed_thresholds;  // By boxes kept in the class; the last holds from then on.
+  int top_k;
+  int max_per_class;
+  int max_admitted;  // In an image, as far as the limits and the number of classes imply.
+  int max_kept;      // Likewise.
+  int class_bits;
+  int64_t max_tests;
+
+  [[nodiscard]] AFTERMATH_HD int Group(int label) const { return class_agnostic ? 0 : label; }
+  // Comparing two Group()s instead makes the GPU's kernel spill more, and up to 3% slower.
+  [[nodiscard]] AFTERMATH_HD bool InOneGroup(int label, int other) const { return class_agnostic || label == other; }
+
+  [[nodiscard]] AFTERMATH_HD float Threshold(int kept_in_class) const {
+    if (decayed_thresholds.size == 0) return threshold;
+    return decayed_thresholds.values[Min(kept_in_class, decayed_thresholds.size - 1)];
+  }
+
+  [[nodiscard]] AFTERMATH_HD bool counts_kept() const {
+    return decayed_thresholds.size > 0 || max_per_class != kNoLimit;
+  }
+
+  // Whether a candidate's fate depends on how many of its class were kept, in a way that cannot be applied afterwards.
+  [[nodiscard]] AFTERMATH_HD bool order_dependent() const {
+    return decayed_thresholds.size > 0 || (class_agnostic && max_per_class != kNoLimit);
+  }
+
+  // A request is refused before it starts if it would pass the limit were no candidate suppressed. `pairs` counts the
+  // pairs within each group, after top_k and, within a class, max_per_class.
+  [[nodiscard]] AFTERMATH_HD bool TooManyPairs(int64_t pairs, int images) const {
+    return suppresses && pairs > max_tests && Pairs(max_kept) > max_tests / images;
+  }
+};
+
+}  // namespace aftermath::detection

@@ -1,0 +1,65 @@
+#include "kernels/detection/selection/appender.h"
+
+#include <atomic>
+#include <utility>
+
+namespace aftermath::detection {
+
+void Appender::AppendRow(const Candidate& first, AnyArray scores, std::span<const int> positions) {
+  MakeRoom(first.image, positions.size());
+  const BoxSource source = task_.source;  // A copy stays in registers.
+  const int row_start = positions.front() - first.index;
+  const std::span keys(&keys_[size_], positions.size());
+  unsigned nans = 0;  // Without a branch on them, the compiler makes vectors of the loop.
+  VisitFloatType(scores.dtype, [&, first]<class T>(T) {
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const float score = Widen(scores.As<T>()[positions[i]]);
+      nans += static_cast<unsigned>(IsNan(score));
+      keys[i] = source.MakeKey(score, {first.image, first.label, positions[i] - row_start});
+    }
+  });
+  size_ += keys.size();
+  if (nans == 0) return;
+
+  const auto refused = std::ranges::remove_if(keys, [&](Key key) {
+    if (!IsNan(FromOrderedBits(ScoreBits(key)))) return false;
+    task_.report->Fail(FaultKind::kScore, row_start + source.Unpack(first.image, key).index);
+    return true;
+  });
+  size_ -= refused.size();
+}
+
+void Appender::Flush() {
+  if (size_ == 0) return;
+  const std::span<const Key> keys(keys_.data(), std::exchange(size_, 0));
+  const int64_t place = std::atomic_ref(task_.candidate_counts[image_]).fetch_add(static_cast<int>(keys.size()));
+  if (place + std::ssize(keys) <= task_.candidates.partition.Size(image_)) {
+    std::ranges::copy(keys, task_.candidates.Of(image_) + place);
+  }
+  CheckBoxes(keys);
+}
+
+void Appender::CheckBoxes(std::span<const Key> keys) {
+  // Reading all of an image's boxes in order is quicker than finding one in every dozen.
+  constexpr int64_t kBoxesPerLookup = 16;
+  const BoxSource source = task_.source;
+  const int boxes = source.FirstBox(image_ + 1) - source.FirstBox(image_);
+  seen_.lookups += std::ssize(keys);
+  if (!seen_.all_finite && seen_.lookups * kBoxesPerLookup >= boxes) seen_.all_finite = AreSurelyFinite(boxes);
+  if (seen_.all_finite.value_or(false)) return;
+
+  bool finite = true;
+  for (const Key key : keys) finite &= source.HasFiniteBox(source.Unpack(image_, key));
+  for (size_t i = 0; i < keys.size() && !finite; ++i) task_.CheckBox(source.Unpack(image_, keys[i]));
+}
+
+bool Appender::AreSurelyFinite(int boxes) const {
+  constexpr int kValues = 4;
+  const BoxSource& source = task_.source;
+  const BoxRows& rows = source.boxes;
+  const bool packed = rows.box_stride == 1 ? rows.value_stride == boxes : rows.box_stride == kValues;
+  if (!packed || source.oriented() || source.format == BoxFormat::kYolox) return false;
+  return AreFarFromOverflow(rows.values, source.Position(rows, {image_, 0, 0}, 0), boxes * kValues);
+}
+
+}  // namespace aftermath::detection

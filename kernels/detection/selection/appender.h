@@ -1,0 +1,87 @@
+// Gathering candidates on the CPU.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "kernels/core/cpu_context.h"
+#include "kernels/detection/selection/scan_simd.h"
+#include "kernels/detection/task.h"
+
+namespace aftermath::detection {
+
+// Scores in one task of a gather: about a hundred microseconds' worth.
+inline constexpr int kScoresPerTask = 1 << 20;
+
+// Adds one thread's candidates to their images' lists and checks their boxes, in batches, so that cache misses overlap.
+class Appender {
+ public:
+  explicit Appender(const Task& task) : task_(task) {}
+  Appender(const Appender&) = delete;
+  Appender& operator=(const Appender&) = delete;
+  ~Appender() { Flush(); }
+
+  [[gnu::always_inline]] void Append(const ScoredCandidate& offer) {
+    if (!offer.selected) return;
+    MakeRoom(offer.candidate.image, 1);
+    keys_[size_++] = task_.source.MakeKey(offer.score, offer.candidate);
+  }
+
+  // `positions` are those in `scores` of `first` and of later boxes of its class and image, all of which pass.
+  void AppendRow(const Candidate& first, AnyArray scores, std::span<const int> positions);
+
+ private:
+  static constexpr size_t kBatch = std::tuple_size_v<Positions>;
+
+  // What is known of the current image's boxes.
+  struct Seen {
+    int64_t lookups = 0;
+    std::optional<bool> all_finite;
+  };
+
+  void MakeRoom(int image, size_t keys) {
+    if (image != image_ || size_ + keys > kBatch) Flush();
+    if (std::exchange(image_, image) != image) seen_ = {};
+  }
+  void Flush();
+  void CheckBoxes(std::span<const Key> keys);
+  [[nodiscard]] bool AreSurelyFinite(int boxes) const;
+
+  const Task& task_;
+  int image_ = 0;
+  Seen seen_;
+  size_t size_ = 0;
+  std::array<Key, kBatch> keys_;
+};
+
+// The twin of EnqueueScan, for the same Scores. With `in_rows`, each class's scores for an image's boxes are
+// consecutive, and each is a candidate's score as it stands, with nothing else to check.
+template <class Scores>
+void ScanOnCpu(const Task& task, const Scores& scores, float floor, bool in_rows, const CpuContext& context) {
+  const bool rows_pass_together = in_rows && task.filter.class_min_scores.size == 0;
+  context.ForEach(CeilDiv(int64_t{scores.size}, kScoresPerTask), [&](int64_t part, int /*thread*/) {
+    Appender appender(task);
+    Positions room;
+    const int64_t end = std::min<int64_t>(scores.size, (part + 1) * kScoresPerTask);
+    for (int64_t first = part * kScoresPerTask; first < end; first += room.size()) {
+      const auto size = static_cast<int>(std::min<int64_t>(room.size(), end - first));
+      for (auto rest = FindNotBelow(scores.values, static_cast<int>(first), size, floor, room); !rest.empty();) {
+        const ScoredCandidate offer = scores.Select(task, rest.front());
+        size_t taken = 1;
+        if (rows_pass_together && offer.selected) {
+          const int row_end = rest.front() - offer.candidate.index + task.source.boxes_per_image;
+          taken = rest.back() < row_end ? rest.size() : std::ranges::lower_bound(rest, row_end) - rest.begin();
+          appender.AppendRow(offer.candidate, scores.values, rest.first(taken));
+        } else {
+          appender.Append(offer);
+        }
+        rest = rest.subspan(taken);
+      }
+    }
+  });
+}
+
+}  // namespace aftermath::detection

@@ -1,0 +1,140 @@
+// Preparing the sorted route. All of the request's candidates are sorted by class, which applies top_k and gives each
+// class a span for its blockers, and then into the order in which suppression takes them.
+#include <cuda/std/version>
+
+// In CCCL 2.8 and 3.0 the merge kernel may start early and read its partitions before they are written, which faults
+// now and then on a busy GPU (NVIDIA/cccl#5297). Those versions have no public switch for early starts.
+#if CCCL_VERSION >= 2008000 && CCCL_VERSION < 3001000
+#include <cuda/std/__cccl/cuda_capabilities.h>
+#undef _CCCL_HAS_PDL
+#define _CCCL_HAS_PDL 0  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+#endif
+
+#include <cub/device/device_merge_sort.cuh>
+
+#include "kernels/detection/suppression/gpu/scratch.h"
+#include "kernels/primitives/reduce.cuh"
+
+namespace aftermath::detection {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kBlocksPerImage = 128;
+// Sorts after every image.
+constexpr int kLeftOut = INT32_MAX;
+
+struct RecordOrder {
+  bool class_first;
+
+  __device__ bool operator()(const SortRecord& a, const SortRecord& b) const {
+    if (a.image != b.image) return a.image < b.image;
+    if (class_first && a.label != b.label) return a.label < b.label;
+    if (ScoreBits(a.key) != ScoreBits(b.key)) return a.key > b.key;
+    if (a.label != b.label) return a.label < b.label;
+    return a.original_index != b.original_index ? a.original_index < b.original_index : a.key > b.key;
+  }
+};
+
+__device__ int GlobalThread() { return static_cast<int>(blockIdx.x * kThreads + threadIdx.x); }
+
+__device__ void AddToTotal(const GpuScratch& scratch, Total total, int64_t amount) {
+  amount = BlockSum<kThreads>(amount);
+  if (threadIdx.x == 0 && amount > 0) atomicAdd(scratch.totals + total, amount);
+}
+
+// The counts are those of the last attempt unless the inputs have changed since; then the plan must grow again.
+__global__ void ListRecords(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch) {
+  __shared__ int64_t start;
+  const int image = static_cast<int>(blockIdx.x);
+  const int count = task.candidate_counts[image];
+  if (count > task.candidates.partition.Size(image))
+    return task.report->RequestCapacity(Capacity::kCandidatesPerImage, count);
+  for (int first = static_cast<int>(blockIdx.y) * kThreads; first < count;
+       first += static_cast<int>(gridDim.y) * kThreads) {
+    const int size = min(kThreads, count - first);
+    __syncthreads();
+    if (threadIdx.x == 0) start = static_cast<int64_t>(atomicAdd(scratch.totals + kRecordsListed, size));
+    __syncthreads();
+    if (start + size > scratch.record_count) {
+      task.report->RequestCapacity(Capacity::kSortedCandidates, start + size);
+    } else if (static_cast<int>(threadIdx.x) < size) {
+      const Key key = task.candidates.Of(image)[first + threadIdx.x];
+      const Candidate candidate = task.source.Unpack(image, key);
+      scratch.records[start + threadIdx.x] = {key, image, candidate.label,
+                                              static_cast<int>(task.source.OriginalIndex(candidate)), 0};
+    }
+  }
+}
+
+__global__ void LeaveAllOut(const __grid_constant__ GpuScratch scratch) {
+  if (GlobalThread() < scratch.record_count) scratch.records[GlobalThread()] = {0, kLeftOut, 0, 0, 0};
+}
+
+// A class's slot is the place of its best record.
+__global__ void AssignSlots(const __grid_constant__ GpuScratch scratch) {
+  const int place = GlobalThread();
+  if (place >= scratch.record_count) return;
+  SortRecord& own = scratch.records[place];
+  own.class_slot = PartitionPoint(place, [&](int other) {
+    return scratch.records[other].image != own.image || scratch.records[other].label != own.label;
+  });
+  scratch.class_counts[place] = {};
+}
+
+__global__ void ApplyTopK(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch) {
+  const int place = GlobalThread();
+  int pairs = 0;
+  if (place < scratch.record_count && scratch.records[place].image != kLeftOut) {
+    const int rank = place - scratch.records[place].class_slot;
+    if (rank >= task.rules.top_k) scratch.records[place].image = kLeftOut;
+    if (rank < min(task.rules.top_k, task.rules.max_per_class) && !task.rules.class_agnostic) pairs = rank;
+  }
+  AddToTotal(scratch, kPairs, pairs);
+}
+
+__global__ void FindImages(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch) {
+  const auto first_record = [&](int image) {
+    return PartitionPoint(scratch.record_count, [&](int place) { return scratch.records[place].image < image; });
+  };
+  const int image = GlobalThread();
+  int64_t pairs = 0;
+  if (image <= task.images) scratch.first_record[image] = first_record(image);
+  if (image < task.images) {
+    scratch.progress[image] = {};
+    if (task.rules.class_agnostic) pairs = Pairs(first_record(image + 1) - scratch.first_record[image]);
+  }
+  AddToTotal(scratch, kPairs, pairs);
+}
+
+void Sort(void* space, size_t& bytes, SortRecord* records, int count, RecordOrder order, cudaStream_t stream) {
+  CheckCuda(cub::DeviceMergeSort::SortKeys(space, bytes, records, count, order, stream));
+}
+
+}  // namespace
+
+size_t SortBytes(int records) {
+  size_t bytes = 0;
+  Sort(nullptr, bytes, nullptr, records, {}, nullptr);
+  return bytes;
+}
+
+void EnqueueSort(const Task& task, const GpuScratch& scratch, const CudaContext& context) {
+  const auto grid_for = [](int64_t items) { return Grid{static_cast<unsigned>(CeilDiv(items, kThreads)), kThreads}; };
+  const auto sort = [&](bool class_first) {
+    size_t bytes = scratch.sort_bytes;
+    Sort(scratch.sort_space, bytes, scratch.records, scratch.record_count, {class_first}, context.stream);
+  };
+  const Grid each_record = grid_for(scratch.record_count);
+  const dim3 each_list(task.images, Min<unsigned>(CeilDiv(each_record.blocks.x, task.images), kBlocksPerImage));
+
+  EnqueueClear(scratch.totals, kTotals * sizeof(*scratch.totals), context);
+  Launch(LeaveAllOut, each_record, context, scratch);
+  Launch(ListRecords, {each_list, kThreads}, context, task, scratch);
+  sort(true);
+  Launch(AssignSlots, each_record, context, scratch);
+  Launch(ApplyTopK, each_record, context, task, scratch);
+  sort(false);
+  Launch(FindImages, grid_for(task.images + 1), context, task, scratch);
+}
+
+}  // namespace aftermath::detection

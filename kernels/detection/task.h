@@ -1,0 +1,93 @@
+// One request as both back ends see it. An operator gathers candidates into it, and suppression does the rest.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/report.h"
+#include "kernels/detection/boxes/source.h"
+#include "kernels/detection/output/image_fit.h"
+#include "kernels/detection/rules.h"
+
+namespace aftermath::detection {
+
+enum class FaultKind : uint8_t { kBoxCount, kBoxCountSum, kImageSize, kScore, kLabel, kAnchor, kBox, kTooMuchWork };
+enum class Capacity : uint8_t { kCandidatesPerImage, kRows, kSortedCandidates };
+inline constexpr int kRowCounter = 0;
+
+// Shares an array among the images: `capacity` items each, or fewer where images are known to need fewer.
+struct Partition {
+  int capacity;
+  int items_each;
+  const int* first;  // Optional: an image needs at most (first[image + 1] - first[image]) * items_each.
+
+  [[nodiscard]] AFTERMATH_HD int Start(int image) const {
+    if (first == nullptr) return image * capacity;
+    return static_cast<int>(Min<int64_t>(int64_t{image} * capacity, first[image] * items_each));
+  }
+  [[nodiscard]] AFTERMATH_HD int Size(int image) const {
+    return first == nullptr ? capacity : Start(image + 1) - Start(image);
+  }
+};
+
+struct KeyLists {
+  Key* keys;
+  Partition partition;
+
+  [[nodiscard]] AFTERMATH_HD Key* Of(int image) const { return keys + partition.Start(image); }
+};
+
+// Values beside each box that are copied out with it. The first may be keypoints: x, y and perhaps a confidence.
+struct Extras {
+  BoxRows rows;
+  int first_column;
+  int count;
+  int keypoint_dims;
+  int keypoint_values;
+};
+
+struct Outputs {
+  int* counts;
+  AxisBox* boxes;
+  float* scores;
+  int* classes;
+  int* indices;
+  float* oriented_boxes;
+  float* extras;
+  float* keypoints;
+  int64_t capacity;
+  bool global_indices;
+};
+
+struct Task {
+  int images;
+  BoxSource source;
+  Filter filter;
+  Rules rules;
+  ImageFit fit;
+  Extras extras;
+  KeyLists candidates;    // In any order.
+  int* candidate_counts;  // Zero at first. A count may pass the list's size, which asks for more room.
+  Outputs outputs;
+  Report* report;
+
+  // Reports a box that is not finite.
+  AFTERMATH_HD void CheckBox(const Candidate& candidate) const {
+    if (!source.HasFiniteBox(candidate)) report->Fail(FaultKind::kBox, source.Position(source.boxes, candidate, 0));
+  }
+
+  AFTERMATH_HD_RARE void CheckImageSizes(int64_t first, int64_t stride) const {
+    AFTERMATH_UNROLL(1)
+    for (int64_t position = first; position < int64_t{2} * images; position += stride) {
+      if (!fit.IsValidSize(position)) report->Fail(FaultKind::kImageSize, position);
+    }
+  }
+};
+
+// What an operator makes of one score.
+struct ScoredCandidate {
+  Candidate candidate;
+  float score;
+  bool selected;
+};
+
+}  // namespace aftermath::detection
