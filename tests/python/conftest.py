@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from aftermath import Client
+from aftermath._remote import wire
 from servers import ServerExitedError, running_server
 
 # Ultralytics reads these on import. It must not report usage, install anything, or touch the user's settings.
@@ -35,6 +36,24 @@ def cuda_client():
 @pytest.fixture(params=["cpu", "cuda"])
 def client(request):
     return request.getfixturevalue(f"{request.param}_client")
+
+
+@pytest.fixture
+def message_sizes(monkeypatch):
+    """Of every operator's request and response."""
+    sizes = []
+
+    def encode_request(*arguments, original=wire.encode_request):
+        sizes.append(len(request := original(*arguments)))
+        return request
+
+    def decode_tensors(method, response, original=wire.decode_tensors):
+        sizes.append(len(response))
+        return original(method, response)
+
+    monkeypatch.setattr(wire, "encode_request", encode_request)
+    monkeypatch.setattr(wire, "decode_tensors", decode_tensors)
+    return sizes
 
 
 @pytest.fixture

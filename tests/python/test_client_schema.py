@@ -11,33 +11,68 @@ import pytest
 import torch
 from google.protobuf import json_format
 
-from aftermath import AsyncClient, Client, InvalidArgumentError, _wire
+from aftermath import AsyncClient, Client, InvalidArgumentError
+from aftermath._methods import Operators
+from aftermath._remote import wire
+from aftermath._remote.exchange import exchange
 
-METHODS = {
-    re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower(): method
-    for method in _wire.SERVICE.methods
-    if method.name not in {"RegisterRegion", "Stream"}
-}
+METHODS = {name: method for name, method in wire.METHODS.items() if method.tensor_numbers or name == "info"}
+TRANSPORT_FIELDS = {"output_encoding", "shared_outputs", "output_space"}
+
+
+class SentError(Exception):
+    pass
+
+
+class Recorder(Operators):
+    """Raises the request that a call would send."""
+
+    def __init__(self):
+        self._backend = self
+
+    def run(self, op, inputs, parameters, _):
+        method = wire.METHODS[op]
+        raise SentError(method.request.FromString(next(exchange(method, inputs, parameters, False, None))))
 
 
 def parameters(name):
     return inspect.signature(getattr(Client, name)).parameters
 
 
-def sent(method, **arguments):
-    descriptor = _wire.SERVICE.methods_by_name[method].input_type
-    return _wire.message_class(descriptor).FromString(_wire.encode_request(method, _wire.prepare(method, arguments)))
+def sent(op, **arguments):
+    required = {name: None for name, each in parameters(op).items() if each.default is each.empty and name != "self"}
+    with pytest.raises(SentError) as raised:
+        getattr(Recorder(), op)(**required | arguments)
+    return raised.value.args[0]
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_field_is_a_parameter_and_every_parameter_a_field(name):
-    fields = set(METHODS[name].input_type.fields_by_name) - _wire.CLIENTS_OWN
+    assert hasattr(Client, name), "declare it in aftermath._operators, and add it to _methods._Declarations"
+    fields = set(METHODS[name].request.DESCRIPTOR.fields_by_name) - TRANSPORT_FIELDS
     assert parameters(name).keys() - {"self", "timeout"} == fields
 
 
 @pytest.mark.parametrize("name", METHODS)
+def test_every_parameter_is_annotated_with_its_fields_type(name):
+    for field in METHODS[name].request.DESCRIPTOR.fields:
+        if field.name in METHODS[name].tensor_numbers:
+            assert getattr(sent(name, **{field.name: np.ones(1, np.uint8)}), field.name).data == b"\1"
+        elif field.name not in TRANSPORT_FIELDS and not field.enum_type:
+            value = {field.TYPE_BOOL: True, field.TYPE_FLOAT: 0.5, field.TYPE_STRING: "a"}.get(field.type, 3)
+            value = value if field.has_presence else [value]
+            assert getattr(sent(name, **{field.name: value}), field.name) == value
+
+
+def test_the_schema_says_which_tensors_are_label_maps():
+    merge = wire.METHODS["panoptic_merge"]
+    assert (merge.label_map_inputs, merge.label_map_outputs) == (["semantic", "instance"], ["panoptic"])
+    assert not wire.METHODS["nms"].label_map_inputs
+
+
+@pytest.mark.parametrize("name", METHODS)
 def test_every_enum_value_is_in_its_parameters_type(name):
-    for field in METHODS[name].input_type.fields:
+    for field in METHODS[name].request.DESCRIPTOR.fields:
         if field.enum_type and field.name != "output_encoding":
             literals = re.findall(r"'(\w+)'", str(parameters(name)[field.name].annotation))
             assert set(literals) == {value.name.lower() for value in field.enum_type.values if value.number}
@@ -51,8 +86,18 @@ def test_every_parameter_is_documented_in_both_clients(name):
     assert (awaited.__doc__, inspect.signature(awaited)) == (blocking.__doc__, inspect.signature(blocking))
 
 
-def test_importing_the_package_loads_no_heavy_library():
-    script = "import aftermath, sys; assert not {'torch', 'PIL', 'supervision'} & sys.modules.keys()"
+def test_importing_the_package_loads_no_heavy_library_and_starts_no_thread():
+    script = """if True:
+        import os, sys, numpy
+        threads = os.listdir("/proc/self/task")
+        import aftermath
+        aftermath.InvalidArgumentError("made without gRPC"), aftermath.Detections
+        assert not {"grpc", "google.protobuf", "torch", "PIL", "supervision"} & sys.modules.keys()
+        assert "Client" in dir(aftermath)
+        aftermath.Client()
+        assert not {"torch", "PIL", "supervision"} & sys.modules.keys()
+        assert os.listdir("/proc/self/task") == threads
+        assert aftermath.InvalidArgumentError.code is sys.modules["grpc"].StatusCode.INVALID_ARGUMENT"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -83,8 +128,8 @@ BF16_BYTES = (VALUES.astype("<f4").view("<u4") >> 16).astype("<u2")
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_arrays_arrive_in_c_order_as_the_nearest_type(value, dtype, expected):
-    tensor = sent("RoiPool", features=value).features
-    assert (_wire.DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.data) == (
+    tensor = sent("mask_targets", rois=value).rois
+    assert (wire.DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.data) == (
         dtype,
         expected.shape,
         expected.tobytes(),
@@ -94,17 +139,17 @@ def test_arrays_arrive_in_c_order_as_the_nearest_type(value, dtype, expected):
 @pytest.mark.parametrize("size", [3, 100_000])
 def test_responses_are_read_around_fields_of_a_newer_server(size):
     values = np.arange(size, dtype="<i4")
-    kind = _wire.message_class(_wire.SERVICE.methods_by_name["RoiPool"].output_type)
+    kind = wire.METHODS["roi_pool"].response
     known = kind(pooled={"dtype": "INT32", "shape": [size], "data": values.tobytes()}).SerializeToString()
     unknown = bytes.fromhex("78ff01" + "820102abcd" + "7d01020304" + "790102030405060708")
-    (pooled,) = _wire.decode_tensors("RoiPool", unknown + known + unknown, None).values()
+    (pooled,) = wire.decode_tensors(wire.METHODS["roi_pool"], unknown + known + unknown).values()
     np.testing.assert_array_equal(pooled, values, strict=True)
     assert pooled.flags.writeable
 
 
 def test_parameters_take_numpy_and_torch_values_and_zero_is_sent():
     request = sent(
-        "Nms",
+        "nms",
         iou_threshold=np.float32(0),
         top_k=torch.tensor(5),
         class_agnostic=np.True_,
@@ -136,6 +181,9 @@ def test_parameters_take_numpy_and_torch_values_and_zero_is_sent():
         ("class_agnostic", "false"),
         ("class_thresholds", 0.5),
         ("class_thresholds", []),
+        ("class_thresholds", {0: 0.5, 1: 0.25}),
+        ("class_thresholds", {0.5, 0.25}),
+        ("top_k", True),
         ("box_format", "yxyx"),
         ("box_format", 1),
     ],
@@ -143,7 +191,7 @@ def test_parameters_take_numpy_and_torch_values_and_zero_is_sent():
 )
 def test_a_wrong_argument_is_named(name, value):
     with pytest.raises(InvalidArgumentError, match=f"^{name}: "):
-        sent("Nms", **{name: value})
+        sent("nms", **{name: value})
 
 
 def test_a_misspelt_option_is_a_type_error(socket_address):

@@ -7,13 +7,13 @@ import sys
 import threading
 import time
 
-import grpc
 import numpy as np
 import pytest
 import torch
 
 import heads
-from aftermath import AsyncClient, Client, DeadlineExceededError, InvalidArgumentError, ResourceExhaustedError, _wire
+from aftermath import AsyncClient, Client, DeadlineExceededError, InvalidArgumentError, ResourceExhaustedError
+from aftermath._remote.endpoint import Failure
 from aftermath_bench.workloads import detection, roi
 from aftermath_bench.workloads.panoptic import Scenes
 from outcomes import bits, outcome
@@ -42,24 +42,6 @@ needs_torch_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTo
 def sharing(client):
     with Client(client.address, shared_memory=True) as sharing:
         yield sharing
-
-
-@pytest.fixture
-def message_sizes(monkeypatch):
-    """Of every operator's request and response."""
-    sizes = []
-
-    def encode_request(*arguments, original=_wire.encode_request):
-        sizes.append(len(request := original(*arguments)))
-        return request
-
-    def decode_tensors(method, response, fetch, original=_wire.decode_tensors):
-        sizes.append(len(response))
-        return original(method, response, fetch)
-
-    monkeypatch.setattr(_wire, "encode_request", encode_request)
-    monkeypatch.setattr(_wire, "decode_tensors", decode_tensors)
-    return sizes
 
 
 def open_calls():
@@ -152,18 +134,8 @@ def test_a_burst_of_tasks_gets_its_own_answers_from_few_regions(client):
 
 
 def test_space_that_the_server_may_still_write_is_not_reused(client, sharing, monkeypatch):
-    class Expired(grpc.RpcError):
-        def code(self):
-            return grpc.StatusCode.DEADLINE_EXCEEDED
-
-        def details(self):
-            return ""
-
-    def expire(*_):
-        raise Expired
-
     sharing.roi_pool(MAP, **POOL)
-    monkeypatch.setattr(sharing, "_send", expire)
+    monkeypatch.setattr(sharing._backend, "_send", lambda *_: Failure("DEADLINE_EXCEEDED", ""))
     with pytest.raises(DeadlineExceededError):
         sharing.roi_pool(MAP, **POOL)
     assert regions_settle_at(client, 0)

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import heads
-from aftermath import Client, _varints, _wire
-from aftermath._shrink import PIECE, shrink
+from aftermath import Client
+from aftermath._remote import varints, wire
+from aftermath._remote.shrink import PIECE
 from aftermath_bench.workloads.panoptic import Scenes
 from aftermath_bench.workloads.real import REAL
 from outcomes import outcome
@@ -15,17 +16,18 @@ ODD_VALUES = [np.nan, np.inf, -np.inf, -0.0, -3, 0.25, 7]
 
 
 @pytest.fixture
-def assert_unchanged(client):
+def assert_unchanged(client, message_sizes):
     """Returns the outcome, and the share of the request's bytes that shrinking left."""
     with Client(client.address, shrink=False) as plain:
 
+        def outcome_and_size(caller, op, arguments):
+            message_sizes.clear()
+            return outcome(caller, op, arguments), message_sizes[0]
+
         def check(op, arguments):
-            result = outcome(client, op, arguments)
-            assert result == outcome(plain, op, arguments)
-            method = op.title().replace("_", "")
-            whole = _wire.prepare(method, arguments)
-            sizes = [len(_wire.encode_request(method, form)) for form in (whole | shrink(method, whole), whole)]
-            return result, sizes[0] / sizes[1]
+            (result, size), (expected, whole) = (outcome_and_size(each, op, arguments) for each in (client, plain))
+            assert result == expected
+            return result, size / whole
 
         yield check
 
@@ -128,12 +130,12 @@ def test_the_scores_next_to_the_threshold(assert_unchanged, dtype, threshold):
 @pytest.mark.parametrize("bits", [1, 7, 8, 15, 28, 29, 32, 64])
 def test_lists_of_integers_are_coded_as_protobuf_codes_them(rng, count, bits):
     values = (rng.integers(0, 2**bits, count, np.uint64) >> rng.integers(0, bits, count, np.uint64)).view(np.int64)
-    message = _wire.message_class(_wire.TENSOR)(shape=values.tolist()).SerializeToString()
-    packed = b"".join(body for _, _, body in _wire._fields(memoryview(message)))
-    assert _varints.encode(values) == packed
-    np.testing.assert_array_equal(_varints.decode(packed, np.int64), values, strict=True)
+    message = wire.message_class(wire.TENSOR)(shape=values.tolist()).SerializeToString()
+    packed = b"".join(body for _, _, body in wire._fields(memoryview(message)))
+    assert varints.encode(values) == packed
+    np.testing.assert_array_equal(varints.decode(packed, np.int64), values, strict=True)
     narrow = values.astype(np.int32)
-    np.testing.assert_array_equal(_varints.decode(_varints.encode(narrow), np.int32), narrow, strict=True)
+    np.testing.assert_array_equal(varints.decode(varints.encode(narrow), np.int32), narrow, strict=True)
 
 
 @pytest.mark.parametrize("label", [-1, 2**40])

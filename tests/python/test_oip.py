@@ -16,7 +16,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
-from aftermath import Client, _wire
+from aftermath import Client
+from aftermath._remote import wire
 from servers import ROOT, ServerExitedError, running_server
 
 BOXES = np.array([[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]], np.float32)
@@ -389,7 +390,7 @@ def test_unregistering_everything_spares_the_typed_apis_regions(oip, addresses):
     handle = shared_memory.create_shared_memory_region("r", f"/{name}", 4096)
     try:
         with grpc.insecure_channel(addresses[0]) as channel:
-            request = _wire.message_class(_wire.SERVICE.methods_by_name["RegisterRegion"].input_type)
+            request = wire.METHODS["register_region"].request
             register = channel.unary_stream("/aftermath.v1.PostProcess/RegisterRegion", request.SerializeToString)
             lease = register(request(name=name, file=name))
             next(lease)

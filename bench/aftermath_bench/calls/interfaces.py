@@ -14,7 +14,6 @@ import tritonclient.grpc as triton
 from tritonclient.utils import np_to_triton_dtype
 
 from aftermath import Client
-from aftermath._operators import operator
 from aftermath_bench.calls.processes import BIN, Listener, save
 from aftermath_bench.case import BF16, Array, Arrays, Case
 
@@ -28,8 +27,7 @@ def _typed(case: Case) -> Arrays:
 
 
 def _from_python(client: Client, case: Case, inputs: Arrays) -> Callable[[], Arrays]:
-    method = case.op.title().replace("_", "")
-    return lambda: client._call(operator(method, inputs | {"options": case.params}, dict))
+    return lambda: client._backend.run(case.op, inputs, case.params, None)
 
 
 @contextlib.contextmanager

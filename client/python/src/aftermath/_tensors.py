@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Union
 
 import numpy as np
@@ -44,20 +44,6 @@ class WireTensor(NamedTuple):
     """In C order."""
 
 
-class Runs(NamedTuple):
-    dtype: str
-    shape: tuple[int, ...]
-    values: Array
-    lengths: Array
-
-
-class Shared(NamedTuple):
-    dtype: str
-    shape: tuple[int, ...]
-    region: str
-    offset: int
-
-
 def is_torch(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
@@ -70,7 +56,7 @@ def kind_of(dtype: Any) -> str:
 
 def to_wire(name: str, value: Any) -> WireTensor:
     """Copies only what is not on the host, in C order and of one of the API's types already."""
-    is_literal, from_torch = isinstance(value, (list, tuple)), is_torch(value)
+    given, is_literal, from_torch = value, isinstance(value, (list, tuple)), is_torch(value)
     try:
         if not from_torch:
             value = np.asarray(value)
@@ -83,19 +69,37 @@ def to_wire(name: str, value: Any) -> WireTensor:
         elif kind == "bfloat16":
             value = value.view(np.int16)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InvalidArgumentError(f"{name}: {error}") from error
+        raise InvalidArgumentError(f"{name}: {_why_not_a_tensor(given) or error}") from error
     if kind == "uint64" and value.max(initial=0) > np.iinfo(np.int64).max:
         raise InvalidArgumentError(f"{name}: got {value.max()}; expected integers below 2^63")
     dtype = SENT_AS[kind]
     return WireTensor("" if is_literal and kind == "int64" else dtype, np.asarray(value, STORAGE[dtype], order="C"))
 
 
+def _why_not_a_tensor(value: Any) -> str | None:
+    """Recognises all of a model's outputs passed in place of one, and ragged lists."""
+    if isinstance(value, Mapping):
+        return f"got a {type(value).__name__} with the keys {list(value)!r:.200}; expected one of its tensors"
+    if not isinstance(value, (list, tuple)):
+        return None
+    if any(hasattr(item, "shape") for item in value):
+        items = ", ".join(str(list(item.shape)) if hasattr(item, "shape") else type(item).__name__ for item in value)
+        return f"got a {type(value).__name__} of {items:.200}; expected one tensor, such as a model's first output"
+    try:
+        np.shape(value)
+    except (TypeError, ValueError, RuntimeError):
+        return "got nested lists whose lengths differ, or that hold more than numbers; expected one tensor"
+    return None
+
+
 def like(array: Array, model: Features) -> Features:
     """An output as the same kind of array as an input, and on its device."""
     given: Any = model
     result: Any = array
-    if is_torch(array):  # It came through GPU memory, and is as it should be.
-        return result  # type: ignore[no-any-return]
+    if is_torch(array):  # It came through GPU memory, which another input may have been the reason for.
+        if is_torch(given):
+            return result.to(given.device)  # type: ignore[no-any-return]
+        array = result = to_wire("output", array).array
     if is_torch(given):
         result = sys.modules["torch"].from_numpy(array).to(given.device)
     return result.view(given.dtype) if array.dtype == STORAGE["BF16"] else result  # type: ignore[no-any-return]

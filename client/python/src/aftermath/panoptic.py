@@ -1,5 +1,6 @@
 """One image's panoptic segmentation."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,11 +28,23 @@ class Segment:
     """From `panoptic_deeplab`: the heat of its centre, or 0 for stuff."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Panoptic:
     _labels: Any
-    segments: list[Segment] | None
-    """By ascending id, without void. None if the call said `with_segments=False`."""
+    _segment_rows: NDArray[np.int32] | None = None
+    _segment_scores: NDArray[np.float32] | None = None
+
+    def __repr__(self) -> str:
+        return f"Panoptic(map of {tuple(self._labels.shape)}, segments={self.segments})"
+
+    @functools.cached_property
+    def segments(self) -> list[Segment] | None:
+        """By ascending id, without void. None if the call said `with_segments=False`."""
+        if self._segment_rows is None:
+            return None
+        rows = self._segment_rows.tolist()
+        scores = [None] * len(rows) if self._segment_scores is None else self._segment_scores.tolist()
+        return [Segment(row[0], row[1], row[2], tuple(row[3:]), score) for row, score in zip(rows, scores, strict=True)]
 
     @property
     def map(self) -> NDArray[np.int32]:

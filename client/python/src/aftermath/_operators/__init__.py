@@ -1,17 +1,17 @@
 """Each operator's signature, documentation and result. Arguments have the names of the request's fields."""
 
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 from typing_extensions import TypedDict
 
-from aftermath import _wire
-from aftermath._exchange import Call
+from aftermath._backend import Outputs
 from aftermath._tensors import Array
 
 Result = TypeVar("Result")
-Outputs = dict[str, Array]
+Call: TypeAlias = tuple[dict[str, Any], Callable[[Outputs], Result]]
+"""What a declaration returns: its arguments by name, and the function that makes its result from the outputs."""
 
 
 class CallOptions(TypedDict, total=False):
@@ -31,11 +31,11 @@ class OperatorOptions(CallOptions, total=False):
     preset: str | None
 
 
-def operator(method: str, parameters: Mapping[str, Any], finish: Callable[[Outputs], Result]) -> Call[Result]:
-    """`parameters` are the declaring function's `locals()`, which spares it from naming each a second time."""
-    arguments = dict(parameters)
-    arguments |= arguments.pop("options")
-    return Call(method, arguments, lambda *response: finish(_wire.decode_tensors(method, *response)))
+def operator(declared: dict[str, Any], finish: Callable[[Outputs], Result]) -> Call[Result]:
+    """`declared` is the declaring function's `locals()`, which spares it from naming each argument a second time."""
+    arguments = declared | declared["options"]
+    del arguments["options"]
+    return arguments, finish
 
 
 def slices(counts: Array) -> list[slice]:

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from aftermath._exchange import Call
-from aftermath._operators import OperatorOptions, Outputs, operator, slices
+from aftermath._arguments import refuse_boxes_beyond_fp32
+from aftermath._backend import Outputs
+from aftermath._operators import Call, OperatorOptions, operator, slices
 from aftermath._tensors import TensorLike, to_wire
 from aftermath.detections import Detections
 from aftermath.masks import Mask
@@ -76,7 +77,8 @@ def nms(
     Returns:
         One result for each image, even if there is no N axis.
     """
-    return operator("Nms", locals(), lambda outputs: _per_image(outputs, options))
+    refuse_boxes_beyond_fp32(boxes, box_format, options.get("preset"))
+    return operator(locals(), lambda outputs: _per_image(outputs, options))
 
 
 def detect(
@@ -127,7 +129,7 @@ def detect(
     Returns:
         One result for each image, even if there is no N axis.
     """
-    return operator("Detect", locals(), lambda outputs: _per_image(outputs, options))
+    return operator(locals(), lambda outputs: _per_image(outputs, options))
 
 
 def _per_image(outputs: Outputs, options: SuppressionOptions) -> list[Detections]:

@@ -2,10 +2,10 @@ from collections.abc import Iterable
 
 from typing_extensions import Unpack
 
-from aftermath._exchange import Call
-from aftermath._operators import OperatorOptions, Outputs, operator, slices
+from aftermath._backend import Outputs
+from aftermath._operators import Call, OperatorOptions, operator, slices
 from aftermath._tensors import TensorLike
-from aftermath.panoptic import Panoptic, Segment
+from aftermath.panoptic import Panoptic
 
 
 class MergeOptions(OperatorOptions, total=False):
@@ -41,7 +41,7 @@ def panoptic_merge(
     Returns:
         One result for each image, even if there is no N axis.
     """
-    return operator("PanopticMerge", locals(), _per_image)
+    return operator(locals(), _per_image)
 
 
 def panoptic_deeplab(
@@ -73,16 +73,15 @@ def panoptic_deeplab(
     Returns:
         One result for each image.
     """
-    return operator("PanopticDeeplab", locals(), _per_image)
+    return operator(locals(), _per_image)
 
 
 def _per_image(outputs: Outputs) -> list[Panoptic]:
     maps = outputs["panoptic"] if outputs["panoptic"].ndim == 3 else outputs["panoptic"][None]
     if "segments" not in outputs:
-        return [Panoptic(image, None) for image in maps]
-    rows = outputs["segments"].tolist()
-    scores = outputs["segment_scores"].tolist() if "segment_scores" in outputs else [None] * len(rows)
-    segments = [Segment(row[0], row[1], row[2], tuple(row[3:]), score) for row, score in zip(rows, scores, strict=True)]
+        return [Panoptic(image) for image in maps]
+    rows, scores = outputs["segments"], outputs.get("segment_scores")
     return [
-        Panoptic(image, segments[part]) for image, part in zip(maps, slices(outputs["segment_counts"]), strict=True)
+        Panoptic(maps[image], rows[part], None if scores is None else scores[part])
+        for image, part in enumerate(slices(outputs["segment_counts"]))
     ]

@@ -2,8 +2,7 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import NamedTuple, Unpack
 
-from aftermath._exchange import Call
-from aftermath._operators import OperatorOptions, operator
+from aftermath._operators import Call, OperatorOptions, operator
 from aftermath._tensors import Features, TensorLike, like
 
 
@@ -50,7 +49,7 @@ def roi_pool(
     Returns:
         [R,C,pooled_height,pooled_width], of the same kind, type and device as `features`.
     """
-    return operator("RoiPool", locals(), lambda outputs: like(outputs["pooled"], features))
+    return operator(locals(), lambda outputs: like(outputs["pooled"], features))
 
 
 def roi_align(
@@ -76,7 +75,7 @@ def roi_align(
     Returns:
         [R,C,pooled_height,pooled_width], of the same kind, type and device as `features`.
     """
-    return operator("RoiAlign", locals(), lambda outputs: like(outputs["pooled"], features))
+    return operator(locals(), lambda outputs: like(outputs["pooled"], features))
 
 
 def mask_targets(
@@ -110,7 +109,7 @@ def mask_targets(
     Returns:
         Targets and weights, of the same kind and device as `masks`.
     """
-    return operator("MaskTargets", locals(), lambda outputs: MaskTargets(**_all_like(outputs, masks)))
+    return operator(locals(), lambda outputs: MaskTargets(**_all_like(outputs, masks)))
 
 
 def rotated_ps_roi_align(
@@ -138,7 +137,7 @@ def rotated_ps_roi_align(
     Returns:
         The pooled values and the winning samples, of the same kind and device as `features`.
     """
-    return operator("RotatedPsRoiAlign", locals(), lambda outputs: RotatedPooling(**_all_like(outputs, features)))
+    return operator(locals(), lambda outputs: RotatedPooling(**_all_like(outputs, features)))
 
 
 def _all_like(outputs: dict[str, Any], model: Features) -> dict[str, Features]:

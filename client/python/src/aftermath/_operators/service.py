@@ -1,10 +1,9 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from typing_extensions import Unpack
 
-from aftermath import _wire
-from aftermath._exchange import Call
-from aftermath._operators import CallOptions
+from aftermath._operators import Call, CallOptions, operator
 
 
 @dataclass(frozen=True)
@@ -20,14 +19,10 @@ class ServerInfo:
     """How many each back end, "cpu" and "cuda", has answered."""
     regions: int
     """How many shared regions it holds."""
+    presets: dict[str, dict[str, Any]]
+    """Each preset's operator under "op", and its values as text under "parameters"."""
 
 
 def info(**options: Unpack[CallOptions]) -> Call[ServerInfo]:
     """The server's version, device and limits."""
-
-    def finish(response: _wire.Bytes, _: object) -> ServerInfo:
-        reply = _wire.decode_message("Info", response)
-        described = (reply.version, reply.device, reply.device_name, list(reply.operators))
-        return ServerInfo(*described, dict(reply.limits), dict(reply.requests), reply.regions)
-
-    return Call("Info", options, finish)
+    return operator(locals(), lambda outputs: ServerInfo(*(outputs[field.name] for field in fields(ServerInfo))))

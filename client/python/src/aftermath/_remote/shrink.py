@@ -1,7 +1,6 @@
 """Fewer bytes for the same answer: only the anchors that can pass, and label maps as runs.
 
-Each function gives the arguments to replace, or nothing if it cannot help or is in doubt. If the server refuses a
-shrunken request the original is sent, so that the error speaks of what the caller passed.
+Each function gives the arguments to replace, or nothing if it cannot help or is in doubt.
 """
 
 import contextlib
@@ -13,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from aftermath._remote.wire import Method, Runs
 from aftermath._shrink_anchors import fewer_anchors
-from aftermath._tensors import Array, Runs, WireTensor
-from aftermath._wire import MAY_ANSWER_IN_RUNS
+from aftermath._tensors import Array, WireTensor
 
 Arguments = Mapping[str, Any]
 # The values and lengths of the runs in one piece of a map.
@@ -25,22 +24,34 @@ Part = tuple[Array, Array]
 SMALL_BYTES = 32 << 10
 # The most that a run's value and length usually take on the wire.
 BYTES_PER_RUN = 8
-# So many pixels are compared at a time, for their mask to stay in the core's cache.
+# A map is searched in pieces of this many pixels, so that the mask of differences stays in the core's cache.
 PIECE = 1 << 20
 WORTH_A_THREAD_BYTES = 4 << 20
 MOST_CORES = 4
 
 
-def shrink(method: str, arguments: Arguments) -> dict[str, Any]:
-    if method in MAY_ANSWER_IN_RUNS:
-        return _label_maps(arguments)
-    return fewer_anchors(arguments, SMALL_BYTES) if method == "Detect" else {}
+def shrink(method: Method, arguments: Arguments) -> dict[str, Any]:
+    if method.label_map_inputs or method.label_map_outputs:
+        return _label_maps(method.label_map_inputs, arguments)
+    return fewer_anchors(arguments, SMALL_BYTES) if "anchor_indices" in method.tensor_numbers else {}
 
 
-def _label_maps(arguments: Arguments) -> dict[str, Any]:
+def first_image(arguments: Arguments) -> dict[str, Any]:
+    """Cuts a batch of detector heads down to its first image. All the inputs beside a head have the batch axis."""
+    head = arguments.get("head")
+    if head is None or head.array.ndim != 3:
+        return {}
+    return {
+        name: tensor._replace(array=tensor.array[:1])
+        for name, tensor in arguments.items()
+        if isinstance(tensor, WireTensor) and tensor.array.shape[:1] == head.array.shape[:1]
+    }
+
+
+def _label_maps(names: list[str], arguments: Arguments) -> dict[str, Any]:
     maps = {
         name: tensor
-        for name in ("semantic", "instance")
+        for name in names
         if isinstance(tensor := arguments.get(name), WireTensor)
         and "INT" in tensor.dtype
         and tensor.array.nbytes > SMALL_BYTES
@@ -49,7 +60,7 @@ def _label_maps(arguments: Arguments) -> dict[str, Any]:
     parts = iter(_runs_of_each([piece for of_map in pieces.values() for piece in of_map]))
     found = {name: _joined(maps[name], [next(parts) for _ in of_map]) for name, of_map in pieces.items()}
     changes: dict[str, Any] = {name: runs for name, runs in found.items() if runs}
-    # The result of a noisy map will be as noisy.
+    # If an input was too noisy for runs, the output will be too.
     return changes | {"output_encoding": "RUNS"} if len(changes) == len(found) else changes
 
 
@@ -78,12 +89,12 @@ def _runs_of_each(pieces: list[Array]) -> list[Part | None]:
 
 @functools.cache
 def _other_threads(_process: int) -> ThreadPoolExecutor:
-    """A fork inherits no thread."""
+    """Each process has its own pool, since a forked child inherits no threads."""
     return ThreadPoolExecutor(max(min(os.cpu_count() or 1, MOST_CORES) - 1, 1), "aftermath")
 
 
 def _runs(piece: Array) -> Part | None:
-    """Nothing for noise, unless it is so little, at the end of a map, that it does not matter."""
+    """Gives None if the runs would take more bytes than the piece. A map's short last piece is always coded."""
     # A bit for each pair of neighbours, since NumPy searches a sparse mask slowly.
     packed = np.packbits(piece[1:] != piece[:-1], bitorder="little")
     groups = (packed != 0).nonzero()[0]

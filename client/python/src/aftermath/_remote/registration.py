@@ -1,0 +1,86 @@
+"""The RegisterRegion call that keeps a block of memory registered with the server."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+
+import grpc
+import grpc.experimental
+
+from aftermath._remote import fork, wire
+from aftermath._remote.endpoint import CLOSED, Endpoint, Failure
+from aftermath._remote.memory import Block
+
+REGISTER = wire.METHODS["register_region"]
+# Otherwise gRPC keeps a thread waiting on each open call, and with such a thread it cannot prepare for a fork.
+NO_WAITING_THREAD = (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1)
+
+
+class Registration:
+    """Starts at once, on a thread that ends when the server has answered, so that each caller waits in its own way.
+
+    It has a channel to itself. So it does not count against another connection's limit on open calls, and it can be
+    ended by closing the channel, even where instrumentation hides the call's `cancel`.
+    """
+
+    def __init__(self, endpoint: Endpoint, block: Block, wait_for_server: bool) -> None:
+        self.outcome: Future[str | Failure] = Future()
+        """The region's name, or why there is none."""
+        self.outcome.set_running_or_notify_cancel()  # A waiter that gives up must not cancel it for the others.
+        self._endpoint = endpoint
+        self._is_on_gpu = "cuda_handle" in block.fields
+        self._block: Block | None = block
+        self._channel = endpoint.open(grpc, None, NO_WAITING_THREAD)
+        self._responses: Iterator[bytes] = iter(())
+        # Instrumentation that opens a span at the first response needs the same context when the call ends.
+        self._context = contextvars.copy_context()
+        fork.keep_in_children(self)
+        arguments = (self._register, block, wait_for_server)
+        threading.Thread(target=fork.between_forks, args=arguments, name="aftermath-register", daemon=True).start()
+
+    def release(self) -> None:
+        """Ends the registration without waiting for the server. Call it once."""
+        if self._is_on_gpu:
+            self.outcome.add_done_callback(self._start_release_of_gpu_memory)
+        else:
+            fork.between_forks(self._end_call)
+
+    def _register(self, block: Block, wait_for_server: bool) -> None:
+        outcome: str | Failure = CLOSED
+        try:
+            request = REGISTER.request(size=len(block.memory), **block.fields).SerializeToString()
+            self._responses = self._channel.unary_stream(REGISTER.path)(request, wait_for_ready=wait_for_server)
+            outcome = REGISTER.response.FromString(self._context.run(next, self._responses)).name
+        except grpc.RpcError as error:
+            outcome = self._endpoint.explain(error, REGISTER)
+        except ValueError:  # gRPC raises this when the channel has been closed already.
+            pass
+        finally:
+            block.unlink()
+            self.outcome.set_result(outcome)
+
+    def _start_release_of_gpu_memory(self, _: object) -> None:
+        with contextlib.suppress(RuntimeError):  # No thread starts once the interpreter is ending.
+            threading.Thread(target=self._release_gpu_memory, name="aftermath-release", daemon=True).start()
+
+    def _release_gpu_memory(self) -> None:
+        """CUDA forbids freeing memory that another process has open, so this holds it until the server has let go."""
+        if isinstance(name := self.outcome.result(), str):
+            unregister = wire.METHODS["unregister_region"]
+            request = unregister.request(name=name).SerializeToString()
+            with contextlib.suppress(grpc.RpcError):  # A server that has gone holds nothing open.
+                fork.between_forks(self._channel.unary_unary(unregister.path), request)
+        fork.between_forks(self._end_call)
+
+    def _end_call(self) -> None:
+        self._channel.close()
+        self._block = None
+        self.outcome.add_done_callback(self._read_status)
+
+    def _read_status(self, _: object) -> None:
+        """gRPC frees a call only once its status has been read."""
+        with contextlib.suppress(grpc.RpcError, ValueError):
+            self._context.run(next, self._responses, None)
+        self._responses = iter(())

@@ -1,0 +1,220 @@
+"""Requests and responses as bytes, driven by the descriptors of the .proto files.
+
+Protobuf would copy a tensor's elements three times each way. Here it handles everything but those, which are framed by
+hand and copied once.
+"""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import Message
+
+from aftermath._backend import Outputs
+from aftermath._remote import varints
+from aftermath._tensors import STORAGE, Array, WireTensor
+from aftermath.errors import InvalidArgumentError
+
+VARINT, DELIMITED = 0, 2
+FIXED_BYTES = {1: 8, 5: 4}
+# Below this, protobuf's copies of a response cost less than walking it in Python.
+QUICKER_TO_COPY_BYTES = 128 << 10
+
+
+class Runs(NamedTuple):
+    """A run-length coded tensor."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    values: Array
+    lengths: Array
+
+
+class Shared(NamedTuple):
+    """A tensor that lies in a shared region."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    region: str
+    offset: int
+
+
+class Place(NamedTuple):
+    """All of a shared region from an offset on. One without a region asks how much space the outputs need."""
+
+    region: str = ""
+    offset: int = 0
+
+
+def _load_schema() -> Any:
+    # A pool of its own cannot clash with stubs that the program generated from another version of the files.
+    pool = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(
+        resources.files("aftermath").joinpath("schema.binpb").read_bytes()
+    ).file:
+        pool.Add(file)
+    return pool
+
+
+POOL = _load_schema()
+SERVICE = POOL.FindServiceByName("aftermath.v1.PostProcess")
+TENSOR = POOL.FindMessageTypeByName("aftermath.v1.Tensor")
+DATA = TENSOR.fields_by_name["data"].number
+DTYPE_NAMES = {value.number: value.name for value in TENSOR.enum_types_by_name["DataType"].values}
+ELEMENTS = {number: np.dtype(STORAGE[name]) for number, name in DTYPE_NAMES.items() if number}
+RUNS = TENSOR.fields_by_name["runs"]
+VALUES, LENGTHS = (RUNS.message_type.fields_by_name[name].number for name in ("values", "lengths"))
+
+
+@functools.cache
+def message_class(descriptor: Any) -> Any:
+    return message_factory.GetMessageClass(descriptor)
+
+
+def _label_maps(message: Any) -> list[str]:
+    """The names of the fields that have the option `label_map`, which only this pool's FieldOptions can read."""
+    option = POOL.FindExtensionByName("aftermath.v1.label_map")
+    parse = message_class(option.containing_type).FromString
+    return [field.name for field in message.fields if parse(field.GetOptions().SerializeToString()).Extensions[option]]
+
+
+class Method:
+    """What the schema says of one of the service's methods."""
+
+    def __init__(self, descriptor: Any) -> None:
+        self.name: str = descriptor.name
+        self.path = f"/{SERVICE.full_name}/{descriptor.name}"
+        self.request = message_class(descriptor.input_type)
+        self.response = message_class(descriptor.output_type)
+        self.tensor_numbers = {
+            field.name: field.number for field in descriptor.input_type.fields if field.message_type == TENSOR
+        }
+        self.label_map_inputs = _label_maps(descriptor.input_type)
+        self.label_map_outputs = _label_maps(descriptor.output_type)
+
+
+# Under the operators' names, such as "panoptic_merge".
+METHODS = {re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower(): Method(method) for method in SERVICE.methods}
+
+
+def encode_request(method: Method, arguments: Mapping[str, Any]) -> bytes:
+    pieces: list[Any] = []
+    for name, value in arguments.items():
+        if number := method.tensor_numbers.get(name):
+            pieces += _encode_tensor(number, value)
+        else:
+            pieces.append(_encode_parameter(method, name, tuple(value) if type(value) is list else value))
+    return b"".join(pieces)
+
+
+# A program passes the same few values in every call.
+@functools.lru_cache(maxsize=1024, typed=True)
+def _encode_parameter(method: Method, name: str, value: Any) -> bytes:
+    if isinstance(value, Place):
+        value = value._asdict()
+    elif method.request.DESCRIPTOR.fields_by_name[name].enum_type:
+        value = value.upper()
+    try:
+        return bytes(method.request(**{name: value}).SerializeToString())
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"{name}: got {value!r:.80}: {error}") from None
+
+
+def _encode_tensor(number: int, tensor: WireTensor | Runs | Shared) -> list[Any]:
+    if isinstance(tensor, Shared):
+        return [_encode_shared(number, *tensor)]
+    if isinstance(tensor, Runs):
+        runs = _delimited(VALUES, varints.encode(tensor.values)) + _delimited(LENGTHS, varints.encode(tensor.lengths))
+        return [_encode_start(number, tensor.dtype, tensor.shape, RUNS.number, len(runs)), runs]
+    dtype, array = tensor
+    if not dtype:
+        return [_delimited(number, _serialize_tensor(shape=array.shape, ints=array.ravel().tolist()))]
+    return [_encode_start(number, dtype, array.shape, DATA, array.nbytes), array]
+
+
+@functools.lru_cache(maxsize=1024)
+def _encode_shared(number: int, dtype: str, shape: tuple[int, ...], region: str, offset: int) -> bytes:
+    return _delimited(number, _serialize_tensor(dtype=dtype, shape=shape, shared={"region": region, "offset": offset}))
+
+
+@functools.lru_cache(maxsize=1024)
+def _encode_start(number: int, dtype: str, shape: tuple[int, ...], payload_number: int, payload_size: int) -> bytes:
+    """All of a tensor's field that comes before its elements."""
+    header = _serialize_tensor(dtype=dtype, shape=shape) + _delimiter(payload_number, payload_size)
+    return _delimiter(number, len(header) + payload_size) + header
+
+
+def _serialize_tensor(**fields: Any) -> bytes:
+    return bytes(message_class(TENSOR)(**fields).SerializeToString())
+
+
+def _delimited(number: int, body: bytes) -> bytes:
+    return _delimiter(number, len(body)) + body
+
+
+def _delimiter(number: int, size: int) -> bytes:
+    return varints.encode_one(number << 3 | DELIMITED) + varints.encode_one(size)
+
+
+def decode_fields(method: Method, response: bytes) -> dict[str, Any]:
+    """A response that holds no tensors, as plain Python."""
+    return dict(_plain(method.response.FromString(response)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Message):
+        return {field.name: _plain(getattr(value, field.name)) for field in value.DESCRIPTOR.fields}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return value if isinstance(value, (str, int, float)) else list(map(_plain, value))
+
+
+def decode_tensors(method: Method, response: bytes) -> Outputs:
+    """The outputs, as `Shared` or as arrays of their own. Those that only a newer server knows are left out."""
+    if len(response) < QUICKER_TO_COPY_BYTES and not method.label_map_outputs:
+        outputs = method.response.FromString(response).ListFields()
+        return {field.name: _decode_tensor(tensor, bytearray(tensor.data)) for field, tensor in outputs}
+    known = method.response.DESCRIPTOR.fields_by_number
+    return {
+        known[number].name: _walk_tensor(body) for number, _, body in _fields(memoryview(response)) if number in known
+    }
+
+
+def _walk_tensor(message: memoryview) -> Array | Shared:
+    header, data, lists = message_class(TENSOR)(), message[:0], {}
+    for number, whole, body in _fields(message):
+        if number == DATA:
+            data = body
+        elif number == RUNS.number:
+            lists = {key: packed for key, _, packed in _fields(body)}
+        else:
+            header.MergeFromString(bytes(whole))
+    if lists:
+        values = varints.decode(lists[VALUES], ELEMENTS[header.dtype])
+        lengths = varints.decode(lists[LENGTHS], np.int32)  # No output has 2^31 elements.
+        return values.repeat(lengths).reshape(header.shape[:])
+    return _decode_tensor(header, np.array(data))
+
+
+def _decode_tensor(header: Any, own_bytes: bytearray | Array) -> Array | Shared:
+    if not len(own_bytes) and header.HasField("shared"):
+        return Shared(DTYPE_NAMES[header.dtype], tuple(header.shape), header.shared.region, header.shared.offset)
+    return np.ndarray(header.shape[:], ELEMENTS[header.dtype], own_bytes)
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
+    """Each field's number, all of its bytes, and those of its value."""
+    start = 0
+    while start < len(message):
+        tag, body = varints.decode_one(message, start)
+        if tag & 7 == DELIMITED:
+            length, body = varints.decode_one(message, body)
+            end = body + length
+        else:
+            end = varints.decode_one(message, body)[1] if tag & 7 == VARINT else body + FIXED_BYTES[tag & 7]
+        yield tag >> 3, message[start:end], message[body:end]
+        start = end
