@@ -15,7 +15,7 @@
 #include "bench/calls/sharing.h"
 #include "client/cli/gather.h"
 #include "client/client.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/stream.h"
 #include "proto/wire/tuning.h"
 
 namespace aftermath::bench {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/shrink.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/stream.h"
 
 namespace aftermath::bench {
 namespace {

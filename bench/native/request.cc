@@ -5,14 +5,6 @@
 #include <utility>
 
 namespace aftermath::bench {
-namespace {
-
-std::byte* Grown(Memory& memory, size_t bytes, Memory (*allocate)(size_t)) {
-  if (memory.span().size() < bytes) memory = allocate(bytes);
-  return memory.data();
-}
-
-}  // namespace
 
 Request::Request(std::string_view name, const Target& target)
     : operator_(FindOperator(name)), target_(target), workers_(target.threads) {
@@ -35,8 +27,8 @@ void Request::SetInput(std::string_view name, TensorView tensor) {
 Job Request::NewJob() const { return Job(operator_.MakePlan(arguments_, target_)); }
 
 void Request::Place(Job& job) {
-  job.Place({Grown(host_, job.memory_needs().host_bytes, stream_ ? Memory::Pinned : Memory::Host),
-             Grown(device_, job.memory_needs().device_bytes, Memory::OnGpu)});
+  job.Place({host_.Grow(job.memory_needs().host_bytes, stream_ ? Memory::Pinned : Memory::Host),
+             device_.Grow(job.memory_needs().device_bytes, Memory::OnGpu)});
 }
 
 bool Request::Attempt(Job& job) {
@@ -71,8 +63,8 @@ double Request::TimeOnGpu(const Stopwatch& stopwatch) {
   Buffers buffers = job.buffers();
   buffers.report = stream.device_report();
   const auto constants = job.plan().constants();
-  std::ranges::copy(constants, Grown(constants_, constants.size(), Memory::Pinned));
-  stream.Copy(const_cast<std::byte*>(buffers.constants), constants_.data(), constants.size());
+  std::ranges::copy(constants, constants_.Grow(constants.size(), Memory::Pinned));
+  stream.Upload(const_cast<std::byte*>(buffers.constants), constants_.data(), constants.size());
   int round = 0;
   for (;; ++round) {
     job.plan().Enqueue(buffers, context, round);

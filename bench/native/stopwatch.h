@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/stream.h"
 
 struct CUevent_st;
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "kernels/core/fail.h"
 
@@ -92,8 +91,8 @@ Arguments& Arguments::Replace(Entry entry) {
 ArgumentReader::ArgumentReader(const Arguments& arguments, const Target& target)
     : entries_(arguments.entries_), target_(target), read_(entries_.size()) {}
 
-bool ArgumentReader::Has(std::string_view name) const {
-  return std::ranges::find(entries_, name, &Arguments::Entry::name) != entries_.end();
+bool ArgumentReader::Has(const Field& field) const {
+  return std::ranges::find(entries_, field.name, &Arguments::Entry::name) != entries_.end();
 }
 
 template <class Kind>
@@ -103,11 +102,6 @@ const Kind* ArgumentReader::Take(std::string_view name) {
   read_[entry - entries_.begin()] = true;
   if (const auto* value = std::get_if<Kind>(&entry->value)) return value;
   throw Invalid("{}: expected {}", name, std::is_same_v<Kind, Parameter> ? "a parameter" : "a tensor");
-}
-
-const Parameter& ArgumentReader::TakeRequired(std::string_view name) {
-  if (const auto* value = Take<Parameter>(name)) return *value;
-  throw Invalid("{}: this parameter is required", name);
 }
 
 const Parameter& ArgumentReader::TakeOrDefault(const Field& field) {
@@ -123,7 +117,15 @@ void ArgumentReader::Require(const Field& field) const {
 
 Input ArgumentReader::Read(const InputField& field) {
   if (field.required) Require(field);
-  return Optional(field.name, field.accepts);
+  const auto* tensor = Take<Arguments::Tensor>(field.name);
+  if (tensor == nullptr) return {{}, field.name};
+  Input input{tensor->view, field.name, static_cast<int>(inputs_.size())};
+  if (tensor->untyped && (field.accepts == Accepts::kFloats || field.accepts == Accepts::kFloatsOrBytes)) {
+    input.dtype = DType::kFp32;
+  }
+  CheckType(input, field.accepts);
+  CheckSize(input, target_.limits);
+  return inputs_.emplace_back(input);
 }
 
 bool ArgumentReader::Read(const BoolField& field, std::optional<bool> fallback) {
@@ -167,84 +169,28 @@ size_t ArgumentReader::ChoiceIndex(const Field& field) {
 }
 
 std::vector<int32_t> ArgumentReader::ReadWithin(const IntsField& field, IntRange range) {
-  if (field.required) Require(field);
-  return Ints(field.name, range.lowest, range.highest);
-}
-
-std::vector<float> ArgumentReader::Read(const FloatsField& field) {
-  if (field.required) Require(field);
-  return Floats(field.name);
-}
-
-Input ArgumentReader::Required(std::string_view name, Accepts accepts) {
-  if (!Has(name)) throw Invalid("{}: this input is required", name);
-  return Optional(name, accepts);
-}
-
-Input ArgumentReader::Optional(std::string_view name, Accepts accepts) {
-  const auto* tensor = Take<Arguments::Tensor>(name);
-  if (tensor == nullptr) return {{}, name};
-  Input input{tensor->view, name, static_cast<int>(inputs_.size())};
-  if (tensor->untyped && (accepts == Accepts::kFloats || accepts == Accepts::kFloatsOrBytes)) {
-    input.dtype = DType::kFp32;
-  }
-  CheckType(input, accepts);
-  CheckSize(input, target_.limits);
-  return inputs_.emplace_back(input);
-}
-
-bool ArgumentReader::Bool(std::string_view name, bool fallback) {
-  return Has(name) ? Expect<bool>(name, TakeRequired(name), "true or false") : fallback;
-}
-
-int32_t ArgumentReader::Int(std::string_view name, int32_t lowest, int32_t highest, std::optional<int32_t> fallback) {
-  if (fallback && !Has(name)) return *fallback;
-  return InRange(name, Expect<int64_t>(name, TakeRequired(name), "an integer"), lowest, highest);
-}
-
-float ArgumentReader::Float(std::string_view name, std::optional<float> fallback) {
-  if (fallback && !Has(name)) return *fallback;
-  const Parameter& value = TakeRequired(name);
-  if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<float>(*whole);
-  return NotNan(name, Expect<double>(name, value, "a number"));
-}
-
-int32_t ArgumentReader::Limit(std::string_view name) {
-  const int64_t value = Has(name) ? Expect<int64_t>(name, TakeRequired(name), "an integer") : -1;
-  if (value == 0 || value < -1) throw Invalid("{}: got {}; expected a positive count, or -1 for no limit", name, value);
-  return value == -1 ? kIntMax : InRange(name, value, 1, kIntMax);
-}
-
-size_t ArgumentReader::ChoiceIndex(std::string_view name, std::initializer_list<std::string_view> names) {
-  const auto& value = Expect<std::string>(name, TakeRequired(name), "a name");
-  const auto* found = std::ranges::find(names, value);
-  if (found == names.end()) throw Invalid("{}: got {:.64}; expected one of {}", name, value, fmt::join(names, ", "));
-  return found - names.begin();
-}
-
-std::vector<int32_t> ArgumentReader::Ints(std::string_view name, int32_t lowest, int32_t highest) {
   std::vector<int32_t> values;
-  if (!Has(name)) return values;
-  for (const int64_t value : Expect<std::vector<int64_t>>(name, TakeRequired(name), "a list of integers")) {
-    values.push_back(InRange(name, value, lowest, highest));
+  if (!field.required && !Has(field)) return values;
+  for (const int64_t value : Expect<std::vector<int64_t>>(field.name, TakeOrDefault(field), "a list of integers")) {
+    values.push_back(InRange(field.name, value, range.lowest, range.highest));
   }
   return values;
 }
 
-std::vector<float> ArgumentReader::Floats(std::string_view name) {
+std::vector<float> ArgumentReader::Read(const FloatsField& field) {
   std::vector<float> values;
-  if (!Has(name)) return values;
-  const Parameter& list = TakeRequired(name);
+  if (!field.required && !Has(field)) return values;
+  const Parameter& list = TakeOrDefault(field);
   if (const auto* whole = std::get_if<std::vector<int64_t>>(&list)) return {whole->begin(), whole->end()};
-  for (const double value : Expect<std::vector<double>>(name, list, "a list of numbers")) {
-    values.push_back(NotNan(name, value));
+  for (const double value : Expect<std::vector<double>>(field.name, list, "a list of numbers")) {
+    values.push_back(NotNan(field.name, value));
   }
   return values;
 }
 
 void ArgumentReader::CheckImages(const Input& input, int64_t images) const {
   if (images <= target_.limits.images) return;
-  throw PastLimit(aftermath::Limit::kImages, "{}: {} images are past the limit of {} in a batch", input.name, images,
+  throw PastLimit(Limit::kImages, "{}: {} images are past the limit of {} in a batch", input.name, images,
                   target_.limits.images);
 }
 

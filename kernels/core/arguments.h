@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -53,15 +52,12 @@ struct Input : TensorView {
 };
 
 // Hands an operator its arguments. Every method throws an Error that names the field if it is missing or wrong.
-// Names must outlive the plan, as string literals do.
 class ArgumentReader {
  public:
   ArgumentReader(const Arguments& arguments, const Target& target);
 
   [[nodiscard]] const Target& target() const { return target_; }
-  [[nodiscard]] bool Has(std::string_view name) const;
-
-  [[nodiscard]] bool Has(const Field& field) const { return Has(field.name); }
+  [[nodiscard]] bool Has(const Field& field) const;
 
   // Sizes are from 0 to 2^31 - 1, and the tensor alone is within the memory limit.
   Input Read(const InputField& field);
@@ -84,26 +80,6 @@ class ArgumentReader {
   int32_t ReadWithin(const IntField& field, IntRange range, std::optional<int32_t> fallback = {});
   std::vector<int32_t> ReadWithin(const IntsField& field, IntRange range);
 
-  // BY NAME
-  Input Required(std::string_view name, Accepts accepts);
-  Input Optional(std::string_view name, Accepts accepts);
-
-  // Without a fallback a parameter is required.
-  bool Bool(std::string_view name, bool fallback = false);
-  int32_t Int(std::string_view name, int32_t lowest, int32_t highest, std::optional<int32_t> fallback = {});
-  // Never NaN.
-  float Float(std::string_view name, std::optional<float> fallback = {});
-  // A positive count, or INT32_MAX for -1 and when left out.
-  int32_t Limit(std::string_view name);
-  // `names` lists Enum's values in order.
-  template <class Enum>
-  Enum Choice(std::string_view name, std::initializer_list<std::string_view> names, std::optional<Enum> fallback = {}) {
-    return fallback && !Has(name) ? *fallback : static_cast<Enum>(ChoiceIndex(name, names));
-  }
-  // Lists are empty when left out.
-  std::vector<int32_t> Ints(std::string_view name, int32_t lowest, int32_t highest);
-  std::vector<float> Floats(std::string_view name);
-
   // Checks a batch against the limit on images.
   void CheckImages(const Input& input, int64_t images) const;
 
@@ -113,10 +89,8 @@ class ArgumentReader {
  private:
   template <class Kind>
   const Kind* Take(std::string_view name);
-  const Parameter& TakeRequired(std::string_view name);
   const Parameter& TakeOrDefault(const Field& field);
   size_t ChoiceIndex(const Field& field);
-  size_t ChoiceIndex(std::string_view name, std::initializer_list<std::string_view> names);
 
   const std::vector<Arguments::Entry>& entries_;
   const Target& target_;

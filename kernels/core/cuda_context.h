@@ -15,7 +15,8 @@ struct CudaContext {
   // must leave it so; after any other ending it is cleared for the next.
   std::byte* zeroed = nullptr;
   int multiprocessors = 0;
-  int compute_capability = 0;  // 90 for sm_90.
+  // What the code that runs was compiled for: 90 for sm_90. It is below the GPU's own where the driver compiled PTX.
+  int compiled_architecture = 0;
   int shared_bytes_per_block = 0;
 };
 

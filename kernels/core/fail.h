@@ -29,6 +29,8 @@ template <class... Args>
   return {limit, fmt::format(format, std::forward<Args>(args)...)};
 }
 
+[[nodiscard]] inline Error NoCuda() { return {ErrorCode::kDeviceFailure, "this build has no CUDA back end"}; }
+
 // Ends the message of an error from PastLimit with the setting that raises the limit. Other errors stay as they are.
 // `setting` is a format for the limit's name, whose words `separator` joins: "--max-{}" with '-'.
 [[nodiscard]] Error WithRemedy(const Error& error, std::string_view setting, char separator = '_');

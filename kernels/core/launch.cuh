@@ -39,7 +39,8 @@ void Launch(void (*kernel)(Parameters...), const Grid& grid, const CudaContext& 
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  const unsigned attribute_count = grid.starts_early && context.compute_capability >= 90 ? 1 : 0;
+  // Code compiled for an older GPU has no wait in it, whatever GPU it runs on.
+  const unsigned attribute_count = grid.starts_early && context.compiled_architecture >= 90 ? 1 : 0;
   const cudaLaunchConfig_t config{grid.blocks,    grid.threads, grid.shared_bytes,
                                   context.stream, &early,       attribute_count};
   CheckCuda(cudaLaunchKernelEx(&config, kernel, arguments...));

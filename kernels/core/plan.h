@@ -40,15 +40,20 @@ struct Buffers {
   [[nodiscard]] T* output(const OutputField& field) const {
     return std::cmp_less(field.index, outputs.size()) ? static_cast<T*>(outputs[field.index]) : nullptr;
   }
-
-  template <class T>
-  [[nodiscard]] T* output(int index) const {
-    return static_cast<T*>(outputs[index]);
-  }
 };
 
 // Quotes an element of an input for an error message: "scores[0,2,17]: got NaN".
 using QuoteElement = std::function<std::string(const Input& input, int64_t position)>;
+
+// How to run a plan on the GPU without looking at its report in between.
+struct SinglePass {
+  int rounds = 1;                                   // Enough for ordinary data. More than it needs do no harm.
+  size_t zeroed_bytes = CudaContext::kZeroedBytes;  // As much of CudaContext::zeroed as the kernels use.
+  // For an operator whose rows have a fixed bound: the output that counts each image's rows of counter 0, and the
+  // bound.
+  const OutputField* counts = nullptr;
+  int rows_per_image = 0;
+};
 
 class Plan {
  public:
@@ -59,6 +64,8 @@ class Plan {
 
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] std::span<const Input> inputs() const { return inputs_; }
+  // For a caller that stages no input itself: throws if one that has elements has no data.
+  void RequireData() const;
 
   [[nodiscard]] virtual std::vector<Output> outputs() const = 0;
   [[nodiscard]] virtual size_t workspace_bytes() const = 0;
@@ -70,8 +77,11 @@ class Plan {
   virtual void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const = 0;
 
   [[nodiscard]] virtual Error Explain(const Fault& fault, const QuoteElement& quote) const = 0;
-  // Grows the capacities to meet the report's demands. Plans start with room for ordinary data, not for the worst.
+  // Grows the capacities to what the report requests. Plans start with room for ordinary data, not for the worst.
   virtual void Enlarge(const Report& /*report*/) {}
+  // For a caller that cannot start over: grows the capacities as far as one pass can use. Throws if an output that
+  // must have a fixed size has no bound.
+  virtual SinglePass PrepareSinglePass() { return {}; }
 
  private:
   friend struct Operator;

@@ -14,11 +14,11 @@ struct Fault {
   int64_t position;  // Below 2^56.
 };
 
-// Starts with no fault and no demand. Any thread of either device may call the methods that write.
+// Starts with no fault and no request for capacity. Any thread of either device may call the methods that write.
 class Report {
  public:
   static constexpr int kRowCounts = 2;
-  static constexpr int kDemands = 4;
+  static constexpr int kCapacities = 4;
 
   template <class Kind>
   AFTERMATH_HD void Fail(Kind kind, int64_t position) {
@@ -26,10 +26,10 @@ class Report {
   }
 
   // The plan's capacities were too small: Plan::Enlarge sees the largest `amount` asked for, and the run starts over.
-  // A demand outranks a fault, which a run that was cut short may have found out of order.
+  // This outranks a fault, which a run that was cut short may have found out of order.
   template <class Which>
   AFTERMATH_HD void RequestCapacity(Which which, int64_t amount) {
-    Raise(demands_[static_cast<int>(which)], static_cast<Word>(amount));
+    Raise(requested_[static_cast<int>(which)], static_cast<Word>(amount));
   }
 
   // Work remains after this round.
@@ -40,7 +40,7 @@ class Report {
 
   [[nodiscard]] AFTERMATH_HD bool failed() const { return inverted_fault_ != 0; }
   [[nodiscard]] AFTERMATH_HD bool overflowed() const {
-    return (demands_[0] | demands_[1] | demands_[2] | demands_[3]) != 0;
+    return (requested_[0] | requested_[1] | requested_[2] | requested_[3]) != 0;
   }
   [[nodiscard]] AFTERMATH_HD bool stopped() const { return failed() || overflowed(); }
   [[nodiscard]] AFTERMATH_HD int64_t rows(int counter) const { return rows_[counter]; }
@@ -53,7 +53,7 @@ class Report {
 
   template <class Which>
   [[nodiscard]] int64_t requested_capacity(Which which) const {
-    return static_cast<int64_t>(demands_[static_cast<int>(which)]);
+    return static_cast<int64_t>(requested_[static_cast<int>(which)]);
   }
 
  private:
@@ -71,7 +71,7 @@ class Report {
   }
 
   Word inverted_fault_ = 0;  // Inverted so that zero means none and the first fault is the largest.
-  Word demands_[kDemands] = {};
+  Word requested_[kCapacities] = {};
   Word rounds_ = 0;
   int64_t rows_[kRowCounts] = {};
 };

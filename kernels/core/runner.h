@@ -26,10 +26,9 @@ class Runner {
   std::vector<Result> Run(std::string_view name, const Arguments& arguments, const Checkpoint& checkpoint = {});
 
  private:
-  struct Resources;
+  struct State;
 
-  Target target_;
-  std::unique_ptr<Resources> resources_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace aftermath

@@ -136,9 +136,9 @@ struct Output {
   std::string_view name;
   DType dtype;
   Shape capacity;
-  int row_counter = kFixedSize;  // Otherwise the first size is Report::rows of this.
-  OutputKind kind = OutputKind::kSummary;
-  int index = -1;  // Its place in Buffers::outputs.
+  int row_counter;  // Otherwise the first size is Report::rows of this.
+  OutputKind kind;
+  int index;  // Its place in Buffers::outputs.
 
   [[nodiscard]] size_t bytes() const { return TensorView{dtype, capacity}.bytes(); }
 };

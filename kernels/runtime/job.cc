@@ -6,13 +6,12 @@
 
 #include "kernels/core/fail.h"
 #include "kernels/core/workspace.h"
+#include "kernels/runtime/tuning.h"
 
 namespace aftermath {
 namespace {
 
-// Up to this much, coming with the report is quicker than a second wait and a copy straight to where it is wanted.
-constexpr size_t kMostEnclosedBytes = 512 << 10;
-// Data that stays put needs a few attempts at most.
+// Unless someone changes the inputs while the job runs, it needs a few attempts at most.
 constexpr int kMaxAttempts = 16;
 
 void CheckRoom(const Destination& destination, size_t bytes) {
@@ -49,67 +48,37 @@ const Destination* Job::DestinationOf(std::string_view output) const {
   return found == destinations_.end() ? nullptr : &*found;
 }
 
-bool Job::UsedInPlace(const Input& input) const {
-  return input.data != nullptr && input.location == plan_->target().device &&
-         reinterpret_cast<uintptr_t>(input.data) % Buffers::kAlignment == 0;
+void Job::WriteInPlace(size_t output, void* memory) {
+  in_place_.at(output) = memory;
+  LayOut();
 }
 
 void Job::LayOut() {
-  Carver carver;
-  const auto take = [&](size_t bytes) {
-    const size_t offset = carver.bytes();
-    carver.Take<std::byte>(static_cast<int64_t>(bytes));
-    return offset;
-  };
-  layout_ = {};
-  size_t bytes_in_place = 0;
-  for (const Input& input : plan_->inputs()) {
-    layout_.inputs.push_back(take(UsedInPlace(input) ? 0 : input.bytes()));
-    if (UsedInPlace(input)) bytes_in_place += input.bytes();
-  }
-  layout_.constants = take(plan_->constants().size());
-  layout_.outputs_start = carver.bytes();
   outputs_ = plan_->outputs();
-  for (int i = 0; i < std::ssize(outputs_); ++i) {
-    if (outputs_[i].index < 0) outputs_[i].index = i;
-  }
-  for (const Output& output : outputs_) layout_.outputs.push_back(take(output.bytes()));
-  layout_.workspace = take(plan_->workspace_bytes());
-
-  const Target& target = plan_->target();
-  if (std::cmp_greater(carver.bytes() + bytes_in_place, target.limits.request_bytes)) {
-    throw PastLimit(Limit::kRequestBytes,
-                    "the inputs, outputs and workspace need {} bytes, past the limit of {} for a request",
-                    carver.bytes() + bytes_in_place, target.limits.request_bytes);
-  }
-  // Never empty, or an arena could be null, and to a kernel a null output is one that was not asked for.
-  const size_t bytes = std::max(carver.bytes(), Carver::kAlignment);
-  memory_needs_ = target.device == Device::kCpu ? MemoryNeeds{bytes, 0}
-                                                : MemoryNeeds{std::max(layout_.workspace, Carver::kAlignment), bytes};
+  in_place_.resize(outputs_.size());
+  layout_ = Layout(*plan_, outputs_, in_place_);
+  memory_needs_ = plan_->target().device == Device::kCpu
+                      ? MemoryNeeds{layout_.end, 0}
+                      : MemoryNeeds{std::max(layout_.workspace, Carver::kAlignment), layout_.end};
 }
 
 void Job::Place(const Arena& arena) {
   arena_ = arena;
   staged_runs_.assign(plan_->inputs().size(), 0);
   found_runs_.assign(outputs_.size(), 0);
-  std::byte* base = plan_->target().device == Device::kCpu ? arena.host : arena.device;
-  buffers_ = {{}, {}, base + layout_.constants, base + layout_.workspace, &report_};
-  for (const Input& input : plan_->inputs()) {
-    buffers_.inputs.push_back(UsedInPlace(input) ? input.data : base + layout_.inputs[input.index]);
-  }
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    buffers_.outputs.resize(std::max<size_t>(buffers_.outputs.size(), outputs_[i].index + 1));
-    buffers_.outputs[outputs_[i].index] = base + layout_.outputs[i];
-  }
+  buffers_ =
+      layout_.Bind(*plan_, outputs_, in_place_, plan_->target().device == Device::kCpu ? arena.host : arena.device);
+  buffers_.report = &report_;
   std::ranges::copy(plan_->constants(), arena.host + layout_.constants);
 }
 
 std::span<std::byte> Job::Staging(const Input& input) const {
-  return {arena_.host + layout_.inputs[input.index], input.bytes()};
+  return {arena_.host + layout_.input_offsets[input.index], input.bytes()};
 }
 
 bool Job::Run(const Processors& processors, const Checkpoint& checkpoint) {
   const bool on_gpu = plan_->target().device == Device::kCuda;
+  if (on_gpu && processors.stream == nullptr) throw Invalid("a plan for the GPU needs a stream; got none");
   try {
     on_gpu ? RunOnGpu(*processors.stream, checkpoint) : RunOnCpu(processors, checkpoint);
     if (!report_.stopped()) Deliver(processors.stream);
@@ -138,7 +107,7 @@ bool Job::Run(const Processors& processors, const Checkpoint& checkpoint) {
 void Job::RunOnCpu(const Processors& processors, const Checkpoint& checkpoint) {
   const CpuContext context(processors.workers, plan_->target().threads, checkpoint);
   for (const Input& input : plan_->inputs()) {
-    if (input.data == nullptr || UsedInPlace(input)) continue;
+    if (input.data == nullptr || IsReadInPlace(input, Device::kCpu)) continue;
     if (input.location == Device::kCpu) {
       CopyInPieces(static_cast<const std::byte*>(input.data), Staging(input), context);
       continue;
@@ -154,52 +123,62 @@ void Job::RunOnCpu(const Processors& processors, const Checkpoint& checkpoint) {
 void Job::Upload(const CudaStream& stream) const {
   // Staged neighbours travel in one copy.
   size_t staged_from = 0;
-  const auto copy_staged = [&](size_t end) {
-    if (end > staged_from) stream.Copy(arena_.device + staged_from, arena_.host + staged_from, end - staged_from);
+  const auto upload_staged = [&](size_t end) {
+    if (end > staged_from) stream.Upload(arena_.device + staged_from, arena_.host + staged_from, end - staged_from);
   };
   for (const Input& input : plan_->inputs()) {
     const bool as_runs = staged_runs_[input.index] > 0;
-    if (!as_runs && (input.data == nullptr || UsedInPlace(input))) continue;
-    const size_t offset = layout_.inputs[input.index];
-    copy_staged(offset);
-    as_runs ? UploadRuns(input, stream) : stream.Copy(arena_.device + offset, input.data, input.bytes());
+    if (!as_runs && (input.data == nullptr || IsReadInPlace(input, Device::kCuda))) continue;
+    const size_t offset = layout_.input_offsets[input.index];
+    upload_staged(offset);
+    if (as_runs) {
+      UploadRuns(input, stream);
+    } else if (input.location == Device::kCpu) {
+      stream.Upload(arena_.device + offset, static_cast<const std::byte*>(input.data), input.bytes());
+    } else {
+      stream.Copy(arena_.device + offset, input.data, input.bytes());
+    }
     staged_from = RoundUp(offset + input.bytes(), Carver::kAlignment);
   }
-  copy_staged(layout_.outputs_start);
+  upload_staged(layout_.outputs_start);
 }
 
 // Room for rows does not count where they stay in the arena, since only those in use are sent.
-bool Job::EnclosesOutputs() const {
+bool Job::SendsOutputsInline() const {
   size_t bytes = 0;
-  for (const Output& output : outputs_) {
-    if (output.row_counter == Output::kFixedSize || DestinationOf(output.name) != nullptr) bytes += output.bytes();
-  }
-  return arena_.host_is_pinned && bytes <= kMostEnclosedBytes && outputs_.size() <= InlineOutputs::kMost;
-}
-
-InlineOutputs Job::Enclose() const {
-  InlineOutputs enclosures;
-  if (!EnclosesOutputs()) return enclosures;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Output& output = outputs_[i];
-    const bool has_rows = output.row_counter != Output::kFixedSize && output.capacity[0] > 0;
-    enclosures.items[enclosures.count++] = {arena_.device + layout_.outputs[i], arena_.host + layout_.outputs[i],
-                                            output.bytes(), has_rows ? output.bytes() / output.capacity[0] : 0,
-                                            output.row_counter};
+    if (in_place_[i] != nullptr) continue;
+    if (output.row_counter == Output::kFixedSize || DestinationOf(output.name) != nullptr) bytes += output.bytes();
   }
-  return enclosures;
+  return arena_.host_is_pinned && std::cmp_less_equal(bytes, tuning::most_inline_bytes()) &&
+         outputs_.size() <= InlineOutputs::kMost;
+}
+
+InlineOutputs Job::ListInlineOutputs() const {
+  InlineOutputs list;
+  if (!SendsOutputsInline()) return list;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    if (in_place_[i] != nullptr || output.bytes() == 0) continue;
+    const size_t offset = layout_.output_offsets[i];
+    const size_t row_bytes = output.row_counter == Output::kFixedSize ? 0 : output.bytes() / output.capacity[0];
+    list.items[list.count++] = {arena_.device + offset, arena_.host + offset, output.bytes(), row_bytes,
+                                output.row_counter};
+  }
+  return list;
 }
 
 void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
   buffers_.report = stream.device_report();
   Upload(stream);
-  InlineOutputs enclosures = Enclose();
+  InlineOutputs inline_outputs = ListInlineOutputs();
   int round = 0;
   for (;; ++round) {
     if (checkpoint) checkpoint();
     plan_->Enqueue(buffers_, stream.context(), round);
-    enclosures.round = round;
-    report_ = stream.WaitForReport(enclosures);
+    inline_outputs.round = round;
+    report_ = stream.WaitForReport(inline_outputs);
     if (report_.stopped() || !report_.continues_after(round)) break;
   }
   if (report_.stopped() || round > 0) stream.Reset();
@@ -207,7 +186,7 @@ void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
 
 // Kernels never write to a destination themselves: they may read their outputs back, and its owner could change them.
 void Job::Deliver(const CudaStream* stream) {
-  const bool on_host = plan_->target().device == Device::kCpu || EnclosesOutputs();
+  const bool on_host = plan_->target().device == Device::kCpu || SendsOutputsInline();
   if (on_host && destinations_.empty()) return;
   const std::vector<Result> filled = results();
   for (const Result& result : filled) {
@@ -215,11 +194,13 @@ void Job::Deliver(const CudaStream* stream) {
   }
   bool enqueued = false;
   for (size_t i = 0; i < filled.size(); ++i) {
+    if (in_place_[i] != nullptr) continue;
     const Destination* destination = DestinationOf(filled[i].name);
-    std::byte* host = arena_.host + layout_.outputs[i];
+    std::byte* host = arena_.host + layout_.output_offsets[i];
     if (!on_host && destination == nullptr && DownloadRuns(i, filled[i], *stream)) {
       enqueued = true;
     } else if (!on_host || (destination != nullptr && destination->location == Device::kCuda)) {
+      if (stream == nullptr) throw Invalid("{}: its place is in GPU memory; expected host memory", filled[i].name);
       stream->Copy(destination != nullptr ? destination->bytes.data() : host, buffers_.outputs[outputs_[i].index],
                    filled[i].bytes());
       enqueued = true;
@@ -232,14 +213,15 @@ void Job::Deliver(const CudaStream* stream) {
 
 std::vector<Result> Job::results() const {
   std::vector<Result> results;
+  results.reserve(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Output& output = outputs_[i];
-    Result result{{output.dtype, output.capacity, arena_.host + layout_.outputs[i]},
+    Result result{{output.dtype, output.capacity, arena_.host + layout_.output_offsets[i]},
                   output.name,
                   output.kind == OutputKind::kLabelMap};
     if (output.row_counter != Output::kFixedSize) result.shape[0] = report_.rows(output.row_counter);
     result.runs = {static_cast<const LabelRun*>(result.data), static_cast<size_t>(found_runs_[i])};
-    if (!result.runs.empty() || DestinationOf(output.name) != nullptr) result.data = nullptr;
+    if (!result.runs.empty() || in_place_[i] != nullptr || DestinationOf(output.name) != nullptr) result.data = nullptr;
     results.push_back(result);
   }
   return results;

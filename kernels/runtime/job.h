@@ -1,4 +1,5 @@
-// Running a plan in memory that someone else provides.
+// The driver of a plan: it moves the inputs and outputs, waits for each round, and has the plan grow when the data
+// needs more room. Someone else provides the memory and the stream.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +10,8 @@
 
 #include "kernels/core/plan.h"
 #include "kernels/core/result.h"
-#include "kernels/primitives/runs.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/layout.h"
+#include "kernels/runtime/stream.h"
 #include "kernels/runtime/workers.h"
 
 namespace aftermath {
@@ -57,6 +58,9 @@ class Job {
 
   // Has an output go to `destination`. Throws as the constructor does.
   void SendTo(Destination destination);
+  // Has the kernels write an output of a fixed size straight to `memory`, which is on the plan's device, starts on a
+  // 16-byte boundary, and is not touched by anyone else until the job ends. Comes before Place.
+  void WriteInPlace(size_t output, void* memory);
   // Lets label maps come back as Result::runs, where that is quicker.
   void PreferRuns() { prefers_runs_ = true; }
 
@@ -66,30 +70,19 @@ class Job {
   [[nodiscard]] std::span<LabelRun> StagingForRuns(const Input& input, int64_t count);
   [[nodiscard]] const Buffers& buffers() const { return buffers_; }
 
-  // False if the data needed more room than planned; the needs has then grown. However it ends, the stream no
+  // False if the data needed more room than planned; memory_needs() has then grown. However it ends, the stream no
   // longer uses the arena.
   [[nodiscard]] bool Run(const Processors& processors, const Checkpoint& checkpoint);
 
   [[nodiscard]] std::vector<Result> results() const;
 
  private:
-  // Offsets into the arena. The host's part and the device's are laid out alike; only the device that runs the plan
-  // has a workspace.
-  struct Layout {
-    std::vector<size_t> inputs;
-    std::vector<size_t> outputs;
-    size_t constants = 0;
-    size_t outputs_start = 0;
-    size_t workspace = 0;
-  };
-
   void LayOut();
-  [[nodiscard]] bool UsedInPlace(const Input& input) const;
   void RunOnCpu(const Processors& processors, const Checkpoint& checkpoint);
   void RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint);
   void Upload(const CudaStream& stream) const;
-  [[nodiscard]] bool EnclosesOutputs() const;
-  [[nodiscard]] InlineOutputs Enclose() const;
+  [[nodiscard]] bool SendsOutputsInline() const;
+  [[nodiscard]] InlineOutputs ListInlineOutputs() const;
   [[nodiscard]] const Destination* DestinationOf(std::string_view output) const;
   void Deliver(const CudaStream* stream);
   void UploadRuns(const Input& input, const CudaStream& stream) const;
@@ -99,7 +92,8 @@ class Job {
   std::unique_ptr<Plan> plan_;
   std::vector<Destination> destinations_;
   std::vector<Output> outputs_;
-  Layout layout_;
+  std::vector<void*> in_place_;  // For each output.
+  Layout layout_;                // Of the arena's host and device parts alike. Only the one that runs has a workspace.
   MemoryNeeds memory_needs_;
   Arena arena_;
   Buffers buffers_;

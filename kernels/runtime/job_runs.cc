@@ -3,19 +3,17 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
+#include "kernels/primitives/runs.h"
 #include "kernels/runtime/job.h"
+#include "kernels/runtime/tuning.h"
 
 namespace aftermath {
-namespace {
-
-// For less, the host expands or scans a map in the time that the launches would take.
-constexpr size_t kLeastBytesForGpu = 512 << 10;
-
-}  // namespace
 
 std::span<LabelRun> Job::StagingForRuns(const Input& input, int64_t count) {
-  if (plan_->target().device != Device::kCuda || input.bytes() < kLeastBytesForGpu) return {};
+  if (plan_->target().device != Device::kCuda || std::cmp_less(input.bytes(), tuning::least_bytes_for_gpu_runs()))
+    return {};
   const size_t room = std::min(input.bytes(), memory_needs_.device_bytes - layout_.outputs_start);
   if (count * sizeof(LabelRun) > room) return {};
   staged_runs_.at(input.index) = count;
@@ -27,22 +25,24 @@ void Job::UploadRuns(const Input& input, const CudaStream& stream) const {
   auto* runs = reinterpret_cast<LabelRun*>(arena_.device + layout_.outputs_start);
   stream.Copy(runs, Staging(input).data(), count * sizeof(*runs));
   if constexpr (kCudaBuild) {
-    EnqueueExpandRuns(runs, count, input.dtype, arena_.device + layout_.inputs[input.index], input.shape.elements(),
-                      stream.context());
+    EnqueueExpandRuns(runs, count, input.dtype, arena_.device + layout_.input_offsets[input.index],
+                      input.shape.elements(), stream.context());
   }
 }
 
 bool Job::DownloadRuns(size_t output, const Result& map, const CudaStream& stream) {
   if (!prefers_runs_ || !map.label_map || map.dtype != DType::kInt32) return false;
-  if (std::min(map.bytes(), layout_.constants) < kLeastBytesForGpu) return false;
+  if (layout_.constants <= sizeof(RunSearch) ||
+      std::cmp_less(std::min(map.bytes(), layout_.constants), tuning::least_bytes_for_gpu_runs()))
+    return false;
   auto* search = reinterpret_cast<RunSearch*>(arena_.device);
   const auto capacity =
       static_cast<int64_t>(std::min(map.bytes(), layout_.constants - sizeof(RunSearch)) / sizeof(LabelRun));
   if constexpr (kCudaBuild) {
-    EnqueueFindRuns(buffers_.output<int32_t>(outputs_[output].index), map.shape.elements(), search, capacity,
-                    stream.context());
+    EnqueueFindRuns(static_cast<const int32_t*>(buffers_.outputs[outputs_[output].index]), map.shape.elements(), search,
+                    capacity, stream.context());
   }
-  std::byte* host = arena_.host + layout_.outputs[output];
+  std::byte* host = arena_.host + layout_.output_offsets[output];
   int64_t count = 0;
   stream.Copy(host, &search->total, sizeof(count));
   stream.Wait();

@@ -1,7 +1,8 @@
-// One kernel writes the parcel straight to the host's memory. It follows another kernel sooner than a copy does, and it
-// can read the report, so it sends only the rows that are in use.
+// One kernel writes the report and the small outputs straight to pinned memory. It follows another kernel sooner than a
+// copy does, and it can read the report, so it sends only the rows that are in use.
 #include "kernels/core/launch.cuh"
 #include "kernels/runtime/readback.h"
+#include "kernels/runtime/tuning.h"
 
 namespace aftermath {
 namespace {
@@ -21,11 +22,12 @@ __device__ void SendItem(const InlineOutputs::Item& item, const Report& report) 
   if (const size_t rest = vectors * sizeof(uint4) + thread; rest < bytes) item.to[rest] = item.from[rest];
 }
 
-// Blocks: turns at an item, by items.
+// `blockIdx.y` is the output, whose bytes the blocks along x share. The last block to finish tells the host.
 __global__ void __launch_bounds__(kThreads)
-    Send(HostReadback* from, HostReadback* to, const __grid_constant__ InlineOutputs enclosures) {
+    Send(HostReadback* from, HostReadback* to, const __grid_constant__ InlineOutputs outputs) {
+  AwaitPreviousKernel();
   const Report report = from->report;
-  if (!report.stopped() && !report.continues_after(enclosures.round)) SendItem(enclosures.items[blockIdx.y], report);
+  if (!report.stopped() && !report.continues_after(outputs.round)) SendItem(outputs.items[blockIdx.y], report);
   __syncthreads();
   if (threadIdx.x != 0) return;
   if (blockIdx.x == 0 && blockIdx.y == 0) to->report = report;
@@ -33,7 +35,7 @@ __global__ void __launch_bounds__(kThreads)
   // The last block wraps the count back to zero.
   const unsigned others = gridDim.x * gridDim.y - 1;
   if (others > 0) {
-    if (atomicInc(&from->senders_done, others) < others) return;
+    if (atomicInc(&from->blocks_done, others) < others) return;
     __threadfence_system();
   }
   static_cast<volatile unsigned&>(to->arrived) = 1;
@@ -41,11 +43,11 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void EnqueueSend(HostReadback* from, HostReadback* to, const InlineOutputs& enclosures, const CudaContext& context) {
+void EnqueueReadback(HostReadback* from, HostReadback* to, const InlineOutputs& outputs, const CudaContext& context) {
   size_t largest = 1;
-  for (const InlineOutputs::Item& item : enclosures.items) largest = Max(largest, item.bytes);
-  const dim3 blocks(Min(CeilDiv(largest, kBytesPerBlock), kMostBlocksEach), Max(enclosures.count, 1U));
-  Launch(Send, {blocks, kThreads}, context, from, to, enclosures);
+  for (const InlineOutputs::Item& item : outputs.items) largest = Max(largest, item.bytes);
+  const dim3 blocks(Min(CeilDiv(largest, kBytesPerBlock), kMostBlocksEach), Max(outputs.count, 1U));
+  Launch(Send, {blocks, kThreads, 0, tuning::early_readback() != 0}, context, from, to, outputs);
 }
 
 }  // namespace aftermath

@@ -11,8 +11,8 @@ namespace aftermath {
 // A stream has one on the GPU and one in pinned memory.
 struct HostReadback {
   Report report;
-  unsigned senders_done;  // On the GPU. Zero between rounds.
-  unsigned arrived;       // On the host.
+  unsigned blocks_done;  // On the GPU. Zero between rounds.
+  unsigned arrived;      // On the host, which polls it.
 };
 
 // Outputs that travel with the report, if the run has succeeded by the end of `round`.
@@ -33,6 +33,6 @@ struct InlineOutputs {
   Item items[kMost]{};
 };
 
-void EnqueueSend(HostReadback* from, HostReadback* to, const InlineOutputs& enclosures, const CudaContext& context);
+void EnqueueReadback(HostReadback* from, HostReadback* to, const InlineOutputs& outputs, const CudaContext& context);
 
 }  // namespace aftermath

@@ -34,8 +34,12 @@ struct Workers::Loop {
   }
 };
 
-Workers::Workers(int cores) : cores_(cores) {
-  for (int helper = 1; helper < cores; ++helper) helpers_.emplace_back([this] { Help(); });
+Workers::Workers(int cores, Start start) : cores_(cores) {
+  if (start == Start::kAtOnce) StartHelpers();
+}
+
+void Workers::StartHelpers() {
+  while (std::ssize(helpers_) + 1 < cores_) helpers_.emplace_back([this] { Help(); });
 }
 
 Workers::~Workers() {
@@ -52,6 +56,7 @@ void Workers::CountRequests(int change) {
 
 void Workers::Run(Loop& loop) {
   std::unique_lock lock(mutex_);
+  StartHelpers();
   loops_.push_back(&loop);
   lock.unlock();
   work_offered_.notify_one();

@@ -16,7 +16,9 @@ namespace aftermath {
 // `cores` threads are working, and leaves between tasks when that stops being so.
 class Workers {
  public:
-  explicit Workers(int cores);
+  enum class Start : uint8_t { kAtOnce, kWhenFirstNeeded };
+
+  explicit Workers(int cores, Start start = Start::kAtOnce);
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   ~Workers();
@@ -27,6 +29,7 @@ class Workers {
   friend class CpuContext;
   struct Loop;
 
+  void StartHelpers();
   void Run(Loop& loop);
   void Help();
   void CountRequests(int change);

@@ -10,7 +10,7 @@
 #include "client/codec.h"
 #include "client/region.h"
 #include "client/shrink.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/stream.h"
 #include "tests/client/expect_error.h"
 #include "tests/support/device_test.h"
 #include "tests/support/server_process.h"

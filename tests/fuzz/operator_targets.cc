@@ -41,7 +41,10 @@ std::optional<test::Tensors> RunInSeparateBlocks(Plan& plan) {
   for (const Input& input : plan.inputs()) buffers.inputs.push_back(input.data);
   const std::vector<Output> outputs = plan.outputs();
   std::vector<Block> blocks;
-  for (const Output& output : outputs) buffers.outputs.push_back(blocks.emplace_back(output.bytes()).data());
+  for (const Output& output : outputs) {
+    buffers.outputs.resize(std::max<size_t>(buffers.outputs.size(), output.index + 1));
+    buffers.outputs[output.index] = blocks.emplace_back(output.bytes()).data();
+  }
   plan.RunOnCpu(buffers, CpuContext(nullptr, 1, {}));
   if (report.overflowed()) {
     plan.Enlarge(report);

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "aftermath/v1/transport.pb.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/stream.h"
 #include "server/regions/file_region.h"
 #include "tests/server/served_test.h"
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "inference/inference.pb.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/stream.h"
 #include "tests/stress/open_inference.h"
 
 namespace aftermath::test {

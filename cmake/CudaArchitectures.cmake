@@ -1,0 +1,16 @@
+# Machine code for Hopper and for this machine's own GPUs, and PTX for any other from sm_75 up. The driver takes tens of
+# seconds to compile PTX, and cannot if it is older than the toolkit.
+function(default_cuda_architectures result nvcc)
+  set(architectures 75-virtual 90)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE installed ERROR_QUIET)
+  execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE supported)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" installed "${installed}")
+  foreach(capability ${installed})
+    string(REPLACE . "" number ${capability})
+    if(number GREATER_EQUAL 75 AND NOT number EQUAL 90 AND supported MATCHES "sm_${number}\n")
+      list(APPEND architectures ${number}-real)
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES architectures)
+  set(${result} ${architectures} PARENT_SCOPE)
+endfunction()
