@@ -69,6 +69,17 @@ void DetectionPlan::Enlarge(const Report& report) {
   }
 }
 
+SinglePass DetectionPlan::PrepareSinglePass() {
+  if (settings_.max_detections() == kNoLimit) {
+    throw Invalid("max_detections: got no limit; expected the number of rows that the fixed-size form gives an image");
+  }
+  candidates_per_image_ = most_per_image();
+  rows_ = std::min(most_in_batch(), int64_t{problem_.images} * settings_.rules().max_kept);
+  return {.zeroed_bytes = kGroupSyncBytes + std::min<int64_t>(problem_.images, kZeroedCounts) * sizeof(int),
+          .counts = &schema_.counts,
+          .rows_per_image = settings_.max_detections()};
+}
+
 std::vector<Output> DetectionPlan::outputs() const {
   std::vector<Output> outputs = {schema_.counts.Sized(DType::kInt32, {problem_.images}),
                                  schema_.kept_boxes.Sized(DType::kFp32, {rows_, 4}, kRowCounter),

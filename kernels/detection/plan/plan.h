@@ -18,6 +18,7 @@ class DetectionPlan : public Plan {
   void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override;
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override;
   void Enlarge(const Report& report) override;
+  SinglePass PrepareSinglePass() override;
 
  protected:
   // The tensors that suppression reads, and how to find things in them. Bind() fills in the pointers.

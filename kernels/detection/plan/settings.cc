@@ -81,7 +81,7 @@ void Settings::ReadFilter(ArgumentReader& reader, const DetectionSchema& schema,
 void Settings::ReadLimits(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem) {
   rules_.top_k = reader.Read(schema.top_k);
   rules_.max_per_class = reader.Read(schema.max_per_class);
-  const int max_detections = reader.Read(schema.max_detections);
+  const int max_detections = max_detections_ = reader.Read(schema.max_detections);
   const int64_t classes = problem.labelled ? kNoLimit : std::max(problem.classes, 1);
   rules_.max_admitted = LimitOrNone(classes * rules_.top_k);
   rules_.max_kept = std::min({max_detections, rules_.max_admitted, LimitOrNone(classes * rules_.max_per_class)});

@@ -42,6 +42,7 @@ class Settings {
   [[nodiscard]] const Rules& rules() const { return rules_; }
   [[nodiscard]] const ImageFit& fit() const { return fit_; }
   [[nodiscard]] const Input& image_sizes() const { return image_sizes_; }
+  [[nodiscard]] int max_detections() const { return max_detections_; }
   [[nodiscard]] bool global_indices() const { return global_indices_; }
   [[nodiscard]] std::span<const std::byte> constants() const { return tables_; }
 
@@ -62,6 +63,7 @@ class Settings {
   Rules rules_{};
   ImageFit fit_{};
   Input image_sizes_;
+  int max_detections_ = kNoLimit;
   bool global_indices_ = false;
   std::vector<std::byte> tables_;  // Class floors, the only classes, then decayed thresholds.
 };
