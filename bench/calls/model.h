@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "client/request.h"
-#include "kernels/runtime/cuda.h"
+#include "kernels/runtime/stream.h"
 
 namespace aftermath::bench {
 
