@@ -117,7 +117,7 @@ TEST_P(RoiRefusals, AHugeSamplingRatio) {
 }
 
 TEST_P(RoiRefusals, SizesPast32Bits) {
-  const auto memory = ThrowsMessage<Error>(HasSubstr("--max-request-bytes"));
+  const auto memory = testing::Throws<Error>(testing::Property(&Error::limit, Limit::kRequestBytes));
   EXPECT_THAT([&] { PlanOnly({1, 256, 8, 8}, 172'000, 7); }, memory);
   EXPECT_THAT([&] { PlanOnly({1, 1, 8, 8}, 1, 2'000'000'000); }, memory);
   limits_.request_bytes = int64_t{1} << 40;

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "kernels/core/cpu_context.h"
+#include "kernels/primitives/per_thread.h"
+#include "kernels/roi/common/cpu/loops.h"
 #include "kernels/roi/mask_targets/problem.h"
-#include "kernels/roi/pooling/per_thread.h"
-#include "kernels/roi/pooling/vector_pooling.h"
 
 namespace aftermath::mask_targets {
 namespace {
@@ -20,7 +20,7 @@ struct ThreadScratch {
 
 struct Workspace {
   Assignment* assignments;
-  roi::PerThread<ThreadScratch, Problem> threads;
+  PerThread<ThreadScratch, Problem> threads;
 
   Workspace(Carver& carver, const Problem& problem, int thread_count)
       : assignments(carver.Take<Assignment>(problem.roi_count)),
@@ -65,7 +65,7 @@ void ComputeOnCpu(const Problem& problem, std::byte* memory, int threads, const 
     samples += own;
     most = std::max(most, own);
   }
-  if (samples > problem.budget.limit) problem.report->Fail(roi::Flaw::kSamples, 0);
+  if (samples > problem.budget.limit) problem.report->Fail(roi::FaultKind::kSamples, 0);
   if (problem.report->failed()) return;
 
   const int per_task = 1 + static_cast<int>(kTaskWork / (most + 1.0 * problem.binning.bins() * problem.copies()));

@@ -1,8 +1,8 @@
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
+#include "kernels/roi/common/checks.h"
+#include "kernels/roi/common/plan.h"
 #include "kernels/roi/mask_targets/problem.h"
-#include "kernels/roi/pooling/checks.h"
-#include "kernels/roi/pooling/plan.h"
 
 namespace aftermath::mask_targets {
 namespace {
@@ -62,13 +62,13 @@ class MaskTargetsPlan final : public roi::RoiPlan<Problem> {
   [[nodiscard]] std::vector<Output> outputs() const override { return outputs_; }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
-    switch (static_cast<roi::Flaw>(fault.kind)) {
-      case roi::Flaw::kRoi:
+    switch (static_cast<roi::FaultKind>(fault.kind)) {
+      case roi::FaultKind::kRoi:
         return Invalid("{}; expected a finite coordinate", quote(rois_, fault.position));
-      case roi::Flaw::kMatch:
+      case roi::FaultKind::kMatch:
         return Invalid("{}; expected a whole number below {}, the number of masks in an image",
                        quote(matches_, fault.position), problem_.masks_per_image);
-      case roi::Flaw::kClass:
+      case roi::FaultKind::kClass:
         return Invalid("{}; expected a whole number below num_classes, {}", quote(classes_, fault.position),
                        problem_.num_classes);
       default:

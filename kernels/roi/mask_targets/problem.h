@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "kernels/core/cuda_context.h"
-#include "kernels/roi/pooling/fetch.h"
-#include "kernels/roi/pooling/grid.h"
+#include "kernels/roi/common/fetch.h"
+#include "kernels/roi/common/grid.h"
 
 namespace aftermath {
 class CpuContext;
@@ -45,8 +45,8 @@ struct Problem {
     const bool finite = assignment.box.Check(index, *report);
     const bool matched = ToIndex(match, matches.dtype, masks_per_image, assignment.match);
     const bool labelled = ToIndex(label, classes.dtype, num_classes, assignment.label);
-    if (!matched) report->Fail(roi::Flaw::kMatch, index);
-    if (!labelled) report->Fail(roi::Flaw::kClass, index);
+    if (!matched) report->Fail(roi::FaultKind::kMatch, index);
+    if (!labelled) report->Fail(roi::FaultKind::kClass, index);
     if (assignment.match < 0) assignment.label = -1;
     return finite && matched && labelled;
   }
@@ -78,7 +78,7 @@ struct Problem {
     int64_t number = fetched.Integer();
     if (IsFloat(dtype)) {
       const float value = fetched.Float(dtype);
-      number = value - floorf(value) == 0 ? static_cast<int64_t>(roi::Clamp(value, -1, 0x1p31F)) : count;
+      number = value - floorf(value) == 0 ? static_cast<int64_t>(Clamp(value, -1, 0x1p31F)) : count;
     }
     index = number >= 0 && number < count ? static_cast<int>(number) : -1;
     return number < count;

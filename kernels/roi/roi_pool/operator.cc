@@ -1,5 +1,5 @@
 #include "kernels/core/registry.h"
-#include "kernels/roi/pooling/pooling_plan.h"
+#include "kernels/roi/pooling/plan.h"
 
 namespace aftermath::roi_pool {
 

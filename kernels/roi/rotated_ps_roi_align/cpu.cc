@@ -4,14 +4,14 @@
 #include <atomic>
 
 #include "kernels/core/cpu_context.h"
-#include "kernels/roi/pooling/per_thread.h"
+#include "kernels/primitives/per_thread.h"
 #include "kernels/roi/rotated_ps_roi_align/problem.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/roi/rotated_ps_roi_align/cpu.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/roi/pooling/vectors-inl.h"
+#include "kernels/roi/common/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aftermath::rotated_ps_roi_align::HWY_NAMESPACE {
@@ -23,7 +23,7 @@ using roi::HWY_NAMESPACE::Vector;
 using roi::HWY_NAMESPACE::Words;
 
 // Neighbours::Mix, on vectors.
-HWY_INLINE Vector Mix(const roi::Neighbours& around, Vector at_low, Vector at_high) {
+HWY_INLINE Vector Mix(const Neighbours& around, Vector at_low, Vector at_high) {
   return hn::Add(at_low, hn::Mul(hn::Set(Floats(), around.fraction), hn::Sub(at_high, at_low)));
 }
 
@@ -36,9 +36,9 @@ void PoolChannels(const Problem& problem, const roi::Interleaved& pixels, const 
     Vector pooled = hn::Set(Floats(), Pooled(problem.mode).value);
     auto winners = hn::Zero(Words());
     for (int row = 0, number = 0; row < samples.rows.count; ++row) {
-      const auto y = roi::Neighbours::Of(samples.rows[row], problem.features.height);
+      const auto y = Neighbours::Of(samples.rows[row], problem.features.height);
       for (int column = 0; column < samples.columns.count; ++column, ++number) {
-        const auto x = roi::Neighbours::Of(samples.columns[column], problem.features.width);
+        const auto x = Neighbours::Of(samples.columns[column], problem.features.width);
         const auto along = [&](int line) HWY_ATTR {
           const int64_t start = pixels.origin + channel + line * pixels.row_stride;
           return Mix(x, roi::HWY_NAMESPACE::LoadFloats(pixels.values, start + x.low * pixels.pixel_stride),
@@ -105,7 +105,7 @@ struct ThreadScratch {
 
 struct Workspace {
   Quad* quads;
-  roi::PerThread<ThreadScratch, Problem> threads;
+  PerThread<ThreadScratch, Problem> threads;
 
   Workspace(Carver& carver, const Problem& problem, int thread_count)
       : quads(carver.Take<Quad>(problem.roi_count)),
@@ -131,7 +131,7 @@ void ReadQuads(const Problem& problem, Quad* quads, const CpuContext& context) {
     }
     samples += own;
   });
-  if (samples > problem.budget.limit) problem.report->Fail(roi::Flaw::kSamples, 0);
+  if (samples > problem.budget.limit) problem.report->Fail(roi::FaultKind::kSamples, 0);
 }
 
 // The operator's definition.
@@ -140,9 +140,9 @@ Pooled PoolChannel(const Problem& problem, int64_t plane, const BinSamples& samp
   const auto pixel = [&](int y, int x) { return map.values.Float(plane + (y * map.width + x) * map.pixel_stride()); };
   Pooled pooled(problem.mode);
   for (int row = 0, number = 0; row < samples.rows.count; ++row) {
-    const auto y = roi::Neighbours::Of(samples.rows[row], map.height);
+    const auto y = Neighbours::Of(samples.rows[row], map.height);
     for (int column = 0; column < samples.columns.count; ++column, ++number) {
-      pooled.Add(problem.mode, Interpolate(y, roi::Neighbours::Of(samples.columns[column], map.width), pixel), number);
+      pooled.Add(problem.mode, Interpolate(y, Neighbours::Of(samples.columns[column], map.width), pixel), number);
     }
   }
   return pooled;

@@ -1,7 +1,7 @@
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
-#include "kernels/roi/pooling/checks.h"
-#include "kernels/roi/pooling/plan.h"
+#include "kernels/roi/common/checks.h"
+#include "kernels/roi/common/plan.h"
 #include "kernels/roi/rotated_ps_roi_align/problem.h"
 
 namespace aftermath::rotated_ps_roi_align {
@@ -59,12 +59,12 @@ class RotatedPlan final : public roi::RoiPlan<Problem> {
   }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
-    switch (static_cast<roi::Flaw>(fault.kind)) {
-      case roi::Flaw::kRoi:
+    switch (static_cast<roi::FaultKind>(fault.kind)) {
+      case roi::FaultKind::kRoi:
         return Invalid("{}; expected a finite coordinate", quote(rois_, fault.position));
-      case roi::Flaw::kOrder:
+      case roi::FaultKind::kOrder:
         return Invalid("{}; expected a corner from 0 to 3, or -1", quote(orders_, fault.position));
-      case roi::Flaw::kBinSamples:
+      case roi::FaultKind::kBinSamples:
         return roi::TooManyBinSamples(
             fmt::format("rois{}: the quad", Shape{rois_.shape[0], rois_.shape[1]}.Unravel(fault.position)),
             target().limits);

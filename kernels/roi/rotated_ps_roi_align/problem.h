@@ -6,9 +6,9 @@
 #include <cstdint>
 
 #include "kernels/core/cuda_context.h"
-#include "kernels/roi/pooling/bilinear.h"
-#include "kernels/roi/pooling/features.h"
-#include "kernels/roi/pooling/fetch.h"
+#include "kernels/primitives/bilinear.h"
+#include "kernels/roi/common/features.h"
+#include "kernels/roi/common/fetch.h"
 #include "kernels/roi/rotated_ps_roi_align/quad.h"
 
 namespace aftermath {
@@ -44,7 +44,7 @@ struct Problem {
     const bool finite = corners.Check(index, *report);
     const int64_t order = orders ? fetched_order.Integer() : -1;
     const bool ordered = order >= -1 && order < Quad::kCorners;
-    if (!ordered) report->Fail(roi::Flaw::kOrder, index);
+    if (!ordered) report->Fail(roi::FaultKind::kOrder, index);
     if (finite && ordered) quad = Quad(corners.at, static_cast<int>(order), features.height, features.width);
     return finite && ordered;
   }
@@ -53,7 +53,7 @@ struct Problem {
   [[nodiscard]] AFTERMATH_HD BinSamples SamplesOf(int64_t index, const Quad& quad, int bin) const {
     const BinSamples samples = quad.Samples(bin / across.bins, bin % across.bins, down, across);
     if (samples.count() <= max_bin_samples) return samples;
-    report->Fail(roi::Flaw::kBinSamples, index);
+    report->Fail(roi::FaultKind::kBinSamples, index);
     return {};
   }
 

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "kernels/core/portable.h"
-#include "kernels/roi/pooling/bilinear.h"
+#include "kernels/primitives/bilinear.h"
 
 namespace aftermath::rotated_ps_roi_align {
 
@@ -58,8 +58,8 @@ class Quad {
     }
     if (order < 0) order = sides[0] + sides[2] > sides[1] + sides[3] ? 1 : 0;
     for (; order > 0; --order) {
-      Turn(y_);
-      Turn(x_);
+      Rotate(y_);
+      Rotate(x_);
     }
   }
 
@@ -90,14 +90,14 @@ class Quad {
 
   // Small enough that a side's square is finite.
   AFTERMATH_HD static float ToPixels(float normalised, int size) {
-    return roi::Clamp(normalised * static_cast<float>(size), -1e18F, 1e18F);
+    return Clamp(normalised * static_cast<float>(size), -1e18F, 1e18F);
   }
 
   AFTERMATH_HD static float Extent(const float (&at)[kCorners]) {
     return Max(Max(at[0], at[1]), Max(at[2], at[3])) - Min(Min(at[0], at[1]), Min(at[2], at[3]));
   }
 
-  AFTERMATH_HD static void Turn(float (&corners)[kCorners]) {
+  AFTERMATH_HD static void Rotate(float (&corners)[kCorners]) {
     const float first = corners[0];
     for (int i = 1; i < kCorners; ++i) corners[i - 1] = corners[i];
     corners[kCorners - 1] = first;

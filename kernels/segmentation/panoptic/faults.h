@@ -25,6 +25,6 @@ enum class FaultKind : uint8_t {
 };
 
 // What grows on demand: three capacities for each image, and the rounds of grouping on the GPU.
-enum class Room : uint8_t { kRegions, kPairs, kPeaks, kRounds };
+enum class Capacity : uint8_t { kRegions, kPairs, kPeaks, kRounds };
 
 }  // namespace aftermath::panoptic

@@ -2,7 +2,7 @@
 //
 // Both make three passes over the batch as one flat array. The first cuts it into runs of equal pixels and counts the
 // runs in the tables; it keeps a bit for each pixel that starts a run, and each run's region at the front of the
-// stretch of output that the runs cover. The second numbers each image's regions. The third paints the runs. So the
+// chunk of output that the runs cover. The second numbers each image's regions. The third paints the runs. So the
 // inputs are read once and the output is written once.
 #pragma once
 
@@ -52,7 +52,7 @@ struct ThingSet {
   uint32_t lowest;
   uint32_t range;  // No thing is at or above lowest + range.
   bool gapless;    // Every class in the range is a thing.
-  const uint32_t* further_words;
+  const uint32_t* extra_words;
   uint32_t words[kInlineWords];
 
   [[nodiscard]] AFTERMATH_HD bool MayContain(uint32_t label) const { return label - lowest < range; }
@@ -62,11 +62,11 @@ struct ThingSet {
     const uint32_t possible = MayContain(label);
     if (gapless) return possible;
     const uint32_t word = label / 32 & -possible;
-    return (word < kInlineWords ? words[word] : further_words[word - kInlineWords]) >> (label % 32) & possible;
+    return (word < kInlineWords ? words[word] : extra_words[word - kInlineWords]) >> (label % 32) & possible;
   }
 };
 
-struct Rules {
+struct MergeParameters {
   int32_t label_divisor;
   uint32_t stuff_area_limit;
   int32_t void_label;
@@ -90,11 +90,11 @@ struct Segments {
 inline constexpr PairKey kVoidKey = ~PairKey{0};
 
 struct Merge {
-  // Run-start bits are stored for whole stretches of this many pixels.
-  static constexpr uint32_t kStretchPixels = 4096;
+  // Run-start bits are stored for whole chunks of this many pixels.
+  static constexpr uint32_t kChunkPixels = 4096;
 
   Maps maps;
-  Rules rules;
+  MergeParameters parameters;
   AnyArray semantic;
   AnyArray instance;  // May be `panoptic` itself.
   int32_t* panoptic;
@@ -102,15 +102,15 @@ struct Merge {
   Report* report;
 
   Tables tables;
-  Census most;           // No image of this size that keeps to the limit on pairs has more entries.
-  uint64_t* run_starts;  // A bit for each pixel, in an order of the back end's choosing.
-  PairKey* sort_keys;    // [images, capacity.regions]
-  int32_t* labels;       // Beside each region.
+  EntryCounts max_entries;  // No image of this size that keeps to the limit on pairs has more entries.
+  uint64_t* run_starts;     // A bit for each pixel, in an order of the back end's choosing.
+  PairKey* sort_keys;       // [images, capacity.regions]
+  int32_t* labels;          // Beside each region.
   ThingSet things;
 
   // Runs stop at multiples of this: images' ends, and rows' too where boxes are wanted.
   [[nodiscard]] AFTERMATH_HD uint32_t run_period() const {
-    return tables.extents != nullptr ? maps.width : maps.image_pixels();
+    return tables.boxes != nullptr ? maps.width : maps.image_pixels();
   }
 
   // The key of the pixel at `position`. A faulty pixel is reported, and goes on as stuff.
@@ -123,19 +123,21 @@ struct Merge {
     return StuffKey(label) ^ (RegionOf(StuffKey(label) ^ ThingKey(label, id)) & thing);
   }
 
-  [[nodiscard]] AFTERMATH_HD Extent ExtentOfRun(uint32_t position_in_image, uint32_t length) const {
-    if (tables.extents == nullptr) return {};
+  [[nodiscard]] AFTERMATH_HD BoundingBox BoxOfRun(uint32_t position_in_image, uint32_t length) const {
+    if (tables.boxes == nullptr) return {};
     const uint32_t y = position_in_image / maps.width;
     const uint32_t x = position_in_image - y * maps.width;
     return {~x, ~y, x + length, y + 1};
   }
 
   // Whether an image's tables hold all of it. If not, asks for more room or reports it.
-  [[nodiscard]] AFTERMATH_HD bool CheckFits(uint32_t image, const Census& count) const {
-    const Census& capacity = tables.capacity;
+  [[nodiscard]] AFTERMATH_HD bool CheckFits(uint32_t image, const EntryCounts& count) const {
+    const EntryCounts& capacity = tables.capacity;
     if (count.regions <= capacity.regions && count.pairs <= capacity.pairs) return true;
-    if (count.regions > capacity.regions && capacity.regions < most.regions) report->RequestCapacity(Room::kRegions, 1);
-    if (count.pairs > capacity.pairs && capacity.pairs < most.pairs) report->RequestCapacity(Room::kPairs, 1);
+    if (count.regions > capacity.regions && capacity.regions < max_entries.regions)
+      report->RequestCapacity(Capacity::kRegions, 1);
+    if (count.pairs > capacity.pairs && capacity.pairs < max_entries.pairs)
+      report->RequestCapacity(Capacity::kPairs, 1);
     report->Fail(FaultKind::kTooManyPairs, image);
     return false;
   }
@@ -143,11 +145,12 @@ struct Merge {
   // A region's final class above its id. Labels ascend as these keys do.
   [[nodiscard]] AFTERMATH_HD PairKey SortKey(const Region& region) const {
     if (IsThing(region.key)) {
-      if (rules.ignore_instance_zero && region.key == kThingBit) return kVoidKey;
+      if (parameters.ignore_instance_zero && region.key == kThingBit) return kVoidKey;
       return ThingKey(kMaxClass - static_cast<uint32_t>(region.vote & kMaxClass), region.key);
     }
     const uint32_t label = region.key - 1;
-    const bool is_void = region.area <= rules.stuff_area_limit || static_cast<int32_t>(label) == rules.void_label;
+    const bool is_void =
+        region.area <= parameters.stuff_area_limit || static_cast<int32_t>(label) == parameters.void_label;
     return is_void ? kVoidKey : StuffKey(label);
   }
 
@@ -155,12 +158,12 @@ struct Merge {
   AFTERMATH_HD void Label(uint32_t image, uint32_t slot, PairKey key, uint32_t row, uint32_t class_row) const {
     const bool is_void = key == kVoidKey;
     const int64_t number = IsThing(key) && !is_void ? row - class_row + 1 : 0;
-    const int64_t label = (is_void ? rules.void_label : int64_t{ClassOf(key)}) * rules.label_divisor + number;
+    const int64_t label = (is_void ? parameters.void_label : int64_t{ClassOf(key)}) * parameters.label_divisor + number;
     labels[slot] = static_cast<int32_t>(label);
     if (!is_void && segments.order != nullptr) segments.order[size_t{image} * tables.capacity.regions + row] = slot;
 
-    if (number < rules.label_divisor && label == static_cast<int32_t>(label)) return;
-    const FaultKind kind = number >= rules.label_divisor ? FaultKind::kNumberTooLarge : FaultKind::kLabelTooLarge;
+    if (number < parameters.label_divisor && label == static_cast<int32_t>(label)) return;
+    const FaultKind kind = number >= parameters.label_divisor ? FaultKind::kNumberTooLarge : FaultKind::kLabelTooLarge;
     report->Fail(is_void ? FaultKind::kVoidTooLarge : kind,
                  is_void ? image : int64_t{image} << kClassBits | ClassOf(key));
   }
@@ -169,7 +172,7 @@ struct Merge {
   AFTERMATH_HD void WriteSegment(uint32_t image, uint32_t index, size_t row) const {
     const uint32_t slot = segments.order[size_t{image} * tables.capacity.regions + index];
     const Region region = tables.regions[slot];
-    const Extent box = tables.extents[slot];
+    const BoundingBox box = tables.boxes[slot];
     const auto label = static_cast<uint32_t>(labels[slot]);
     const uint32_t columns[Segments::kColumns] = {
         label, ClassOf(SortKey(region)), region.area, ~box.inverted_x1, ~box.inverted_y1, box.x2, box.y2};

@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/segmentation/panoptic/atomics.h"
+#include "kernels/primitives/atomics.h"
 #include "kernels/segmentation/panoptic/faults.h"
 
 namespace aftermath::panoptic {
@@ -38,23 +38,23 @@ struct alignas(16) Pair {
 };
 
 // A bounding box whose near edges are inverted, so that it is empty when zero and every field grows by maximum.
-struct alignas(16) Extent {
+struct alignas(16) BoundingBox {
   uint32_t inverted_x1;
   uint32_t inverted_y1;
   uint32_t x2;
   uint32_t y2;
 
   template <class Access>
-  AFTERMATH_HD void Include(const Extent& other) {
-    Access::Raise(inverted_x1, other.inverted_x1);
-    Access::Raise(inverted_y1, other.inverted_y1);
-    Access::Raise(x2, other.x2);
-    Access::Raise(y2, other.y2);
+  AFTERMATH_HD void Include(const BoundingBox& other) {
+    Access::StoreMax(inverted_x1, other.inverted_x1);
+    Access::StoreMax(inverted_y1, other.inverted_y1);
+    Access::StoreMax(x2, other.x2);
+    Access::StoreMax(y2, other.y2);
   }
 };
 
 // Counts of one image's entries, or the room for them.
-struct Census {
+struct EntryCounts {
   uint32_t regions;
   uint32_t pairs;
 };
@@ -66,27 +66,28 @@ struct Slots {
 };
 
 struct Tables {
-  Census capacity;  // An image that has more is left incomplete.
-  Census slots;     // For each image; more than the capacity.
-  uint32_t salt;    // Keeps a caller from choosing keys that collide. No result depends on it.
+  EntryCounts capacity;  // An image that has more is left incomplete.
+  EntryCounts slots;     // For each image; more than the capacity.
+  uint32_t salt;         // Keeps a caller from choosing keys that collide. No result depends on it.
 
   // Consecutive, and all zeros to begin with.
-  Census* census;
+  EntryCounts* entry_counts;
   Region* regions;
   Pair* pairs;
-  Extent* extents;  // Beside each region, if segments are wanted.
+  BoundingBox* boxes;  // Beside each region, if segments are wanted.
   size_t zeroed_bytes;
 
-  uint32_t* roster;  // [images, capacity.regions]: the slot of each region, in no order.
+  uint32_t* used_slots;  // [images, capacity.regions]: the slot of each region, in no order.
 
   // May lag behind other threads.
   [[nodiscard]] AFTERMATH_HD bool Overflows(uint32_t image) const {
-    const Census count{Frugal::Glance(census[image].regions), Frugal::Glance(census[image].pairs)};
+    const EntryCounts count{ReadFirstAtomic::LoadCached(entry_counts[image].regions),
+                            ReadFirstAtomic::LoadCached(entry_counts[image].pairs)};
     return count.regions > capacity.regions || count.pairs > capacity.pairs;
   }
 
   // Where the search for a pair starts.
-  [[nodiscard]] const Pair* Home(uint32_t image, PairKey key) const {
+  [[nodiscard]] const Pair* HomeSlot(uint32_t image, PairKey key) const {
     const Search<Pair> pair = PairSearch(image, key);
     return pair.table + pair.slot;
   }
@@ -102,26 +103,26 @@ struct Tables {
     region.template Probe<Access>();
     if (thing) pair.template Probe<Access>();
 
-    Census& count = census[image];
+    EntryCounts& count = entry_counts[image];
     if (thing && pair.template Finish<Access>(count.pairs, capacity.pairs)) Access::Increment(count.pairs);
     const bool new_region = region.template Finish<Access>(count.regions, capacity.regions);
     const Slots found{image * slots.regions + region.slot, image * slots.pairs + pair.slot};
     if (new_region) {
       const uint32_t place = Access::Increment(count.regions);
-      if (place < capacity.regions) roster[size_t{image} * capacity.regions + place] = found.region;
+      if (place < capacity.regions) used_slots[size_t{image} * capacity.regions + place] = found.region;
     }
     return found;
   }
 
   template <class Access>
-  AFTERMATH_HD void Count(const Slots& at, PairKey key, uint32_t area, const Extent& extent) const {
+  AFTERMATH_HD void Count(const Slots& at, PairKey key, uint32_t area, const BoundingBox& box) const {
     Region& region = regions[at.region];
     if (IsThing(key)) {
       const uint32_t votes = Access::Add(pairs[at.pair].area, area);
-      Access::Raise(region.vote, Word64{votes} << kClassBits | (kMaxClass - ClassOf(key)));
+      Access::StoreMax(region.vote, Word64{votes} << kClassBits | (kMaxClass - ClassOf(key)));
     }
-    if (!IsThing(key) || extents != nullptr) Access::Add(region.area, area);
-    if (extents != nullptr) extents[at.region].Include<Access>(extent);
+    if (!IsThing(key) || boxes != nullptr) Access::Add(region.area, area);
+    if (boxes != nullptr) boxes[at.region].Include<Access>(box);
   }
 
  private:
@@ -145,14 +146,14 @@ struct Tables {
 
     template <class Access>
     AFTERMATH_HD void Probe() {
-      held = Access::Claim(table[slot].key, key);
+      held = Access::StoreIfZero(table[slot].key, key);
     }
 
     // Whether the entry is new. Gives up at some other key's slot once the image is past its capacity.
     template <class Access>
-    AFTERMATH_HD bool Finish(uint32_t& entries, uint32_t most_entries) {
+    AFTERMATH_HD bool Finish(uint32_t& entries, uint32_t max_entries) {
       for (uint32_t probes = 1; held != 0 && held != key; ++probes) {
-        if (probes % kProbesBetweenChecks == 0 && Access::Load(entries) > most_entries) return false;
+        if (probes % kProbesBetweenChecks == 0 && Access::Load(entries) > max_entries) return false;
         slot = slot + 1 == size ? 0 : slot + 1;
         Probe<Access>();
       }

@@ -9,8 +9,8 @@
 
 namespace aftermath::panoptic_deeplab {
 
+using panoptic::Capacity;
 using panoptic::FaultKind;
-using panoptic::Room;
 
 // A float tensor with channels, first or last.
 struct Planes {
@@ -65,12 +65,12 @@ struct VoteBox {
     high = {Greater(high.y, vote.y), Greater(high.x, vote.x)};
   }
 
-  [[nodiscard]] AFTERMATH_HD float LeastDistance(Point center) const {
+  [[nodiscard]] AFTERMATH_HD float MinDistance(Point center) const {
     return SquaredLength(Greater(Greater(low.y - center.y, center.y - high.y), 0.0F),
                          Greater(Greater(low.x - center.x, center.x - high.x), 0.0F));
   }
 
-  [[nodiscard]] AFTERMATH_HD float GreatestDistance(Point center) const {
+  [[nodiscard]] AFTERMATH_HD float MaxDistance(Point center) const {
     return SquaredLength(Greater(center.y - low.y, high.y - center.y), Greater(center.x - low.x, high.x - center.x));
   }
 
@@ -91,7 +91,7 @@ struct VoteBox {
   }
 };
 
-// A GPU block picks the hottest peaks out of a chunk; a longer list is thinned a chunk at a time first.
+// A GPU block picks the hottest peaks out of a chunk; a longer list is selected a chunk at a time first.
 AFTERMATH_HD constexpr int64_t ChunkOfPeaks(uint32_t max_centers) {
   return Max<int64_t>(16384, int64_t{8} * max_centers);
 }
@@ -114,13 +114,13 @@ struct Deeplab {
   uint32_t max_centers;
   uint32_t peak_capacity;
   uint32_t center_capacity;
-  int64_t most_tests;
+  int64_t max_tests;
   int rounds;
 
-  Word64* tests;           // Of the whole batch.
-  uint32_t* peak_counts;   // [images]
-  PeakKey* peaks;          // [images, peak_capacity], in no order.
-  PeakKey* thinned_peaks;  // For the GPU.
+  Word64* tests;            // Of the whole batch.
+  uint32_t* peak_counts;    // [images]
+  PeakKey* peaks;           // [images, peak_capacity], in no order.
+  PeakKey* selected_peaks;  // For the GPU.
   uint32_t* center_counts;
   uint32_t* center_positions;  // [images, center_capacity], as are the next two.
   Point* centers;
@@ -130,13 +130,13 @@ struct Deeplab {
   // Adds an image to the batch's work. Returns how many centres it has, or 0 if the request cannot go on as planned.
   [[nodiscard]] AFTERMATH_HD uint32_t AdmitCenters(uint32_t peak_count) const {
     const uint32_t count = Min(peak_count, max_centers);
-    const auto total = static_cast<int64_t>(panoptic::Atomic::Add(*tests, Word64{count} * maps.image_pixels()));
-    if (total > most_tests) {
+    const auto total = static_cast<int64_t>(Atomic::Add(*tests, Word64{count} * maps.image_pixels()));
+    if (total > max_tests) {
       report->Fail(FaultKind::kTooMuchWork, 0);
       return 0;
     }
     if (peak_count <= peak_capacity) return count;
-    report->RequestCapacity(Room::kPeaks, peak_count);
+    report->RequestCapacity(Capacity::kPeaks, peak_count);
     return 0;
   }
 

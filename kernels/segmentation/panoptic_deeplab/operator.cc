@@ -4,16 +4,16 @@
 
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
-#include "kernels/segmentation/panoptic/merge_plan.h"
+#include "kernels/segmentation/panoptic/plan.h"
 #include "kernels/segmentation/panoptic_deeplab/deeplab.h"
 
 namespace aftermath::panoptic_deeplab {
 namespace {
 
 constexpr int kMaxWindow = 255;
-// Room to begin with: noise under a window of 9 has fewer peaks.
+// Capacity to begin with: noise under a window of 9 has fewer peaks.
 constexpr uint32_t kPixelsPerPeak = 64;
-constexpr uint32_t kLeastPeaksPerBatch = 16384;
+constexpr uint32_t kMinPeaksPerBatch = 16384;
 
 struct DeeplabSchema : panoptic::MergeSchema {
   InputField semantic{this, "semantic", Accepts::kNumbers, kRequired};
@@ -50,7 +50,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     }
     SetShape(reader, shape);
     const uint32_t pixels = maps().image_pixels();
-    peak_capacity_ = Capacity(pixels / kPixelsPerPeak, kLeastPeaksPerBatch, maps().images, pixels);
+    peak_capacity_ = CapacityPerImage(pixels / kPixelsPerPeak, kMinPeaksPerBatch, maps().images, pixels);
   }
 
   [[nodiscard]] std::vector<Output> outputs() const override {
@@ -106,8 +106,8 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
 
   void Enlarge(const Report& report) override {
     MergePlan::Enlarge(report);
-    peak_capacity_ = std::max(peak_capacity_, static_cast<uint32_t>(report.requested_capacity(Room::kPeaks)));
-    rounds_ = std::max(rounds_, static_cast<int>(report.requested_capacity(Room::kRounds)));
+    peak_capacity_ = std::max(peak_capacity_, static_cast<uint32_t>(report.requested_capacity(Capacity::kPeaks)));
+    rounds_ = std::max(rounds_, static_cast<int>(report.requested_capacity(Capacity::kRounds)));
   }
 
  private:
@@ -144,7 +144,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
   Deeplab CarveDeeplab(Carver& carver) const {
     const int64_t images = maps().images;
     const int radius = window_ / 2;
-    const int side = std::min(static_cast<int>(std::bit_floor(radius + 1U)), Cells::kMostSide);
+    const int side = std::min(static_cast<int>(std::bit_floor(radius + 1U)), Cells::kMaxSide);
     Deeplab deeplab{};
     deeplab.maps = maps();
     deeplab.cells = {radius,
@@ -156,9 +156,9 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
                      nullptr};
     deeplab.max_centers = max_centers_;
     deeplab.peak_capacity = peak_capacity_;
-    deeplab.most_tests = target().limits.center_tests;
+    deeplab.max_tests = target().limits.center_tests;
     deeplab.center_capacity = static_cast<uint32_t>(
-        std::min<int64_t>({max_centers_, peak_capacity_, deeplab.most_tests / std::max(maps().image_pixels(), 1U)}));
+        std::min<int64_t>({max_centers_, peak_capacity_, deeplab.max_tests / std::max(maps().image_pixels(), 1U)}));
     deeplab.rounds = rounds_;
 
     if (has_logits()) deeplab.best_classes = carver.Take<uint16_t>(maps().pixels());
@@ -167,7 +167,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     deeplab.peak_counts = carver.Take<uint32_t>(images);
     deeplab.peaks = carver.Take<PeakKey>(images * peak_capacity_);
     if (const auto chunks = CeilDiv<int64_t>(peak_capacity_, ChunkOfPeaks(max_centers_)); chunks > 1) {
-      deeplab.thinned_peaks = carver.Take<PeakKey>(images * chunks * max_centers_);
+      deeplab.selected_peaks = carver.Take<PeakKey>(images * chunks * max_centers_);
     }
     deeplab.center_counts = carver.Take<uint32_t>(images);
     deeplab.center_positions = carver.Take<uint32_t>(images * deeplab.center_capacity);
@@ -192,7 +192,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     deeplab.things = merge.things;
 
     merge.instance = {deeplab.instances, DType::kInt32};
-    merge.rules.ignore_instance_zero = true;  // The instance of thing pixels in an image without centres.
+    merge.parameters.ignore_instance_zero = true;  // The instance of thing pixels in an image without centres.
     if (with_segments()) {
       merge.segments.scores = buffers.output<float>(Fields().segment_scores);
       merge.segments.instance_scores = deeplab.center_scores;

@@ -15,7 +15,6 @@
 namespace aftermath::panoptic_deeplab {
 
 using panoptic::Maps;
-using panoptic::Word64;
 
 // Pixels of one cell: bit 8 * row + column.
 using CellPixels = uint64_t;
@@ -34,7 +33,7 @@ struct Cell {
 };
 
 struct Cells {
-  static constexpr int kMostSide = 8;
+  static constexpr int kMaxSide = 8;
 
   int radius;  // Of the window.
   int side;    // A power of two, at most radius + 1.
@@ -58,7 +57,7 @@ class PeakFinder {
         heat_(heat + size_t{image} * maps.image_pixels()),
         maxima_(cells.maxima + size_t{image} * cells.per_image()) {}
 
-  // A cell's hottest pixels, less those that its hottest neighbour rules out. That leaves none on a slope.
+  // A cell's hottest pixels, less those that its hottest neighbour parameters out. That leaves none on a slope.
   [[nodiscard]] AFTERMATH_HD CellPixels Candidates(Cell cell) const {
     const float top = Maximum(cell);
     if (!(top > cells_.threshold)) return 0;
@@ -74,7 +73,7 @@ class PeakFinder {
     return PixelsAtLeast(cell, top) & ~(highest > top ? RuledOut(cell, top, hottest) : 0);
   }
 
-  // The candidates that no cell in reach rules out. Of those cells it looks at every `stride`th, from `first` on.
+  // The candidates that no cell in reach parameters out. Of those cells it looks at every `stride`th, from `first` on.
   [[nodiscard]] AFTERMATH_HD CellPixels Unbeaten(Cell cell, CellPixels candidates, int first, int stride) const {
     const float top = Maximum(cell);
     const Cell corner{Max(cell.row - cells_.reach, 0), Max(cell.column - cells_.reach, 0)};
@@ -101,7 +100,7 @@ class PeakFinder {
   }
 
  private:
-  static constexpr int kRow = Cells::kMostSide;
+  static constexpr int kRow = Cells::kMaxSide;
 
   [[nodiscard]] AFTERMATH_HD float Maximum(Cell cell) const { return maxima_[cell.row * cells_.columns + cell.column]; }
 

@@ -1,7 +1,7 @@
 // panoptic_merge: a class map and an instance map in, panoptic labels out.
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
-#include "kernels/segmentation/panoptic/merge_plan.h"
+#include "kernels/segmentation/panoptic/plan.h"
 
 namespace aftermath::panoptic_merge {
 namespace {

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/launch.cuh"
+#include "kernels/core/portable.h"
+
+namespace aftermath {
+
+// Up to this many keys, comparing every two is quicker than the barriers of a network.
+inline constexpr uint32_t kFewKeys = 256;
+
+// For at most one key a thread.
+template <class Key>
+__device__ __forceinline__ void SortByCounting(Key* keys, uint32_t count) {
+  const bool active = threadIdx.x < count;
+  const Key key = active ? keys[threadIdx.x] : 0;
+  uint32_t place = 0;
+  if (active) {
+#pragma unroll 8
+    for (uint32_t i = 0; i < count; ++i) place += keys[i] < key || (keys[i] == key && i < threadIdx.x) ? 1 : 0;
+  }
+  __syncthreads();
+  if (active) keys[place] = key;
+}
+
+// Orders each key whose index lacks the bit `stride` with the key at that index ^ `partner`.
+template <class Key>
+__device__ __forceinline__ void OrderPairs(Key* keys, uint32_t count, uint32_t stride, uint32_t partner) {
+#pragma unroll 1
+  for (uint32_t pair = threadIdx.x;; pair += blockDim.x) {
+    const uint32_t low = 2 * pair - (pair & (stride - 1));
+    const uint32_t high = low ^ partner;
+    if (low >= count) return;
+    if (high >= count) continue;
+    const Key a = keys[low];
+    const Key b = keys[high];
+    keys[low] = Min(a, b);
+    keys[high] = Max(a, b);
+  }
+}
+
+// A bitonic network whose comparisons all point one way, so that missing keys need no padding.
+template <class Key>
+__device__ __forceinline__ void SortByNetwork(Key* keys, uint32_t count) {
+  for (uint32_t half = 1; half < count; half *= 2) {
+    for (uint32_t stride = half; stride > 0; stride /= 2) {
+      // A warp keeps to its own keys while the stride is at most its size.
+      Min(2 * stride, half) > kWarpSize ? __syncthreads() : __syncwarp();
+      OrderPairs(keys, count, stride, stride == half ? 2 * half - 1 : stride);
+    }
+  }
+}
+
+// Sorts any number of keys in place, in shared or global memory, with the whole block. Starts and ends with a barrier.
+template <class Key>
+__device__ __forceinline__ void BlockSort(Key* keys, uint32_t count) {
+  __syncthreads();
+  count <= Min(kFewKeys, blockDim.x) ? SortByCounting(keys, count) : SortByNetwork(keys, count);
+  __syncthreads();
+}
+
+}  // namespace aftermath

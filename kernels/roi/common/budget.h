@@ -1,0 +1,52 @@
+// The limit on samples, and how the GPU shares them out over rounds. How many a RoI takes depends on the data.
+//
+// Counting first would cost every request a launch. So round 0 does each RoI that is within an equal share of the limit
+// and of one round, which is usually all of them. Only if it has left one out does round 1 count, and either refuse the
+// request or give each remaining RoI its round.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/report.h"
+
+namespace aftermath::roi {
+
+// The faults of the RoI operators, in the order in which they are reported.
+enum class FaultKind : uint8_t { kRoi, kMatch, kClass, kOrder, kBinSamples, kSamples };
+
+// Counts are doubles: they are exact up to any limit that could be met, and cannot overflow.
+struct Budget {
+  // Some milliseconds of a GPU's time.
+  static constexpr double kRoundSamples = 0x1p33;
+
+  double limit = 0;
+  double share = 0;
+  int round = 0;
+  int32_t* rounds = nullptr;  // Each RoI's, from round 1 on.
+
+  // `table` has room for an INT32 for each RoI.
+  static Budget For(int64_t limit, int64_t rois, int round, void* table) {
+    const auto samples = static_cast<double>(limit);
+    return {samples, Min(samples, kRoundSamples) / static_cast<double>(Max<int64_t>(rois, 1)), round,
+            static_cast<int32_t*>(table)};
+  }
+
+  // Whether a RoI is known to belong to another round.
+  [[nodiscard]] AFTERMATH_HD bool Skips(int64_t roi, const Report& report) const {
+    return round > 0 && (report.failed() || rounds[roi] != round);
+  }
+
+  // Whether this round does a RoI.
+  [[nodiscard]] AFTERMATH_HD bool Admits(int64_t roi, double samples, Report& report) const {
+    if (round > 0) return !Skips(roi, report);
+    if (samples > share) report.Continue(0);
+    return samples <= share;
+  }
+
+  // For a kernel that starts at round 1, and so also takes what round 0 would have.
+  [[nodiscard]] AFTERMATH_HD bool AdmitsLate(int64_t roi, const Report& report) const {
+    return !report.failed() && Max(rounds[roi], 1) == round;
+  }
+};
+
+}  // namespace aftermath::roi

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/core/plan.h"
+#include "kernels/core/workspace.h"
+#include "kernels/roi/common/budget.h"
+
+namespace aftermath::roi {
+
+// What the RoI operators' plans share: their budget of samples, and the way to their back ends. Beside a Problem stand
+// the functions CpuWorkspaceBytes, ComputeOnCpu and EnqueueOnGpu.
+template <class Problem>
+class RoiPlan : public Plan {
+ public:
+  using Plan::Plan;
+
+  [[nodiscard]] size_t workspace_bytes() const final {
+    if (target().device == Device::kCpu) return CpuWorkspaceBytes(problem_, target().threads);
+    return round_table_bytes() + gpu_scratch_bytes();
+  }
+
+  void RunOnCpu(const Buffers& buffers, const CpuContext& context) const final {
+    ComputeOnCpu(InRound(buffers, 0), buffers.workspace, target().threads, context);
+  }
+
+  void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const final {
+    if constexpr (kCudaBuild) {
+      if (problem_.roi_count > 0) EnqueueOnGpu(InRound(buffers, round), context);
+    }
+  }
+
+ protected:
+  // Points the problem at its tensors, and at the GPU's `scratch`.
+  virtual void Bind(const Buffers& buffers, std::byte* scratch, Problem& problem) const = 0;
+  [[nodiscard]] virtual size_t gpu_scratch_bytes() const { return 0; }
+
+  Problem problem_;
+
+ private:
+  [[nodiscard]] size_t round_table_bytes() const {
+    return RoundUp(problem_.roi_count * sizeof(int32_t), Carver::kAlignment);
+  }
+
+  [[nodiscard]] Problem InRound(const Buffers& buffers, int round) const {
+    Problem problem = problem_;
+    problem.report = buffers.report;
+    problem.budget = Budget::For(target().limits.samples, problem.roi_count, round, buffers.workspace);
+    Bind(buffers, target().device == Device::kCuda ? buffers.workspace + round_table_bytes() : nullptr, problem);
+    return problem;
+  }
+};
+
+}  // namespace aftermath::roi

@@ -1,0 +1,212 @@
+// roi_pool and roi_align on the GPU: the choice of kernel. An ordinary request is one launch, or two that overlap.
+//
+//   pool_planes.cuh      many RoIs on a map that fits in shared memory
+//   pool_small_bins.cuh  bins that cannot be large, if there are few in all, or few bins or channels in a RoI
+//   pool_windows.cuh     any other RoI of more than a few channels whose tables and lines fit in shared memory
+//   pool_bins.cuh        the rest; in a later round, if it is the data that did not fit
+#include <optional>
+
+#include "kernels/roi/common/gpu/budget.cuh"
+#include "kernels/roi/common/gpu/general.cuh"
+#include "kernels/roi/pooling/gpu/separable.cuh"
+#include "kernels/roi/pooling/gpu/small_bins.cuh"
+#include "kernels/roi/pooling/gpu/staged.cuh"
+#include "kernels/roi/pooling/problem.h"
+
+namespace aftermath::roi {
+namespace {
+
+// Up to this many channels, as of a photo, would leave the lines of pool_windows.cuh mostly empty.
+constexpr int kFewChannels = 4;
+// A table of taps takes at most 8 KiB an axis.
+constexpr int kMaxTable = 1024;
+
+// Blocks: RoIs, by slices at their bins, by slices at their channels. If `late`, it takes only the RoIs that do not fit
+// the layout `after`.
+template <class Axis, class T, int kPlanes>
+__global__ void __launch_bounds__(general::kThreads, general::kResidentBlocks)
+    PoolGeneral(const Pooling pooling, bool late, const separable::Layout after) {
+  const Features& map = pooling.features;
+  Roi roi{};
+  if (!pooling.Read(blockIdx.x, roi)) return;
+  const auto grid = pooling.GridOf<Axis>(roi);
+  const bool admitted =
+      late ? !(after.HoldsRows(grid.rows) && after.HoldsColumns(grid.columns, pooling.binning.width)) &&
+                 pooling.budget.AdmitsLate(blockIdx.x, *pooling.report)
+           : pooling.budget.Admits(blockIdx.x, grid.samples() * map.channels, *pooling.report);
+  if (!admitted) return;
+#pragma unroll 1
+  for (int slice = static_cast<int>(blockIdx.z); slice * kPlanes < map.channels; slice += static_cast<int>(gridDim.z)) {
+    const int channel = slice * kPlanes;
+    const int planes = map.channels - channel;
+    const T* pixels = map.values.As<T>() + map.Start(roi.image, channel);
+    T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(blockIdx.x, channel);
+    const auto pixel = [&](int plane, int y, int x) {
+      return Widen(
+          *Advance(pixels, Min(plane, planes - 1) * map.channel_stride() + (y * map.width + x) * map.pixel_stride()));
+    };
+    const auto write = [&](int plane, int bin, float value) {
+      if (plane < planes) *Advance(pooled, plane * pooling.binning.bins() + bin) = Narrow<T>(value);
+    };
+    general::Pool<kPlanes>(grid, pooling.binning, pixel, write);
+  }
+}
+
+template <class Axis, class T>
+void LaunchGeneral(const Pooling& pooling, const std::optional<separable::Layout>& after, const CudaContext& context) {
+  // Enough blocks for a few RoIs to fill the GPU, and not so many that those with nothing to do take long.
+  constexpr int kBlocks = 1 << 15;
+  const int channel_slices = Max(Min(CeilDiv(pooling.features.channels, kFewChannels), kBlocks / pooling.roi_count), 1);
+  const int bin_slices =
+      general::BlocksPerRoi<Axis>(pooling.binning, pooling.features, pooling.roi_count * channel_slices);
+  // A photo's three channels take a fifth less time without a fourth.
+  Launch(pooling.features.channels <= 3 ? PoolGeneral<Axis, T, 3> : PoolGeneral<Axis, T, kFewChannels>,
+         {dim3(pooling.roi_count, bin_slices, channel_slices), general::kThreads}, context, pooling, after.has_value(),
+         after.value_or(separable::Layout{}));
+}
+
+// The size of a bin's record for a RoI somewhat larger than the map.
+template <class Axis>
+int LargeRoiRecordSize(int bins, int size, const Sampling& sampling) {
+  return Axis(0, 1.5F * static_cast<float>(size), bins, size, {1, sampling.ratio}).record_size();
+}
+
+// With few blocks, a RoI is also cut into runs of bin rows. Each keeps a bin for every thread, unless bins can be so
+// large that reading them is the work.
+int RowsPerBlock(const Pooling& pooling, const CudaContext& context) {
+  constexpr int kEnoughBlocks = 16;
+  constexpr int kLargeBinReads = 64;
+  const Binning& binning = pooling.binning;
+  const auto rows_for = [&](int64_t blocks_each) {
+    const int64_t uncut = int64_t{pooling.roi_count} * CeilDiv(pooling.features.channels, kGroupChannels);
+    return CeilDiv(binning.height, CeilDiv(context.multiprocessors * blocks_each, uncut));
+  };
+  const int rows = Max(rows_for(kEnoughBlocks), CeilDiv(separable::kThreads, binning.width));
+  return pooling.MaxReadsPerBin() > kLargeBinReads ? Min(rows, rows_for(separable::kResidentBlocks)) : rows;
+}
+
+struct SeparableLaunch {
+  Grid grid;
+  separable::Layout layout;
+};
+
+template <class Axis>
+std::optional<SeparableLaunch> PlanSeparable(const Pooling& pooling, const CudaContext& context) {
+  const Features& map = pooling.features;
+  const Binning& binning = pooling.binning;
+  const auto blocks_each = [&](int groups) {
+    return int64_t{pooling.roi_count} * CeilDiv(map.channels, groups * kGroupChannels) / context.multiprocessors;
+  };
+  // More channels share the tables' cost; fewer make more blocks, and keep less in the cache at once.
+  constexpr int kManyBlocks = 24;
+  const int most_groups = map.channels_last || SizeOf(map.values.dtype) == 2 ? 4 : 2;
+  int groups = 1;
+  while (groups < most_groups && blocks_each(2 * groups) >= kManyBlocks) groups *= 2;
+  const int wanted_rows = RowsPerBlock(pooling, context);
+  const int row_record = LargeRoiRecordSize<Axis>(binning.height, map.height, binning.sampling);
+  const int runs = CeilDiv(binning.height, Max(Min(wanted_rows, kMaxTable / row_record), 1));
+  const int rows = CeilDiv(binning.height, runs);
+  const int64_t column_table =
+      Product({binning.width, LargeRoiRecordSize<Axis>(binning.width, map.width, binning.sampling)});
+  const dim3 blocks(pooling.roi_count, CeilDiv(map.channels, groups * kGroupChannels), CeilDiv(binning.height, rows));
+
+  // Adaptive records grow with the RoI, so small RoIs may fit where large ones do not.
+  constexpr int kSmallestAdaptiveRecord = 5;
+  const bool fits = Axis::kWeighted && binning.sampling.ratio == 0
+                        ? binning.width <= kMaxTable / kSmallestAdaptiveRecord
+                        : Max<int64_t>(row_record, column_table) <= kMaxTable;
+  if (!fits || Max(blocks.y, blocks.z) > kMaxGridSide) return {};
+  // Enough for most RoIs at once, while shared memory leaves the L1 cache half of its space.
+  constexpr int kCells = 384;
+  constexpr int kMaxCells = 1024;
+  separable::Layout layout{groups,
+                           rows,
+                           Min(Max(kCells, map.width + 2), kMaxCells),
+                           Min(rows * row_record, kMaxTable),
+                           static_cast<int>(Min<int64_t>(column_table, kMaxTable)),
+                           Divisor(rows),
+                           Divisor(binning.width)};
+  return {{{blocks, separable::kThreads, layout.shared_bytes()}, layout}};
+}
+
+// A launch to make the tables pays once each multiprocessor would otherwise make many.
+template <class Axis>
+void PrepareIfWorthwhile(const Pooling& pooling, SeparableLaunch& launch, const CudaContext& context) {
+  static_assert(Pooling::kPreparedBytes == separable::kThreads * sizeof(uint4),
+                "a thread fetches one unit of the tables");
+  constexpr int kManyTables = 48;
+  const dim3 blocks = launch.grid.blocks;
+  const size_t bytes = launch.layout.table_units() * sizeof(uint4);
+  if (pooling.prepared == nullptr || bytes > Pooling::kPreparedBytes || blocks.z > 1 ||
+      int64_t{blocks.x} * (blocks.y - 1) < context.multiprocessors * kManyTables) {
+    return;
+  }
+  launch.layout.prepared = static_cast<uint4*>(pooling.prepared);
+  launch.grid.starts_early = true;
+  Launch(separable::Prepare<Axis>, {blocks.x, separable::kTabulatingThreads, bytes}, context, pooling, launch.layout);
+}
+
+// False if the request does not suit the kernel.
+template <class Axis, class T>
+bool TryStaged(const Pooling& pooling, const CudaContext& context) {
+  const Features& map = pooling.features;
+  const Binning& binning = pooling.binning;
+  // Every block looks through the RoIs of every image.
+  constexpr int kMaxImages = 64;
+  constexpr int kMaxSide = 64;
+  if ((Axis::kWeighted && binning.sampling.ratio == 0) || map.images > kMaxImages ||
+      Max(binning.height, binning.width) > kMaxSide) {
+    return false;
+  }
+  // There must be enough bins to pay for copying the planes, and to keep a block busy while one thread takes a large
+  // one.
+  constexpr int kMinBinsPerPixel = 3;
+  constexpr int kMinBinsPerBlock = 256;
+  const int channel_runs = CeilDiv(map.channels, kGroupChannels);
+  const auto roi_runs = static_cast<int>(Max<int64_t>(context.multiprocessors / (channel_runs * map.images), 1));
+  const int64_t bins_each = int64_t{pooling.roi_count} * binning.bins() / map.images;
+  if (bins_each < int64_t{Max(map.pixels(), staged::kThreads)} * kMinBinsPerPixel) return false;
+  if (bins_each / roi_runs < kMinBinsPerBlock) return false;
+
+  constexpr int kMinRoisAtOnce = 32;
+  constexpr int kMaxRoisAtOnce = 512;
+  const int record = LargeRoiRecordSize<Axis>(1, Max(map.height, map.width), binning.sampling);
+  const auto per_roi = static_cast<int64_t>(sizeof(Tap)) * record * (binning.height + binning.width);
+  const auto plane_bytes = static_cast<int64_t>(sizeof(float)) * kGroupChannels * map.pixels();
+  const auto static_bytes = static_cast<int64_t>(sizeof(staged::ListedRoi)) * (staged::kThreads + 1);
+  const int64_t room = (context.shared_bytes_per_block - static_bytes - plane_bytes) / per_roi;
+  if (room < kMinRoisAtOnce) return false;
+
+  const auto at_once = static_cast<int>(Min<int64_t>(room, Min(CeilDiv(pooling.roi_count, roi_runs), kMaxRoisAtOnce)));
+  const staged::Layout layout{at_once, record, Divisor(binning.height), Divisor(binning.width),
+                              Divisor(binning.height + binning.width)};
+  const auto shared_bytes = static_cast<size_t>(plane_bytes + at_once * per_roi);
+  Launch(staged::Pool<Axis, T>, {dim3(channel_runs, map.images, roi_runs), staged::kThreads, shared_bytes}, context,
+         pooling, layout);
+  return true;
+}
+
+template <class Axis, class T>
+void LaunchFor(const Pooling& pooling, const CudaContext& context) {
+  const Features& map = pooling.features;
+  if (map.images == 0 || map.channels == 0 || map.pixels() == 0) return LaunchGeneral<Axis, T>(pooling, {}, context);
+  if (TryStaged<Axis, T>(pooling, context)) return;
+  if (small_bins::TryToEnqueue<Axis, T>(pooling, context)) return;
+  std::optional<SeparableLaunch> launch = PlanSeparable<Axis>(pooling, context);
+  if (!launch || map.channels <= kFewChannels) return LaunchGeneral<Axis, T>(pooling, {}, context);
+  PrepareIfWorthwhile<Axis>(pooling, *launch, context);
+  Launch(map.channels_last ? separable::Pool<Axis, T, true> : separable::Pool<Axis, T, false>, launch->grid, context,
+         pooling, launch->layout);
+  if (pooling.budget.round > 0) LaunchGeneral<Axis, T>(pooling, launch->layout, context);
+}
+
+}  // namespace
+
+void EnqueueOnGpu(const Pooling& pooling, const CudaContext& context) {
+  ScheduleIfNeeded(pooling, context);
+  VisitFloatType(pooling.features.values.dtype, [&]<class T>(T) {
+    (pooling.reduction == Reduction::kMax ? LaunchFor<MaxAxis, T> : LaunchFor<MeanAxis, T>)(pooling, context);
+  });
+}
+
+}  // namespace aftermath::roi

@@ -1,0 +1,161 @@
+// What a block of pool_windows.cuh works out about its RoI before it reads a pixel, and where it keeps that.
+#pragma once
+
+#include "kernels/core/launch.cuh"
+#include "kernels/primitives/divisor.cuh"
+#include "kernels/primitives/reduce.cuh"
+#include "kernels/roi/pooling/gpu/channel_group.cuh"
+#include "kernels/roi/pooling/problem.h"
+
+namespace aftermath::roi::separable {
+
+struct AxisSummary {
+  double samples;
+  int record_size;  // 0 if the RoI is wrong or does not fit.
+};
+
+struct alignas(16) Window {
+  AxisSummary rows;
+  AxisSummary columns;
+  int image;
+  int left;  // The column in the tables that is a line's first.
+  int width;
+  int pitch;  // From one line to the next.
+  int lines_at_once;
+  bool gathers;
+  Divisor by_pitch;
+};
+
+// The shape of a block's work and of its shared memory.
+struct Layout {
+  int groups;     // Of channels, in a block.
+  int rows;       // Of bins, in a block.
+  int cells;      // The lines' columns that shared memory holds at once.
+  int row_table;  // Its size in taps.
+  int column_table;
+  Divisor by_rows;
+  Divisor by_width;
+  uint4* prepared = nullptr;  // Each RoI's tables, if a kernel before has made them.
+
+  // With the Window, in units of 16 bytes.
+  [[nodiscard]] __host__ __device__ int table_units() const {
+    const size_t bytes = sizeof(Window) + (row_table + column_table) * sizeof(Tap) + column_table * sizeof(int);
+    return static_cast<int>(CeilDiv(bytes, sizeof(uint4)));
+  }
+
+  [[nodiscard]] size_t shared_bytes() const {
+    return table_units() * sizeof(uint4) + cells * kGroupChannels * sizeof(float);
+  }
+
+  template <class Axis>
+  [[nodiscard]] __device__ bool HoldsRows(const Axis& axis) const {
+    return axis.record_size() <= by_rows.Divide(row_table).quotient;
+  }
+
+  template <class Axis>
+  [[nodiscard]] __device__ bool HoldsColumns(const Axis& axis, int bins) const {
+    return axis.record_size() <= by_width.Divide(column_table).quotient &&
+           (Gathers(axis, bins) ? GatheredColumns(axis, bins) : axis.span()) < cells;
+  }
+
+  // A line has every column between the RoI's sides, unless its samples are so far apart that it gathers out theirs.
+  template <class Axis>
+  __device__ static bool Gathers(const Axis& axis, int bins) {
+    constexpr int kMargin = 4;  // What span() adds to be safe.
+    return Axis::kWeighted && GatheredColumns(axis, bins) + kMargin < axis.span();
+  }
+
+  template <class Axis>
+  __device__ static int GatheredColumns(const Axis& axis, int bins) {
+    return bins * (axis.record_size() - 1);
+  }
+};
+
+struct Shared {
+  Window* window;
+  Tap* rows;
+  Tap* columns;
+  int* gathered;  // The map's column for each of a line's.
+  float4* cells;  // A group's first four channels, and from Layout::cells on its others.
+
+  __device__ explicit Shared(const Layout& layout)
+      : window(DynamicShared<Window>()),
+        rows(reinterpret_cast<Tap*>(window + 1)),
+        columns(rows + layout.row_table),
+        gathered(reinterpret_cast<int*>(columns + layout.column_table)),
+        cells(DynamicShared<float4>() + layout.table_units()) {}
+};
+
+// Gives a bin's taps the `room` columns of a line from `first` on.
+__device__ __forceinline__ void GatherColumns(Tap* record, int first, int room, int* gathered) {
+  const int count = record->pixel;
+  int pixel = 0;
+#pragma unroll 1
+  for (int i = 0; i < room; ++i) {
+    if (i < count) {
+      pixel = record[1 + i].pixel;
+      record[1 + i].pixel = first + i;
+    }
+    gathered[first + i] = pixel;
+  }
+}
+
+// The first warp tabulates the block's rows; the second the columns, and describes the window.
+template <class Axis>
+__device__ void Tabulate(const Pooling& pooling, const Layout& layout, int first_row) {
+  const Shared shared(layout);
+  Window& window = *shared.window;
+  const bool across = Warp() == 1;
+  Roi roi{};
+  const bool valid = pooling.Read(blockIdx.x, roi);
+  const int bins = across ? pooling.binning.width : pooling.binning.height;
+  const Axis axis(across ? roi.box[0] : roi.box[1], across ? roi.box[2] : roi.box[3], bins,
+                  across ? pooling.features.width : pooling.features.height, pooling.binning.sampling);
+  const int size = axis.record_size();
+  const bool taken = valid && (across ? layout.HoldsColumns(axis, bins) : layout.HoldsRows(axis));
+  AxisSummary& summary = across ? window.columns : window.rows;
+  if (Lane() == 0) summary = AxisSummary{axis.samples(), taken ? size : 0};
+  if (!taken) return pooling.report->Continue(0);
+
+  const bool gathers = across && Layout::Gathers(axis, bins);
+  int left = Features::kMaxSide;
+  int right = 0;
+#pragma unroll 1
+  for (int bin = Lane(); bin < (across ? bins : layout.rows); bin += kWarpSize) {
+    Tap* record = (across ? shared.columns : shared.rows) + bin * size;
+    axis.Record(across ? bin : first_row + bin, record, size);
+    if (gathers) GatherColumns(record, bin * (size - 1), size - 1, shared.gathered);
+    const typename Axis::Taps taps(record);
+    if (taps.count == 0) continue;
+    left = Min(left, taps[0].pixel);
+    right = Max(right, taps[taps.count - 1].pixel + 1);
+  }
+  if (!across) return;
+  left = WarpMin(left);
+  right = -WarpMin(-right);
+  if (Lane() != 0) return;
+  window.image = roi.image;
+  window.gathers = gathers;
+  window.left = left < right ? left : 0;
+  window.width = Max(right - left, 1);
+  // Where threads are on neighbouring lines, an odd pitch gives them different banks.
+  window.pitch = window.width | (pooling.features.channels_last ? 1 : 0);
+  window.by_pitch = Divisor(window.pitch);
+  window.lines_at_once = window.by_pitch.Divide(layout.cells).quotient;
+}
+
+inline constexpr int kTabulatingThreads = 2 * kWarpSize;
+
+// Makes each RoI's tables once, for a request that has many blocks for each.
+template <class Axis>
+__global__ void __launch_bounds__(kTabulatingThreads) Prepare(const Pooling pooling, const Layout layout) {
+  LetNextKernelStart();
+  Tabulate<Axis>(pooling, layout, 0);
+  __syncthreads();
+  const int units = layout.table_units();
+  for (int i = static_cast<int>(threadIdx.x); i < units; i += kTabulatingThreads) {
+    layout.prepared[int64_t{blockIdx.x} * units + i] = DynamicShared<uint4>()[i];
+  }
+}
+
+}  // namespace aftermath::roi::separable

@@ -1,0 +1,101 @@
+// Pooling in bins that cannot be large. A thread takes one bin through one plane or a few, and threads run through the
+// output in order, whatever its RoIs. That is quickest for a small request, and where a RoI has too few bins or
+// channels to pay for a table and a block of its own.
+#pragma once
+
+#include "kernels/roi/common/gpu/access.cuh"
+#include "kernels/roi/common/patches.h"
+#include "kernels/roi/pooling/problem.h"
+
+namespace aftermath::roi::small_bins {
+
+inline constexpr int kThreads = 128;
+inline constexpr int kPlanesPerThread = 3;
+
+// How many planes a thread should take, or 0 if another kernel is quicker. Planes share the work on the RoI, but a
+// thread waits for one patch after another, which only a full GPU hides. The bounds were fitted to 850 random shapes.
+inline int PlanesPerThread(const Pooling& pooling, const CudaContext& context) {
+  const int channels = pooling.features.channels;
+  const int bins = pooling.binning.bins();
+  const int64_t reads = pooling.MaxReadsPerBin();
+  const int64_t outputs = int64_t{pooling.roi_count} * channels * bins;
+  const int64_t resident_threads = int64_t{context.multiprocessors} * 2048;
+  const int sharing = channels == 1 ? 1 : kPlanesPerThread;
+  if (outputs > INT32_MAX) return 0;
+
+  const bool small_request = outputs <= resident_threads / 2;
+  if (small_request && reads <= 256) return 1;
+  const bool little_per_roi = channels <= 4 || bins <= 16;
+  if (little_per_roi && reads <= 128) return sharing;
+  const bool fills_gpu_by_bins = outputs >= resident_threads * channels;
+  if (pooling.reduction == Reduction::kMax && channels <= 8 && fills_gpu_by_bins && reads <= 256) return sharing;
+  const bool many_rois_of_few_bins = bins <= 4 && outputs >= resident_threads / 4;
+  return many_rois_of_few_bins && reads <= 1024 ? 1 : 0;
+}
+
+template <int kColumns, class Axis, int kPlanes, class Pixel>
+__device__ void PoolBin(const Pooling& pooling, const BinGrid<Axis>& grid, const Samples& down, const Samples& across,
+                        const Pixel& pixel, int planes, float (&values)[kPlanes]) {
+  constexpr int kRows = 2 * Axis::kSampleTaps;
+  // Of wider bins, the L1 cache holds the rows of only one plane.
+  constexpr int kWidestBin = 8;
+  if (kPlanes == 1 || Axis::kWeighted || pooling.features.channels_last ||
+      grid.columns.span() <= kWidestBin * pooling.binning.width) {
+    PoolPatches<kRows, kColumns>(grid, down, across, pixel, values);
+  } else {
+#pragma unroll 1
+    for (int plane = 0; plane < planes; ++plane) {
+      float value[1];
+      PoolPatches<kRows, 4>(grid, down, across, [&](int /*only*/, int y, int x) { return pixel(plane, y, x); }, value);
+#pragma unroll
+      for (int i = 0; i < kPlanes; ++i) values[i] = i == plane ? value[0] : values[i];
+    }
+  }
+}
+
+// Threads: bins, by runs of kPlanes channels, by RoIs.
+template <class Axis, class T, int kPlanes, int kColumns>
+__global__ void __launch_bounds__(kThreads) Pool(const Pooling pooling, const unsigned threads_per_roi) {
+  const Features& map = pooling.features;
+  const Binning& binning = pooling.binning;
+  const unsigned thread = blockIdx.x * kThreads + threadIdx.x;
+  const auto index = static_cast<int>(thread / threads_per_roi);
+  const unsigned bin = thread % threads_per_roi % binning.bins();
+  const int channel = static_cast<int>(thread % threads_per_roi / binning.bins()) * kPlanes;
+  Roi roi{};
+  if (index >= pooling.roi_count || !pooling.Read(index, roi)) return;
+  const auto grid = pooling.GridOf<Axis>(roi);
+  const Samples down = grid.rows.SamplesOf(static_cast<int>(bin / binning.width));
+  const Samples across = grid.columns.SamplesOf(static_cast<int>(bin % binning.width));
+  if (!pooling.budget.Admits(index, grid.samples() * map.channels, *pooling.report)) return;
+
+  const int planes = Min(map.channels - channel, kPlanes);
+  const T* pixels = map.values.As<T>() + map.Start(roi.image, channel);
+  const auto pixel = [&](int plane, int y, int x) {
+    const T* of_first = Advance(pixels, (y * map.width + x) * map.pixel_stride());
+    return Widen(kPlanes == 1 ? *of_first : *Advance(of_first, Min(plane, planes - 1) * map.channel_stride()));
+  };
+  float values[kPlanes] = {};
+  PoolBin<kColumns>(pooling, grid, down, across, pixel, planes, values);
+  T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(index, channel) + bin;
+#pragma unroll
+  for (int plane = 0; plane < kPlanes; ++plane) {
+    if (plane < planes) *Advance(pooled, plane * binning.bins()) = Narrow<T>(values[plane]);
+  }
+}
+
+// False if the request does not suit the kernel.
+template <class Axis, class T>
+bool TryToEnqueue(const Pooling& pooling, const CudaContext& context) {
+  const int planes = PlanesPerThread(pooling, context);
+  if (planes == 0) return false;
+  const unsigned threads_per_roi = CeilDiv(pooling.features.channels, planes) * pooling.binning.bins();
+  // A patch is as wide as there are registers for, unless most of it would read a pixel again.
+  constexpr int kNarrowBinReads = Axis::kWeighted ? 4 : 32;
+  const auto one_plane = pooling.MaxReadsPerBin() <= kNarrowBinReads ? Pool<Axis, T, 1, 2> : Pool<Axis, T, 1, 4>;
+  Launch(planes == 1 ? one_plane : Pool<Axis, T, kPlanesPerThread, 2>,
+         {CeilDiv(threads_per_roi * pooling.roi_count, kThreads), kThreads}, context, pooling, threads_per_roi);
+  return true;
+}
+
+}  // namespace aftermath::roi::small_bins

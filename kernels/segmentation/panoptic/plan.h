@@ -1,0 +1,56 @@
+// What the plans of both panoptic operators share: the merge's parameters, outputs, capacities and errors.
+#pragma once
+
+#include <vector>
+
+#include "kernels/core/plan.h"
+#include "kernels/core/workspace.h"
+#include "kernels/segmentation/panoptic/merge.h"
+#include "kernels/segmentation/panoptic/schema.h"
+
+namespace aftermath::panoptic {
+
+class MergePlan : public Plan {
+ public:
+  [[nodiscard]] std::vector<Output> outputs() const override;
+  [[nodiscard]] std::span<const std::byte> constants() const override;
+  [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override;
+  void Enlarge(const Report& report) override;
+
+ protected:
+  // Reads the merge's parameters and the input `semantic`. The derived plan then calls SetShape.
+  MergePlan(ArgumentReader& reader, const MergeSchema& schema, const InputField& semantic);
+
+  // The room for entries in each image: what is wanted, or more in a tiny image or a small batch, up to `most`.
+  static uint32_t CapacityPerImage(uint32_t wanted, uint32_t min_per_batch, uint32_t images, uint32_t most);
+
+  // `shape` is [N,H,W] or [H,W].
+  void SetShape(const ArgumentReader& reader, const Shape& shape);
+
+  // Takes the merge's scratch memory.
+  Merge Carve(Carver& carver, std::byte* zeroed = nullptr) const;
+  // A merge that lacks only its instance map. `zeroed` is the GPU's.
+  Merge Bind(Carver& carver, const Buffers& buffers, std::byte* zeroed = nullptr) const;
+
+  [[nodiscard]] const Input& semantic() const { return semantic_; }
+  [[nodiscard]] const Maps& maps() const { return maps_; }
+  [[nodiscard]] bool with_segments() const { return with_segments_; }
+  [[nodiscard]] int64_t segment_capacity() const { return int64_t{maps_.images} * capacity_.regions; }
+
+ private:
+  void ReadThings(ArgumentReader& reader);
+  void CarveZeroed(Carver& carver, Tables& tables) const;
+
+  const MergeSchema& schema_;
+  Input semantic_;
+  MergeParameters parameters_{};
+  bool with_segments_ = false;
+  ThingSet things_{};
+  std::vector<uint32_t> extra_thing_words_;
+  Shape shape_;
+  Maps maps_{};
+  EntryCounts capacity_{};
+  EntryCounts max_entries_{};
+};
+
+}  // namespace aftermath::panoptic
