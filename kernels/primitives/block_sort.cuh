@@ -7,9 +7,6 @@
 
 namespace aftermath {
 
-// Up to this many keys, comparing every two is quicker than the barriers of a network.
-inline constexpr uint32_t kFewKeys = 256;
-
 // For at most one key a thread.
 template <class Key>
 __device__ __forceinline__ void SortByCounting(Key* keys, uint32_t count) {
@@ -54,9 +51,9 @@ __device__ __forceinline__ void SortByNetwork(Key* keys, uint32_t count) {
 
 // Sorts any number of keys in place, in shared or global memory, with the whole block. Starts and ends with a barrier.
 template <class Key>
-__device__ __forceinline__ void BlockSort(Key* keys, uint32_t count) {
+__device__ __forceinline__ void BlockSort(Key* keys, uint32_t count, uint32_t few_keys) {
   __syncthreads();
-  count <= Min(kFewKeys, blockDim.x) ? SortByCounting(keys, count) : SortByNetwork(keys, count);
+  count <= Min(few_keys, blockDim.x) ? SortByCounting(keys, count) : SortByNetwork(keys, count);
   __syncthreads();
 }
 

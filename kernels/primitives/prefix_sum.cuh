@@ -1,17 +1,16 @@
 // Inclusive prefix sums over a warp, and over a block whose size is known only at run time.
 #pragma once
 
+#include <cub/warp/warp_scan.cuh>
+
 #include "kernels/core/launch.cuh"
 
 namespace aftermath {
 
 template <class T>
 __device__ __forceinline__ T WarpPrefixSum(T value) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const T below = __shfl_up_sync(kWholeWarp, value, distance);
-    if (Lane() >= distance) value += below;
-  }
+  typename cub::WarpScan<T>::TempStorage unused;  // A whole warp scans by shuffles.
+  cub::WarpScan<T>(unused).InclusiveSum(value, value);
   return value;
 }
 

@@ -1,6 +1,9 @@
 // Reductions whose result every thread receives.
 #pragma once
 
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+
 #include <cub/block/block_reduce.cuh>
 
 #include "kernels/core/launch.cuh"
@@ -10,30 +13,20 @@ namespace aftermath {
 
 template <class T, class Combine>
 __device__ __forceinline__ T WarpReduce(T value, Combine combine) {
-#pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) value = combine(value, __shfl_xor_sync(kWholeWarp, value, step));
-  return value;
+  namespace cg = cooperative_groups;
+  return cg::reduce(cg::tiled_partition<kWarpSize>(cg::this_thread_block()), value, combine);
 }
 
 __device__ __forceinline__ float WarpMin(float value) {
   return WarpReduce(value, [](float a, float b) { return fminf(a, b); });
 }
 
-#if __CUDA_ARCH__ >= 800
-__device__ __forceinline__ int WarpMin(int value) { return __reduce_min_sync(kWholeWarp, value); }
-__device__ __forceinline__ unsigned WarpMax(unsigned value) { return __reduce_max_sync(kWholeWarp, value); }
-__device__ __forceinline__ int WarpSum(int value) { return __reduce_add_sync(kWholeWarp, value); }
-#else
-__device__ __forceinline__ int WarpMin(int value) {
-  return WarpReduce(value, [](int a, int b) { return Min(a, b); });
-}
+// From sm_80 each of these is one instruction.
+__device__ __forceinline__ int WarpMin(int value) { return WarpReduce(value, cooperative_groups::less<int>()); }
 __device__ __forceinline__ unsigned WarpMax(unsigned value) {
-  return WarpReduce(value, [](unsigned a, unsigned b) { return Max(a, b); });
+  return WarpReduce(value, cooperative_groups::greater<unsigned>());
 }
-__device__ __forceinline__ int WarpSum(int value) {
-  return WarpReduce(value, [](int a, int b) { return a + b; });
-}
-#endif
+__device__ __forceinline__ int WarpSum(int value) { return WarpReduce(value, cooperative_groups::plus<int>()); }
 
 __device__ __forceinline__ bool AnyThread(bool holds) { return __syncthreads_or(static_cast<int>(holds)) != 0; }
 
