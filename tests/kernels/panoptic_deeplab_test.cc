@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "tests/kernels/panoptic_reference.h"
+#include "tests/kernels/variants.h"
 #include "tests/support/device_test.h"
 
 namespace aftermath::test {
@@ -78,8 +79,49 @@ TEST_P(PanopticDeeplab, ACentreIsAboveTheThresholdAndTheMaximumOfItsWindow) {
               ElementsAre(1001, 1001, 1001, 1001, 1002, 1002));
 }
 
+TEST_P(PanopticDeeplab, AFlatPeakIsOneCentre) {
+  EXPECT_THAT(Labels(Row({0.25, 0.75, 0.75, 0.25})), testing::Each(1001));
+  EXPECT_THAT(Labels(Things({1, 40, 50}, Values(2000, 1))), testing::Each(1001));
+  EXPECT_THAT(Labels(Things({1, 2, 2}, {0, INFINITY, INFINITY, 0})), testing::Each(1001));
+  // Equal peaks outside each other's windows are two.
+  EXPECT_THAT(Labels(Row({0.75, 0, 0.75})), ElementsAre(1001, 1001, 1002));
+}
+
+// The heat is the Gaussian that Panoptic-DeepLab is trained on, around a point between pixels.
+TEST_P(PanopticDeeplab, RoundingTheHeatSplitsNoObject) {
+  constexpr int kObjects = 400;
+  constexpr int kSide = 33;
+  constexpr float kSigma = 8;
+  std::mt19937 random(5);
+  std::uniform_real_distribution<float> place(12, 20);
+  std::uniform_real_distribution<float> confidence(0.3F, 1);
+  Values heat;
+  for (int object = 0; object < kObjects; ++object) {
+    const auto [center_y, center_x, top] = std::array{place(random), place(random), confidence(random)};
+    for (int y = 0; y < kSide; ++y) {
+      for (int x = 0; x < kSide; ++x) {
+        const float distance = std::hypot(static_cast<float>(y) - center_y, static_cast<float>(x) - center_x);
+        heat.push_back(top * std::exp(-distance * distance / (2 * kSigma * kSigma)));
+      }
+    }
+  }
+  const Shape shape{kObjects, kSide, kSide};
+  for (const DType dtype : {DType::kFp16, DType::kBf16}) {
+    for (const int window : {3, 7, 13, 41}) {
+      const Request request = With(Things(shape, heat, {{"nms_kernel", window}, {"with_segments", true}}), "centers",
+                                   Floats(shape, heat, dtype));
+      EXPECT_THAT(Run(request).at("segment_counts").integers(), testing::Each(1)) << Name(dtype) << " " << window;
+    }
+  }
+}
+
+TEST_P(PanopticDeeplab, LabelsWithClass255AndAHigherOneNeedAVoidLabel) {
+  EXPECT_THAT(Refusal(With(Row({1, 0}), "semantic", Integers({1, 1, 2}, {255, 256}))), StartsWith("void_label: "));
+}
+
 TEST_P(PanopticDeeplab, TheHottestCentresStayAndTheEarlierOnATie) {
-  const Tensors outputs = Run(Row({0.5, 0.5, 0.5, 0, 0.75}, {{"max_centers", 3}, {"with_segments", true}}));
+  const Tensors outputs =
+      Run(Row({0.5, 0.5, 0.5, 0, 0.75}, {{"nms_kernel", 1}, {"max_centers", 3}, {"with_segments", true}}));
   EXPECT_THAT(outputs.at("panoptic").integers(), ElementsAre(1001, 1002, 1002, 1003, 1003));
   EXPECT_THAT(outputs.at("segment_scores").floats(), ElementsAre(0.5, 0.5, 0.75));
 }
@@ -119,7 +161,7 @@ TEST_P(PanopticDeeplab, AWrongRequestNamesItsField) {
 }
 
 TEST_P(PanopticDeeplab, WorkIsLimitedOverTheBatch) {
-  const Request request = Things({2, 1, 4}, Values(8, 1), {{"max_centers", 3}});
+  const Request request = Things({2, 1, 4}, Values(8, 1), {{"nms_kernel", 1}, {"max_centers", 3}});
   limits_.center_tests = 24;
   EXPECT_THAT(Labels(request), ElementsAre(1001, 1002, 1003, 1003, 1001, 1002, 1003, 1003));
   for (const int64_t limit : {23, 3}) {
@@ -159,6 +201,7 @@ TEST_P(PanopticDeeplab, RandomHeadsOfEveryTypeAndLayoutMatchThePlainSteps) {
          {"center_threshold", pick(std::array{-1.0, 0.1})},
          {"max_centers", pick(std::array{1, 7, 300})},
          {"stuff_area_limit", 10},
+         {"ids_per_class", window % 4 == 1},
          {"with_segments", true}}};
     const Tensors expected = PlainDeeplab(request);
     EXPECT_EQ(Run(request), expected);
@@ -184,10 +227,23 @@ TEST_P(PanopticDeeplab, ScatteredVotesFindTheNearestOfManyCentres) {
   EXPECT_EQ(Run(request), PlainDeeplab(request));
 }
 
+TEST_P(PanopticDeeplab, EveryVariantGivesThePlainAnswer) {
+  std::mt19937 random(8);
+  const Values heat = RandomSteps(random, {200 * 200}, 999, 1, 2).floats();
+  const Tensor offsets = RandomSteps(random, {1, 2, 200, 200}, 9, 20.5, 400);
+  for (const auto& [window, centers] : {std::pair{1, 30}, {5, 400}}) {
+    const Request request =
+        With(Things({1, 200, 200}, heat, {{"nms_kernel", window}, {"max_centers", centers}}), "offsets", offsets);
+    const Tensors expected = PlainDeeplab(request);
+    AtEachExtreme("deeplab.", [&] { EXPECT_EQ(Run(request), expected); });
+  }
+}
+
 TEST_P(PanopticDeeplab, LargePlateausKeepTheirFirstCentres) {
   Values heat(size_t{2} * 250 * 300, 1);
   heat[70000] = heat[149999] = 2;
-  const Request request = Things({2, 250, 300}, heat, {{"max_centers", 20}, {"with_segments", true}});
+  const Request request =
+      Things({2, 250, 300}, heat, {{"nms_kernel", 1}, {"max_centers", 20}, {"with_segments", true}});
   EXPECT_EQ(Run(request), PlainDeeplab(request));
 }
 
@@ -198,7 +254,7 @@ TEST_P(PanopticDeeplab, LargeAmountsOfWorkTakeSeveralRounds) {
   List expected = Sequence(kSide * kSide, 100001);
   for (int64_t i = kCenters; i < kSide * kSide; ++i) expected[i] = expected[i - kSide];
   EXPECT_EQ(Labels(Things({1, kSide, kSide}, Values(kSide * kSide, 1),
-                          {{"max_centers", kCenters}, {"label_divisor", 100000}})),
+                          {{"nms_kernel", 1}, {"max_centers", kCenters}, {"label_divisor", 100000}})),
             expected);
 }
 

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "tests/kernels/panoptic_reference.h"
+#include "tests/kernels/variants.h"
 #include "tests/support/device_test.h"
 
 namespace aftermath::test {
@@ -38,6 +39,32 @@ TEST_P(PanopticMerge, InstancesTakeTheirMostFrequentThingClassAndTheLowestOnATie
 
 TEST_P(PanopticMerge, InstancesAreNumberedWithinTheirClassByAscendingId) {
   EXPECT_THAT(Labels(Row({1, 1, 2, 1}, {2147483647, 0, 3, 5}, {1, 2})), ElementsAre(1003, 1001, 2001, 1002));
+}
+
+TEST_P(PanopticMerge, IdsCanStartAgainInEachClass) {
+  const auto street = [](const Parameters& parameters) {
+    return Row({13, 13, 13, 0, 11, 11}, {1, 1, 1, 0, 1, 1}, {11, 13}, parameters);
+  };
+  EXPECT_THAT(Labels(street({})), ElementsAre(13001, 13001, 13001, 0, 13001, 13001));
+  EXPECT_THAT(Labels(street({{"ids_per_class", true}})), ElementsAre(13001, 13001, 13001, 0, 11001, 11001));
+  EXPECT_THAT(
+      Labels(Row({1, 2, 2, 1, 2}, {0, 0, 9, 9, 4}, {1, 2}, {{"ids_per_class", true}, {"ignore_instance_zero", true}})),
+      ElementsAre(255000, 255000, 2002, 1001, 2001));
+}
+
+TEST_P(PanopticMerge, Class255BesideAHigherClassNeedsAVoidLabel) {
+  EXPECT_THAT(Refusal(Row({255, 846, 300}, {0, 0, 0}, {1})),
+              testing::AllOf(StartsWith("void_label: "), HasSubstr("class 255 and class 846")));
+  EXPECT_THAT(Refusal(Maps({2, 1, 1}, {256, 255}, {0, 0}, {1})), StartsWith("void_label: "));
+  // Either class may be a thing that loses its instance's vote.
+  EXPECT_THAT(Refusal(Row({1, 1, 255, 256}, {3, 3, 3, 3}, {1, 255, 256})), StartsWith("void_label: "));
+
+  EXPECT_THAT(Labels(Row({255, 254}, {0, 0}, {1})), ElementsAre(255000, 254000));
+  EXPECT_THAT(Labels(Row({254, 846}, {0, 0}, {1})), ElementsAre(254000, 846000));
+  for (const auto& [void_label, segments] : {std::pair{-1, 2}, {255, 1}}) {
+    const Tensors outputs = Run(Row({255, 846}, {0, 0}, {1}, {{"void_label", void_label}, {"with_segments", true}}));
+    EXPECT_THAT(outputs.at("segment_counts").integers(), ElementsAre(segments));
+  }
 }
 
 TEST_P(PanopticMerge, InstanceZeroCanBeVoid) {
@@ -138,11 +165,23 @@ TEST_P(PanopticMerge, RandomMapsOfEveryTypeMatchThePlainMerge) {
                            {{"stuff_area_limit", up_to(2) == 1 ? 0 : up_to(200)},
                             {"void_label", 8 * (up_to(4) - 2)},
                             {"ignore_instance_zero", up_to(2) == 1},
+                            {"ids_per_class", trial % 7 < 3},
                             {"with_segments", trial >= 16}},
                            kTypes[trial % 4]);
     request.inputs["instance"] =
         Integers(shape, RandomRuns(random, shape.elements(), run, Sequence(up_to(256))), kTypes[trial / 4 % 4]);
     ExpectPlainAnswer(request);
+  }
+}
+
+TEST_P(PanopticMerge, EveryVariantGivesThePlainAnswer) {
+  std::mt19937 random(5);
+  const Shape shape{2, 70, 90};
+  for (const int instances : {20, 600}) {
+    const Request request =
+        Maps(shape, RandomRuns(random, shape.elements(), 9, Sequence(19)),
+             RandomRuns(random, shape.elements(), 9, Sequence(instances)), Sequence(8, 11), {{"with_segments", true}});
+    AtEachExtreme("merge.", [&] { ExpectPlainAnswer(request); });
   }
 }
 
@@ -170,6 +209,14 @@ TEST_P(PanopticMerge, LargeBatchesAndNoiseMatchThePlainMerge) {
                            RandomRuns(random, shape.elements(), run, Sequence(instances, 0, 65537)), Sequence(8, 11),
                            {{"label_divisor", 100000}, {"stuff_area_limit", 1}, {"with_segments", true}}));
   }
+}
+
+TEST_P(PanopticMerge, LargeNoiseWithIdsPerClassOutgrowsTheFirstTables) {
+  std::mt19937 random(4);
+  const Shape shape{2, 300, 500};
+  ExpectPlainAnswer(Maps(shape, RandomRuns(random, shape.elements(), 1, Sequence(19)),
+                         RandomRuns(random, shape.elements(), 1, Sequence(900)), Sequence(8, 11),
+                         {{"ids_per_class", true}, {"with_segments", true}}));
 }
 
 TEST_P(PanopticMerge, LargeCountsOfPairsStopAtTheLimit) {

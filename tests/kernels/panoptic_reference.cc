@@ -27,21 +27,26 @@ std::vector<int64_t> MergeImage(const Request& request, const int64_t* semantic,
   const auto limit = Get<int64_t>(request, "stuff_area_limit", 0);
   const int64_t void_id = Get<int64_t>(request, "void_label", 255) * divisor;
 
-  std::map<int64_t, std::map<int64_t, int64_t>> votes;
-  std::map<int64_t, int64_t> areas;
-  for (int64_t i = 0; i < pixels; ++i) ++(things.contains(semantic[i]) ? votes[instance[i]] : areas)[semantic[i]];
+  // An id, and its class if that tells instances apart.
+  using Instance = std::pair<int64_t, int64_t>;
+  const bool ids_per_class = Get(request, "ids_per_class", false);
+  const auto instance_at = [&](int64_t i) { return Instance{instance[i], ids_per_class ? semantic[i] : 0}; };
 
-  std::map<int64_t, int64_t> ids;
+  std::map<Instance, std::map<int64_t, int64_t>> votes;
+  std::map<int64_t, int64_t> areas;
+  for (int64_t i = 0; i < pixels; ++i) ++(things.contains(semantic[i]) ? votes[instance_at(i)] : areas)[semantic[i]];
+
+  std::map<Instance, int64_t> ids;
   std::map<int64_t, int64_t> numbers;
   for (const auto& [id, counts] : votes) {
     const int64_t winner = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
-    const bool ignored = id == 0 && Get(request, "ignore_instance_zero", false);
+    const bool ignored = id.first == 0 && Get(request, "ignore_instance_zero", false);
     ids[id] = ignored ? void_id : winner * divisor + ++numbers[winner];
   }
   std::vector<int64_t> panoptic(pixels);
   for (int64_t i = 0; i < pixels; ++i) {
     if (things.contains(semantic[i])) {
-      panoptic[i] = ids[instance[i]];
+      panoptic[i] = ids[instance_at(i)];
     } else {
       panoptic[i] = areas[semantic[i]] <= limit ? void_id : semantic[i] * divisor;
     }
@@ -88,7 +93,8 @@ std::vector<int64_t> Centers(const Request& request, const float* heat, int64_t 
     bool peak = heat[i] > threshold;
     for (int64_t y = std::max(i / width - radius, 0L); peak && y <= std::min(i / width + radius, height - 1); ++y) {
       for (int64_t x = std::max(i % width - radius, 0L); x <= std::min(i % width + radius, width - 1); ++x) {
-        peak = peak && heat[y * width + x] <= heat[i];
+        const int64_t other = y * width + x;
+        peak = peak && (other < i ? heat[other] < heat[i] : heat[other] <= heat[i]);
       }
     }
     if (peak) centers.push_back(i);

@@ -7,6 +7,7 @@ namespace aftermath::panoptic {
 
 inline constexpr uint32_t kClassBits = 16;
 inline constexpr uint32_t kMaxClass = (1U << kClassBits) - 1;
+inline constexpr uint32_t kDefaultVoidLabel = 255;
 inline constexpr uint32_t kMaxInstance = 0x7fffffffU;
 inline constexpr uint32_t kMaxPairs = 1U << 18;  // Distinct pairs of a thing class and an instance, in one image.
 
@@ -19,6 +20,7 @@ enum class FaultKind : uint8_t {
   kBadClass,        // At an element.
   kBadInstance,     // At an element.
   kTooManyPairs,    // At an image.
+  kAmbiguousVoid,   // At the highest class.
   kNumberTooLarge,  // At image << kClassBits | class.
   kLabelTooLarge,   // Likewise.
   kVoidTooLarge,    // At an image.

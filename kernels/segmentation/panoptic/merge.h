@@ -70,6 +70,7 @@ struct MergeParameters {
   int32_t label_divisor;
   uint32_t stuff_area_limit;
   int32_t void_label;
+  bool void_label_given;
   bool ignore_instance_zero;
 };
 
@@ -142,11 +143,19 @@ struct Merge {
     return false;
   }
 
+  // A batch with a class above the default void label has so many classes that the default is likely one of them.
+  AFTERMATH_HD void CheckVoidLabel() const {
+    if (parameters.void_label_given) return;
+    const HighClasses seen = *tables.high_classes;
+    if (seen.default_void != 0 && seen.highest != 0) report->Fail(FaultKind::kAmbiguousVoid, seen.highest);
+  }
+
   // A region's final class above its id. Labels ascend as these keys do.
   [[nodiscard]] AFTERMATH_HD PairKey SortKey(const Region& region) const {
     if (IsThing(region.key)) {
-      if (parameters.ignore_instance_zero && region.key == kThingBit) return kVoidKey;
-      return ThingKey(kMaxClass - static_cast<uint32_t>(region.vote & kMaxClass), region.key);
+      const uint32_t instance = tables.InstanceOf(region);
+      if (parameters.ignore_instance_zero && instance == kThingBit) return kVoidKey;
+      return ThingKey(kMaxClass - static_cast<uint32_t>(region.vote & kMaxClass), instance);
     }
     const uint32_t label = region.key - 1;
     const bool is_void =
@@ -173,14 +182,15 @@ struct Merge {
     const uint32_t slot = segments.order[size_t{image} * tables.capacity.regions + index];
     const Region region = tables.regions[slot];
     const BoundingBox box = tables.boxes[slot];
+    const PairKey key = SortKey(region);
     const auto label = static_cast<uint32_t>(labels[slot]);
-    const uint32_t columns[Segments::kColumns] = {
-        label, ClassOf(SortKey(region)), region.area, ~box.inverted_x1, ~box.inverted_y1, box.x2, box.y2};
+    const uint32_t columns[Segments::kColumns] = {label,  ClassOf(key), region.area, ~box.inverted_x1, ~box.inverted_y1,
+                                                  box.x2, box.y2};
     for (int i = 0; i < Segments::kColumns; ++i) {
       segments.rows[row * Segments::kColumns + i] = static_cast<int32_t>(columns[i]);
     }
     if (segments.scores == nullptr) return;
-    const size_t scored = size_t{image} * segments.scores_per_image + (region.key & kMaxInstance) - 1;
+    const size_t scored = size_t{image} * segments.scores_per_image + (key & kMaxInstance) - 1;
     segments.scores[row] = IsThing(region.key) ? segments.instance_scores[scored] : 0;
   }
 };

@@ -42,7 +42,9 @@ MergePlan::MergePlan(ArgumentReader& reader, const MergeSchema& schema, const In
   parameters_.label_divisor = reader.Read(schema.label_divisor);
   parameters_.stuff_area_limit = reader.Read(schema.stuff_area_limit);
   parameters_.void_label = reader.Read(schema.void_label);
+  parameters_.void_label_given = reader.Has(schema.void_label);
   parameters_.ignore_instance_zero = reader.Read(schema.ignore_instance_zero);
+  ids_per_class_ = reader.Read(schema.ids_per_class);
   with_segments_ = reader.Read(schema.with_segments);
 }
 
@@ -103,6 +105,7 @@ void MergePlan::CarveZeroed(Carver& carver, Tables& tables) const {
   const int64_t images = maps_.images;
   const size_t start = carver.bytes();
   tables.entry_counts = carver.Take<EntryCounts>(images);
+  tables.high_classes = carver.Take<HighClasses>(1);
   tables.regions = carver.Take<Region>(images * tables.slots.regions);
   tables.pairs = carver.Take<Pair>(images * tables.slots.pairs);
   if (with_segments_) tables.boxes = carver.Take<BoundingBox>(images * tables.slots.regions);
@@ -135,6 +138,7 @@ Merge MergePlan::Bind(Carver& carver, const Buffers& buffers, std::byte* zeroed)
   merge.panoptic = buffers.output<int32_t>(schema_.panoptic);
   merge.report = buffers.report;
   merge.tables.salt = Salt();
+  merge.tables.ids_per_class = ids_per_class_;
   merge.max_entries = max_entries_;
   merge.things = things_;
   merge.things.extra_words = reinterpret_cast<const uint32_t*>(buffers.constants);
@@ -154,6 +158,11 @@ Error MergePlan::Explain(const Fault& fault, const QuoteElement& quote) const {
     case FaultKind::kTooManyPairs:
       return Invalid("semantic: image {} has more than {} distinct pairs of a thing class and an instance",
                      fault.position, kMaxPairs);
+    case FaultKind::kAmbiguousVoid:
+      return Invalid(
+          "void_label: this parameter is required, since semantic has both class {0} and class {1}; give {0} if that "
+          "class is void, and otherwise a label that is no class, such as -1",
+          kDefaultVoidLabel, fault.position);
     case FaultKind::kNumberTooLarge:
       return Invalid("label_divisor: got {}; expected more than the number of instances of class {} in image {}",
                      parameters_.label_divisor, label, image);

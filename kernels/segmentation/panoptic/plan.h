@@ -44,6 +44,7 @@ class MergePlan : public Plan {
   const MergeSchema& schema_;
   Input semantic_;
   MergeParameters parameters_{};
+  bool ids_per_class_ = false;
   bool with_segments_ = false;
   ThingSet things_{};
   std::vector<uint32_t> extra_thing_words_;

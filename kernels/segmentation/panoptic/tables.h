@@ -59,6 +59,12 @@ struct EntryCounts {
   uint32_t pairs;
 };
 
+// Which classes from kDefaultVoidLabel up occur anywhere in the batch. Zero stands for none.
+struct HighClasses {
+  uint32_t default_void;
+  uint32_t highest;
+};
+
 // Indices into Tables::regions and Tables::pairs.
 struct Slots {
   uint32_t region;
@@ -70,8 +76,11 @@ struct Tables {
   EntryCounts slots;     // For each image; more than the capacity.
   uint32_t salt;         // Keeps a caller from choosing keys that collide. No result depends on it.
 
+  bool ids_per_class;
+
   // Consecutive, and all zeros to begin with.
   EntryCounts* entry_counts;
+  HighClasses* high_classes;
   Region* regions;
   Pair* pairs;
   BoundingBox* boxes;  // Beside each region, if segments are wanted.
@@ -92,20 +101,39 @@ struct Tables {
     return pair.table + pair.slot;
   }
 
+  // The key of a pair's region. With ids_per_class each pair is an instance of its own, known by the pair's slot.
+  [[nodiscard]] AFTERMATH_HD uint32_t RegionKey(PairKey key, uint32_t pair_slot) const {
+    return ids_per_class && IsThing(key) ? kThingBit | pair_slot : RegionOf(key);
+  }
+
+  // The reverse: kThingBit above the id that a thing region has in the instance map.
+  [[nodiscard]] AFTERMATH_HD uint32_t InstanceOf(const Region& region) const {
+    return ids_per_class ? RegionOf(pairs[region.key & kMaxInstance].key) : region.key;
+  }
+
   // Finds or makes a key's entries.
   template <class Access>
   [[nodiscard]] AFTERMATH_HD Slots Locate(uint32_t image, PairKey key) const {
     const bool thing = IsThing(key);
-    Search<Region> region{regions + size_t{image} * slots.regions, slots.regions, RegionOf(key),
-                          Mix(RegionOf(key) ^ salt)};
+    const bool keyed_by_pair = thing && ids_per_class;
+    Search<Region> region = RegionSearch(image, RegionOf(key));
     Search<Pair> pair = PairSearch(image, key);
-    // Both first probes are in flight before either is awaited.
-    region.template Probe<Access>();
+    // Where it can, this has both first probes in flight before it waits for either.
+    if (!keyed_by_pair) region.template Probe<Access>();
     if (thing) pair.template Probe<Access>();
 
     EntryCounts& count = entry_counts[image];
-    if (thing && pair.template Finish<Access>(count.pairs, capacity.pairs)) Access::Increment(count.pairs);
+    const bool new_pair = thing && pair.template Finish<Access>(count.pairs, capacity.pairs);
+    if (new_pair) Access::Increment(count.pairs);
+    if (keyed_by_pair) {
+      region = RegionSearch(image, RegionKey(key, image * slots.pairs + pair.slot));
+      region.template Probe<Access>();
+    }
     const bool new_region = region.template Finish<Access>(count.regions, capacity.regions);
+    if ((new_pair || new_region) && ClassOf(key) >= kDefaultVoidLabel) {
+      Access::StoreMax(ClassOf(key) == kDefaultVoidLabel ? high_classes->default_void : high_classes->highest,
+                       ClassOf(key));
+    }
     const Slots found{image * slots.regions + region.slot, image * slots.pairs + pair.slot};
     if (new_region) {
       const uint32_t place = Access::Increment(count.regions);
@@ -160,6 +188,10 @@ struct Tables {
       return held == 0;
     }
   };
+
+  [[nodiscard]] AFTERMATH_HD Search<Region> RegionSearch(uint32_t image, uint32_t key) const {
+    return {regions + size_t{image} * slots.regions, slots.regions, key, Mix(key ^ salt)};
+  }
 
   [[nodiscard]] AFTERMATH_HD Search<Pair> PairSearch(uint32_t image, PairKey key) const {
     return {pairs + size_t{image} * slots.pairs, slots.pairs, key, Mix(Mix(RegionOf(key) ^ salt) + ClassOf(key))};

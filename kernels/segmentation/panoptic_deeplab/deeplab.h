@@ -45,8 +45,8 @@ AFTERMATH_HD float Lesser(float a, float b) { return Min(a, b); }
 AFTERMATH_HD float Greater(float a, float b) { return Max(a, b); }
 #endif
 
-// Up to this many centres are quicker to sift than to search.
-inline constexpr uint32_t kFewCenters = 256;
+// VoteBox::Around returns this many centres.
+inline constexpr uint32_t kSampledCenters = 256;
 
 // Indices of centres.
 struct Range {
@@ -76,15 +76,13 @@ struct VoteBox {
 
   // Centres lie in row-major order, so a few around the box's rows give a good bound on the greatest distance...
   [[nodiscard]] AFTERMATH_HD Range Around(const Point* centers, uint32_t count) const {
-    if (count <= kFewCenters) return {0, count};
     const uint32_t middle =
         PartitionPoint(count, [&](uint32_t i) { return centers[i].y - low.y < high.y - centers[i].y; });
-    return {middle - Min(middle, kFewCenters / 2), Min(middle + kFewCenters / 2, count)};
+    return {middle - Min(middle, kSampledCenters / 2), Min(middle + kSampledCenters / 2, count)};
   }
 
   // ...and those whose rows alone do not put them past a bound lie together.
   [[nodiscard]] AFTERMATH_HD Range Within(const Point* centers, uint32_t count, float bound) const {
-    if (count <= kFewCenters) return {0, count};
     const auto past = [&](float gap) { return gap > 0 && gap * gap > bound; };
     return {PartitionPoint(count, [&](uint32_t i) { return past(low.y - centers[i].y); }),
             PartitionPoint(count, [&](uint32_t i) { return !past(centers[i].y - high.y); })};
@@ -116,6 +114,7 @@ struct Deeplab {
   uint32_t center_capacity;
   int64_t max_tests;
   int rounds;
+  uint32_t few_centers;  // Up to this many are all tried, with no search among their rows.
 
   Word64* tests;            // Of the whole batch.
   uint32_t* peak_counts;    // [images]

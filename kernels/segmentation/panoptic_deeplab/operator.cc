@@ -6,6 +6,7 @@
 #include "kernels/core/registry.h"
 #include "kernels/segmentation/panoptic/plan.h"
 #include "kernels/segmentation/panoptic_deeplab/deeplab.h"
+#include "kernels/segmentation/tuning.h"
 
 namespace aftermath::panoptic_deeplab {
 namespace {
@@ -129,7 +130,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     if (classes < 1 || classes > panoptic::kMaxClass + 1) {
       throw Invalid("semantic: got {} classes in shape {}; expected 1 to {}", classes, shape, panoptic::kMaxClass + 1);
     }
-    if (classes > panoptic::kDefaultVoidLabel && !reader.Has(Fields().void_label)) {
+    if (classes > int64_t{panoptic::kDefaultVoidLabel} && !reader.Has(Fields().void_label)) {
       throw Invalid("void_label: this parameter is required with {} classes, since its default of {} is one of them",
                     classes, panoptic::kDefaultVoidLabel);
     }
@@ -160,6 +161,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     deeplab.center_capacity = static_cast<uint32_t>(
         std::min<int64_t>({max_centers_, peak_capacity_, deeplab.max_tests / std::max(maps().image_pixels(), 1U)}));
     deeplab.rounds = rounds_;
+    deeplab.few_centers = static_cast<uint32_t>(tuning::deeplab_few_centers());
 
     if (has_logits()) deeplab.best_classes = carver.Take<uint16_t>(maps().pixels());
     deeplab.cells.maxima = carver.Take<float>(images * deeplab.cells.per_image());

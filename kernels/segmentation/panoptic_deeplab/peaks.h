@@ -1,11 +1,14 @@
-// Finding the peaks of a heat map in time that hardly depends on the window, the same way on both devices.
+// Finds the peaks of a heat map, the same way on both devices and in time that hardly depends on the window.
 //
-// The map is cut into square cells, small enough that each lies within the window of all its pixels. So only a cell's
-// hottest pixels can be peaks, and only a hotter cell nearby can rule them out. A first pass finds each cell's maximum.
-// Then a cold cell costs one comparison, a cell on a plateau one for each cell in reach, and pixels are read again only
-// around cells that are above the threshold.
+// One pixel beats another if it is hotter, or as hot and earlier in row-major order. A peak is a pixel above the
+// threshold that no pixel of its window beats.
+//
+// The map is cut into square cells, small enough that a cell lies within the window of each of its pixels. So a cell
+// has one candidate, its first hottest pixel, and only a cell that is at least as hot can hold a pixel that beats it.
+// An earlier pass finds each cell's maximum, and pixels are read again only around cells that are above the threshold.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "kernels/core/element.h"
@@ -16,15 +19,12 @@ namespace aftermath::panoptic_deeplab {
 
 using panoptic::Maps;
 
-// Pixels of one cell: bit 8 * row + column.
-using CellPixels = uint64_t;
-
-// Orders peaks by heat, and then the earlier above the later.
+// A peak's heat above its inverted position, so that the larger of two keys beats the smaller.
 using PeakKey = Word64;
 
 AFTERMATH_HD uint32_t PositionOf(PeakKey key) { return ~static_cast<uint32_t>(key); }
 
-// The least float above a finite one.
+// The least float above `value`. Above infinity it is a NaN, which no heat reaches.
 AFTERMATH_HD float NextUp(float value) { return FromOrderedBits(OrderedBits(value) + 1); }
 
 struct Cell {
@@ -32,12 +32,19 @@ struct Cell {
   int column;
 };
 
+struct Pixel {
+  int y = -1;
+  int x = -1;
+
+  AFTERMATH_HD explicit operator bool() const { return y >= 0; }
+};
+
 struct Cells {
   static constexpr int kMaxSide = 8;
 
-  int radius;  // Of the window.
+  int radius;  // A window's side is twice this, plus one.
   int side;    // A power of two, at most radius + 1.
-  int reach;   // In cells.
+  int reach;   // The radius in cells, rounded up.
   int rows;
   int columns;
   float threshold;
@@ -46,7 +53,7 @@ struct Cells {
   [[nodiscard]] AFTERMATH_HD uint32_t per_image() const { return rows * columns; }
 };
 
-// One image's heat.
+// Searches one image.
 template <class T>
 class PeakFinder {
  public:
@@ -57,12 +64,13 @@ class PeakFinder {
         heat_(heat + size_t{image} * maps.image_pixels()),
         maxima_(cells.maxima + size_t{image} * cells.per_image()) {}
 
-  // A cell's hottest pixels, less those that its hottest neighbour parameters out. That leaves none on a slope.
-  [[nodiscard]] AFTERMATH_HD CellPixels Candidates(Cell cell) const {
-    const float top = Maximum(cell);
-    if (!(top > cells_.threshold)) return 0;
+  // The cell's candidate, unless it is cold or a pixel of the hottest adjacent cell beats it. That one test removes
+  // nearly every cell of a slope or a plateau.
+  [[nodiscard]] AFTERMATH_HD Pixel Candidate(Cell cell) const {
+    const float heat = Maximum(cell);
+    if (!(heat > cells_.threshold)) return {};
     Cell hottest = cell;
-    float highest = top;
+    float highest = -INFINITY;
     AFTERMATH_UNROLL(9)
     for (int i = 0; i < 9; ++i) {
       const Cell next{Min(Max(cell.row + i / 3 - 1, 0), cells_.rows - 1),
@@ -70,76 +78,78 @@ class PeakFinder {
       if (Maximum(next) > highest) hottest = next;
       highest = Max(highest, Maximum(next));
     }
-    return PixelsAtLeast(cell, top) & ~(highest > top ? RuledOut(cell, top, hottest) : 0);
+    const Pixel corner = CornerOf(cell);
+    const uint64_t maxima = PixelsAtLeast(corner, EndOf(cell), [&](int /*y*/) { return heat; });
+    if (maxima == 0) return {};  // The sender has changed the map since the first pass.
+    const Pixel candidate{corner.y + LowestBit(maxima) / kMaskRow, corner.x + LowestBit(maxima) % kMaskRow};
+    return Beats(hottest, cell, candidate, heat) ? Pixel{} : candidate;
   }
 
-  // The candidates that no cell in reach parameters out. Of those cells it looks at every `stride`th, from `first` on.
-  [[nodiscard]] AFTERMATH_HD CellPixels Unbeaten(Cell cell, CellPixels candidates, int first, int stride) const {
-    const float top = Maximum(cell);
+  // Whether a pixel of its window beats a candidate. Of the cells in reach, this searches every `stride`th from `first`
+  // on, so that threads can share them.
+  [[nodiscard]] AFTERMATH_HD bool IsBeaten(Pixel candidate, int first, int stride) const {
+    const Cell cell = CellOf(candidate);
+    const float heat = Maximum(cell);
     const Cell corner{Max(cell.row - cells_.reach, 0), Max(cell.column - cells_.reach, 0)};
     const int columns = Min(cell.column + cells_.reach + 1, cells_.columns) - corner.column;
     const int rows = Min(cell.row + cells_.reach + 1, cells_.rows) - corner.row;
     const Cell step{stride / columns, stride % columns};
-    for (Cell at{first / columns, first % columns}; at.row < rows && candidates != 0;) {
-      const Cell rival{corner.row + at.row, corner.column + at.column};
-      if (Maximum(rival) > top) candidates &= ~RuledOut(cell, top, rival);
+    for (Cell at{first / columns, first % columns}; at.row < rows;) {
+      if (Beats({corner.row + at.row, corner.column + at.column}, cell, candidate, heat)) return true;
       at = {at.row + step.row, at.column + step.column};
       if (at.column >= columns) at = {at.row + 1, at.column - columns};
     }
-    return candidates;
+    return false;
   }
 
-  // Lists the keys of a cell's peaks from list[place], as far as there is room.
-  AFTERMATH_HD void List(Cell cell, CellPixels peaks, PeakKey* list, uint32_t place, uint32_t room) const {
-    const PeakKey heat = PeakKey{OrderedBits(Maximum(cell))} << 32;
-    for (; peaks != 0 && place < room; peaks &= peaks - 1) {
-      const int bit = LowestBit(peaks);
-      const uint32_t position = (cell.row * cells_.side + bit / kRow) * width_ + cell.column * cells_.side + bit % kRow;
-      list[place++] = heat | ~position;
-    }
+  [[nodiscard]] AFTERMATH_HD PeakKey KeyOf(Pixel peak) const {
+    return PeakKey{OrderedBits(Maximum(CellOf(peak)))} << 32 | ~static_cast<uint32_t>(peak.y * width_ + peak.x);
   }
 
  private:
-  static constexpr int kRow = Cells::kMaxSide;
+  static constexpr int kMaskRow = Cells::kMaxSide;
 
   [[nodiscard]] AFTERMATH_HD float Maximum(Cell cell) const { return maxima_[cell.row * cells_.columns + cell.column]; }
 
-  [[nodiscard]] AFTERMATH_HD CellPixels PixelsAtLeast(Cell cell, float least) const {
-    const int rows = Min(cells_.side, height_ - cell.row * cells_.side);
-    const int columns = Min(cells_.side, width_ - cell.column * cells_.side);
-    const T* corner = heat_ + (cell.row * width_ + cell.column) * cells_.side;
-    CellPixels found = 0;
+  [[nodiscard]] AFTERMATH_HD Cell CellOf(Pixel pixel) const {
+    return {pixel.y >> LowestBit(cells_.side), pixel.x >> LowestBit(cells_.side)};
+  }
+
+  [[nodiscard]] AFTERMATH_HD Pixel CornerOf(Cell cell) const {
+    return {cell.row * cells_.side, cell.column * cells_.side};
+  }
+
+  [[nodiscard]] AFTERMATH_HD Pixel EndOf(Cell cell) const {
+    return {Min((cell.row + 1) * cells_.side, height_), Min((cell.column + 1) * cells_.side, width_)};
+  }
+
+  // Bit kMaskRow * y + x for each pixel of a rectangle, no larger than a cell, whose heat reaches `least_in_row(y)`.
+  // There is no early exit, so that a GPU has many reads in flight.
+  template <class Least>
+  [[nodiscard]] AFTERMATH_HD uint64_t PixelsAtLeast(Pixel begin, Pixel end, const Least& least_in_row) const {
+    const T* corner = heat_ + (begin.y * width_ + begin.x);
+    uint64_t found = 0;
     AFTERMATH_UNROLL(4)
-    for (int y = 0; y < rows; ++y) {
-      uint32_t line = 0;
-      for (int x = 0; x < kRow; ++x) {
-        if (x < columns) line |= static_cast<uint32_t>(Widen(corner[y * width_ + x]) >= least) << x;
+    for (int y = 0; y < end.y - begin.y; ++y) {
+      const float least = least_in_row(begin.y + y);
+      uint32_t row = 0;
+      for (int x = 0; x < kMaskRow; ++x) {
+        if (x < end.x - begin.x) row |= static_cast<uint32_t>(Widen(corner[y * width_ + x]) >= least) << x;
       }
-      found |= CellPixels{line} << (y * kRow);
+      found |= uint64_t{row} << (y * kMaskRow);
     }
     return found;
   }
 
-  // The pixels of a cell whose window holds a pixel of `rival` that is above `top`.
-  [[nodiscard]] AFTERMATH_HD CellPixels RuledOut(Cell cell, float top, Cell rival) const {
-    constexpr CellPixels kAll = ~CellPixels{0};
-    constexpr CellPixels kFirstColumn = 0x0101010101010101U;
-    const int dx = (rival.column - cell.column) * cells_.side;
-    CellPixels pixels = PixelsAtLeast(rival, NextUp(top));
-    CellPixels covered = 0;
-    for (int y = (rival.row - cell.row) * cells_.side; pixels != 0; ++y, pixels >>= kRow) {
-      const auto line = static_cast<uint32_t>(pixels & 0xffU);
-      if (line == 0) continue;
-      // The windows of one line's pixels overlap, so together they are one rectangle.
-      const int left = Max(dx + LowestBit(line) - cells_.radius, 0);
-      const int right = Min(dx + HighestBit(line) + cells_.radius, kRow - 1);
-      const int upper = Max(y - cells_.radius, 0);
-      const int lower = Min(y + cells_.radius, kRow - 1);
-      if (left > right || upper > lower) continue;
-      covered |=
-          ((2U << right) - (1U << left)) * kFirstColumn & kAll << (upper * kRow) & kAll >> ((kRow - 1 - lower) * kRow);
-    }
-    return covered;
+  // Whether `rival` holds a pixel that beats the candidate of `cell` and lies in its window.
+  [[nodiscard]] AFTERMATH_HD bool Beats(Cell rival, Cell cell, Pixel candidate, float heat) const {
+    const bool may_be_earlier = rival.row < cell.row || (rival.row == cell.row && rival.column != cell.column);
+    if (may_be_earlier ? Maximum(rival) < heat : Maximum(rival) <= heat) return false;
+    const int radius = cells_.radius;
+    const Pixel begin{Max(CornerOf(rival).y, candidate.y - radius), Max(CornerOf(rival).x, candidate.x - radius)};
+    const Pixel end{Min(EndOf(rival).y, candidate.y + radius + 1), Min(EndOf(rival).x, candidate.x + radius + 1)};
+    const int last_earlier_row = rival.column < cell.column ? candidate.y : candidate.y - 1;
+    return PixelsAtLeast(begin, end, [&](int y) { return y <= last_earlier_row ? heat : NextUp(heat); }) != 0;
   }
 
   const Cells& cells_;

@@ -86,9 +86,10 @@ class PairCache {
   // Most pairs are known, and lie at home.
   Slots Locate(const Run& run, uint32_t home) {
     const uint32_t table = run.image * tables_.slots.regions;
-    uint32_t& guess = region_guesses_[RegionOf(run.key) % region_guesses_.size()];
+    const uint32_t region_key = tables_.RegionKey(run.key, home);
+    uint32_t& guess = region_guesses_[region_key % region_guesses_.size()];
     if (Access::Load(tables_.pairs[home].key) == run.key &&
-        Access::Load(tables_.regions[table + guess].key) == RegionOf(run.key)) {
+        Access::Load(tables_.regions[table + guess].key) == region_key) {
       return {table + guess, home};
     }
     const Slots slots = tables_.Locate<Access>(run.image, run.key);
@@ -211,6 +212,7 @@ void MergeOnCpu(const Merge& merge, bool threaded, const CpuContext& context) {
            [](const Merge& merge, uint32_t begin, uint32_t end) {
              for (uint32_t image = begin; image < end; ++image) NumberRegions(merge, image);
            });
+  merge.CheckVoidLabel();
   if (merge.report->stopped()) return;
   if (merge.segments.counts != nullptr) WriteSegments(merge);
   in_tasks(pixels, kTaskPixels, PaintRuns);

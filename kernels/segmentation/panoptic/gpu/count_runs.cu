@@ -3,6 +3,7 @@
 // the image's tables once for each distinct pair. Pairs that find no room there, as in noise, go straight to the
 // image's tables; they are many and each is rare, so they do not contend.
 #include "kernels/segmentation/panoptic/gpu/spans.cuh"
+#include "kernels/segmentation/tuning.h"
 
 namespace aftermath::panoptic {
 namespace {
@@ -221,7 +222,7 @@ void EnqueueCountRuns(const Merge& merge, const CudaContext& context) {
   const bool follows_kernel = merge.instance.data == merge.panoptic;
   // In noise a thread waits for the tables once for each of its runs, so a small batch is spread over the whole GPU.
   const uint32_t spans = CeilDiv(merge.maps.pixels(), kSpanPixels);
-  const bool spreads = spans <= context.multiprocessors * kResidentBlocks;
+  const bool spreads = spans <= context.multiprocessors * tuning::merge_spread_blocks();
   Launch(spreads ? CountRuns<1> : CountRuns<kWarps>,
          {spreads ? spans : CeilDiv(spans, kWarps), kThreads, 0, follows_kernel}, context, merge);
 }

@@ -2,6 +2,7 @@
 // kernel starts while the one before it runs, and nothing visits the host.
 #include "kernels/primitives/block_sort.cuh"
 #include "kernels/segmentation/panoptic/gpu/spans.cuh"
+#include "kernels/segmentation/tuning.h"
 
 namespace aftermath::panoptic {
 namespace {
@@ -38,7 +39,7 @@ __device__ __forceinline__ uint32_t NumberBySorting(const Merge& merge, const ui
                                                     PairKey* keys) {
   const Region* regions = merge.tables.regions;
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) keys[i] = merge.SortKey(regions[used_slots[i]]);
-  BlockSort(keys, count);
+  BlockSort(keys, count, 0);
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
     const PairKey key = merge.SortKey(regions[used_slots[i]]);
     merge.Label(blockIdx.x, used_slots[i], key, CountBelow(keys, count, key), CountBelow(keys, count, ClassStart(key)));
@@ -46,7 +47,8 @@ __device__ __forceinline__ uint32_t NumberBySorting(const Merge& merge, const ui
   return CountBelow(keys, count, kVoidKey);
 }
 
-__global__ void __launch_bounds__(kMaxNumberingThreads) NumberRegions(const __grid_constant__ Merge merge) {
+__global__ void __launch_bounds__(kMaxNumberingThreads)
+    NumberRegions(const __grid_constant__ Merge merge, uint32_t few_regions) {
   AwaitPreviousKernel();
   LetNextKernelStart();  // In this order, so that Paint may read the runs before it waits.
   const Tables& tables = merge.tables;
@@ -59,13 +61,14 @@ __global__ void __launch_bounds__(kMaxNumberingThreads) NumberRegions(const __gr
     for (uint32_t i = threadIdx.x; i < tables.slots.regions; i += blockDim.x) {
       merge.labels[image * tables.slots.regions + i] = 0;
     }
-  } else if (entry_counts.regions <= Min(kFewKeys, blockDim.x)) {
+  } else if (entry_counts.regions <= Min(few_regions, blockDim.x)) {
     segments = NumberByCounting(merge, tables.used_slots + first, entry_counts.regions);
   } else if (entry_counts.regions <= kMaxSharedKeys) {
     segments = NumberBySorting(merge, tables.used_slots + first, entry_counts.regions, DynamicShared<PairKey>());
   } else {
     segments = NumberBySorting(merge, tables.used_slots + first, entry_counts.regions, merge.sort_keys + first);
   }
+  if (image == 0 && threadIdx.x == blockDim.x - 1) merge.CheckVoidLabel();
   if (threadIdx.x == 0 && merge.segments.counts != nullptr)
     merge.segments.counts[image] = static_cast<int32_t>(segments);
 }
@@ -152,7 +155,7 @@ void EnqueueMerge(const Merge& merge, const CudaContext& context) {
 
   const uint32_t threads = Min(RoundUp(Max(regions / 2, 1U), kWarpSize), kMaxNumberingThreads);
   Launch(NumberRegions, {images, threads, Min(regions, kMaxSharedKeys) * sizeof(PairKey), follows_kernel}, context,
-         merge);
+         merge, static_cast<uint32_t>(tuning::merge_few_regions()));
   if (merge.segments.counts != nullptr) {
     const uint32_t slices =
         Min(Max(Min(images, kSegmentThreads) * regions / (4 * kSegmentThreads), 1U), kMaxSegmentSlices);

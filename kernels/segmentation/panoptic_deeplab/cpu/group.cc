@@ -1,7 +1,7 @@
 // panoptic_deeplab on the CPU, up to the merge. Each step is a loop over small pieces of the batch, shared among tasks.
 #include <algorithm>
 #include <array>
-#include <bit>
+
 #include <functional>
 
 #include "kernels/core/cpu_context.h"
@@ -72,13 +72,11 @@ template <class T>
 void ListPeaks(const Deeplab& deeplab, uint32_t image, int row) {
   const PeakFinder<T> finder(deeplab.maps, deeplab.cells, deeplab.heat.As<T>(), image);
   for (int column = 0; column < deeplab.cells.columns; ++column) {
-    const Cell cell{row, column};
-    CellPixels peaks = finder.Candidates(cell);
-    if (peaks != 0) peaks = finder.Unbeaten(cell, peaks, 0, 1);
-    if (peaks == 0) continue;
-    const uint32_t count = std::popcount(peaks);
-    finder.List(cell, peaks, deeplab.peaks + size_t{image} * deeplab.peak_capacity,
-                Atomic::Add(deeplab.peak_counts[image], count) - count, deeplab.peak_capacity);
+    const Pixel candidate = finder.Candidate({row, column});
+    if (!candidate || finder.IsBeaten(candidate, 0, 1)) continue;
+    const uint32_t place = Atomic::Increment(deeplab.peak_counts[image]);
+    if (place < deeplab.peak_capacity)
+      deeplab.peaks[size_t{image} * deeplab.peak_capacity + place] = finder.KeyOf(candidate);
   }
 }
 
@@ -93,14 +91,14 @@ void ChooseCenters(const Deeplab& deeplab, uint32_t image) {
   for (uint32_t index = 0; index < count; ++index) deeplab.SetCenter(image, index, positions[index]);
 }
 
-void FindNearestCenters(std::span<const Point> centers, Votes& votes) {
+void FindNearestCenters(std::span<const Point> centers, bool search, Votes& votes) {
   VoteBox box;
   for (uint32_t i = 0; i < votes.count; ++i) box.Include({votes.y[i], votes.x[i]});
   float bound = INFINITY;
   const auto count = static_cast<uint32_t>(centers.size());
-  const Range around = box.Around(centers.data(), count);
+  const Range around = search ? box.Around(centers.data(), count) : Range{0, count};
   for (uint32_t i = around.begin; i < around.end; ++i) bound = Min(bound, box.MaxDistance(centers[i]));
-  const Range within = box.Within(centers.data(), count, bound);
+  const Range within = search ? box.Within(centers.data(), count, bound) : Range{0, count};
   std::fill_n(votes.distance.begin(), votes.count, INFINITY);
   std::fill_n(votes.instance.begin(), votes.count, centers.empty() ? 0 : 1);
   for (uint32_t i = within.begin; i < within.end; ++i) {
@@ -139,7 +137,7 @@ void GroupBand(const Deeplab& deeplab, uint32_t image, uint32_t top, const CpuCo
     if (count == 0) continue;
     if (centers.size() * count > kTaskElements) context.Check();
     votes.count = count;
-    FindNearestCenters(centers, votes);
+    FindNearestCenters(centers, centers.size() > deeplab.few_centers, votes);
     for (uint32_t i = 0; i < count; ++i) instances[voters[i]] = votes.instance[i];
   }
 }

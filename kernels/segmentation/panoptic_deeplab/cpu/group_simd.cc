@@ -7,12 +7,13 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/primitives/lanes-inl.h"
+#include "kernels/primitives/argmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aftermath::panoptic_deeplab::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using aftermath::HWY_NAMESPACE::LoadFloats;
+using aftermath::HWY_NAMESPACE::SeeInLanes;
 
 using Floats = hn::CappedTag<float, 16>;
 using Ints = hn::RebindToSigned<Floats>;
@@ -39,7 +40,7 @@ bool FindLargestOf(const T* values, const Planes& planes, uint32_t count, float*
   const size_t lanes = hn::Lanes(d);
   std::fill_n(largest, kBatchPixels, -INFINITY);
   std::fill_n(channels, kBatchPixels, 0);
-  auto numbers = hn::FirstN(d, lanes);
+
   std::array<T, kBatchPixels> packed{};
   for (uint32_t channel = 0; channel < planes.channels; ++channel) {
     const T* plane = values + size_t{channel} * planes.channel_stride;
@@ -48,16 +49,16 @@ bool FindLargestOf(const T* values, const Planes& planes, uint32_t count, float*
       plane = packed.data();
     }
     for (size_t i = 0; i < count; i += lanes) {
-      const auto value = LoadFloats(d, plane + i);
-      const auto best = hn::LoadU(d, largest + i);
-      const auto larger = hn::RebindMask(di, hn::Gt(value, best));
-      numbers = hn::And(numbers, hn::Eq(value, value));
-      hn::StoreU(hn::Max(value, best), d, largest + i);
-      hn::StoreU(hn::IfThenElse(larger, hn::Set(di, static_cast<int32_t>(channel)), hn::LoadU(di, channels + i)), di,
-                 channels + i);
+      auto best = hn::LoadU(d, largest + i);
+      auto best_channels = hn::LoadU(di, channels + i);
+      SeeInLanes(d, LoadFloats(d, plane + i), hn::Set(di, static_cast<int32_t>(channel)), best, best_channels);
+      hn::StoreU(best, d, largest + i);
+      hn::StoreU(best_channels, di, channels + i);
     }
   }
-  return hn::AllTrue(d, numbers);
+  auto nans = hn::FirstN(d, 0);
+  for (size_t i = 0; i < count; i += lanes) nans = hn::Or(nans, hn::IsNaN(hn::LoadU(d, largest + i)));
+  return hn::AllFalse(d, nans);
 }
 
 bool FindLargest(const Planes& planes, int64_t start, uint32_t count, float* largest, int32_t* channels) {

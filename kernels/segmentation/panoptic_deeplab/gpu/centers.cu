@@ -6,12 +6,14 @@
 #include "kernels/primitives/block_sort.cuh"
 #include "kernels/primitives/prefix_sum.cuh"
 #include "kernels/segmentation/panoptic_deeplab/deeplab.h"
+#include "kernels/segmentation/tuning.h"
 
 namespace aftermath::panoptic_deeplab {
 namespace {
 
 constexpr uint32_t kThreads = 256;
 constexpr uint32_t kPeakThreads = 128;
+constexpr uint32_t kResidentPeakBlocks = 8;  // Lets an H100 search a Cityscapes image in one wave.
 constexpr uint32_t kMaxChoosingThreads = 1024;
 constexpr uint32_t kMaxSharedCenters = 8192;
 // A band of rows holds whole cells of any side.
@@ -61,25 +63,26 @@ __global__ void __launch_bounds__(kThreads) FindCellMaxima(const __grid_constant
   }
 }
 
-// The peaks among each lane's candidates. Where few lanes have any, the whole warp tries each of those cells.
+// Whether this lane's candidate is a peak. If at most `max_shared` lanes have one, the whole warp searches the window
+// of each in turn.
 template <class T>
-__device__ __forceinline__ CellPixels WarpPeaks(const PeakFinder<T>& finder, Cell cell, CellPixels candidates) {
-  uint32_t lanes = __ballot_sync(kWholeWarp, candidates != 0);
-  if (__popc(lanes) > kWarpSize / 2) return candidates != 0 ? finder.Unbeaten(cell, candidates, 0, 1) : 0;
+__device__ __forceinline__ bool IsPeak(const PeakFinder<T>& finder, Pixel candidate, int max_shared) {
+  uint32_t lanes = __ballot_sync(kWholeWarp, static_cast<bool>(candidate));
+  if (__popc(lanes) > max_shared) return candidate && !finder.IsBeaten(candidate, 0, 1);
+  bool is_peak = false;
   for (; lanes != 0; lanes &= lanes - 1) {
     const int lane = LowestBit(lanes);
-    const Cell tried{__shfl_sync(kWholeWarp, cell.row, lane), __shfl_sync(kWholeWarp, cell.column, lane)};
-    CellPixels peaks = finder.Unbeaten(tried, __shfl_sync(kWholeWarp, candidates, lane), Lane(), kWarpSize);
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) peaks &= __shfl_xor_sync(kWholeWarp, peaks, distance);
-    if (Lane() == lane) candidates = peaks;
+    const Pixel tried{__shfl_sync(kWholeWarp, candidate.y, lane), __shfl_sync(kWholeWarp, candidate.x, lane)};
+    const bool beaten = __any_sync(kWholeWarp, finder.IsBeaten(tried, Lane(), kWarpSize));
+    if (Lane() == lane) is_peak = !beaten;
   }
-  return candidates;
+  return is_peak;
 }
 
 // A warp's cells belong to one image, and claim their places in its list together.
 template <class T>
-__global__ void __launch_bounds__(kPeakThreads) ListPeaks(const __grid_constant__ Deeplab deeplab) {
+__global__ void __launch_bounds__(kPeakThreads, kResidentPeakBlocks)
+    ListPeaks(const __grid_constant__ Deeplab deeplab, int max_shared) {
   const Cells& cells = deeplab.cells;
   const uint32_t warps_per_image = CeilDiv(cells.per_image(), kWarpSize);
   const uint32_t warp = blockIdx.x * (kPeakThreads / kWarpSize) + Warp();
@@ -91,14 +94,14 @@ __global__ void __launch_bounds__(kPeakThreads) ListPeaks(const __grid_constant_
   if (image >= deeplab.maps.images) return;
 
   const PeakFinder<T> finder(deeplab.maps, cells, deeplab.heat.As<T>(), image);
-  const CellPixels peaks = WarpPeaks(finder, cell, cell.row < cells.rows ? finder.Candidates(cell) : 0);
-  if (!__any_sync(kWholeWarp, peaks != 0)) return;
-  const uint32_t count = __popcll(peaks);
-  const uint32_t through = WarpPrefixSum(count);
-  const uint32_t first = Lane() == kWarpSize - 1 ? atomicAdd(&deeplab.peak_counts[image], through) : 0;
-  const uint32_t place = __shfl_sync(kWholeWarp, first, kWarpSize - 1) + through - count;
+  const Pixel candidate = cell.row < cells.rows ? finder.Candidate(cell) : Pixel{};
+  const bool is_peak = IsPeak(finder, candidate, max_shared);
+  const uint32_t peaks = __ballot_sync(kWholeWarp, is_peak);
   if (peaks == 0) return;
-  finder.List(cell, peaks, deeplab.peaks + size_t{image} * deeplab.peak_capacity, place, deeplab.peak_capacity);
+  const PeakKey key = is_peak ? finder.KeyOf(candidate) : 0;
+  const uint32_t first = Lane() == 0 ? atomicAdd(&deeplab.peak_counts[image], __popc(peaks)) : 0;
+  const uint32_t place = __shfl_sync(kWholeWarp, first, 0) + __popc(peaks & LanesBelow());
+  if (is_peak && place < deeplab.peak_capacity) deeplab.peaks[size_t{image} * deeplab.peak_capacity + place] = key;
 }
 
 // A bound that exactly `keep` of the keys reach, found a byte at a time by the whole block. Keys are distinct.
@@ -186,7 +189,7 @@ __global__ void __launch_bounds__(kMaxChoosingThreads)
 }
 
 __global__ void __launch_bounds__(kMaxChoosingThreads)
-    ChooseCenters(const __grid_constant__ Deeplab deeplab, PeakLists lists) {
+    ChooseCenters(const __grid_constant__ Deeplab deeplab, PeakLists lists, uint32_t few_keys) {
   __shared__ uint32_t admitted;
   const uint32_t image = blockIdx.x;
   AwaitPreviousKernel();
@@ -201,7 +204,7 @@ __global__ void __launch_bounds__(kMaxChoosingThreads)
                                                    : deeplab.center_positions + size_t{image} * deeplab.center_capacity;
   KeepHottest(lists.keys + size_t{image} * lists.capacity, lists.Length(peak_count, deeplab.max_centers), count,
               [&](uint32_t place, PeakKey key) { positions[place] = PositionOf(key); });
-  BlockSort(positions, count);
+  BlockSort(positions, count, few_keys);
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) deeplab.SetCenter(image, i, positions[i]);
 }
 
@@ -215,13 +218,14 @@ void EnqueueCenters(const Deeplab& deeplab, const CudaContext& context) {
     const bool follows_kernel = static_cast<bool>(deeplab.logits.values);
     Launch(FindCellMaxima<T>, {CeilDiv(columns, kThreads), kThreads, 0, follows_kernel}, context, deeplab);
     const uint32_t warps = maps.images * CeilDiv(deeplab.cells.per_image(), kWarpSize);
-    Launch(ListPeaks<T>, {CeilDiv(warps, kPeakThreads / kWarpSize), kPeakThreads, 0, true}, context, deeplab);
+    Launch(ListPeaks<T>, {CeilDiv(warps, kPeakThreads / kWarpSize), kPeakThreads, 0, true}, context, deeplab,
+           static_cast<int>(tuning::deeplab_shared_candidates()));
   });
 
   PeakLists lists{deeplab.peaks, deeplab.peak_capacity, 0};
   PeakKey* spare = deeplab.selected_peaks;
   const int64_t chunk = ChunkOfPeaks(deeplab.max_centers);
-  while (lists.capacity > 3 * chunk) {  // Below that, a launch costs more than it saves.
+  while (lists.capacity > Max<int64_t>(tuning::deeplab_chunks_per_block(), 1) * chunk) {
     const auto chunks = static_cast<uint32_t>(CeilDiv<int64_t>(lists.capacity, chunk));
     const PeakLists selected{std::exchange(spare, lists.keys), chunks * deeplab.max_centers, lists.passes + 1};
     Launch(SelectInChunks, {maps.images * chunks, kMaxChoosingThreads, 0, true}, context, deeplab, lists, selected);
@@ -229,7 +233,8 @@ void EnqueueCenters(const Deeplab& deeplab, const CudaContext& context) {
   }
   const uint32_t threads = Min(RoundUp(CeilDiv(deeplab.peak_capacity, 8), kWarpSize), kMaxChoosingThreads);
   const size_t shared_bytes = Min(deeplab.center_capacity, kMaxSharedCenters) * sizeof(uint32_t);
-  Launch(ChooseCenters, {maps.images, threads, shared_bytes, true}, context, deeplab, lists);
+  Launch(ChooseCenters, {maps.images, threads, shared_bytes, true}, context, deeplab, lists,
+         static_cast<uint32_t>(tuning::deeplab_few_keys()));
 }
 
 }  // namespace aftermath::panoptic_deeplab

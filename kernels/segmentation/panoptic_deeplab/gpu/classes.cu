@@ -1,6 +1,7 @@
 // Each pixel's class from its logits, in one read of them. With channels first a thread walks its pixels' channels;
 // with channels last a few neighbouring lanes share each pixel, so that either way a warp reads whole sectors.
 #include "kernels/core/launch.cuh"
+#include "kernels/primitives/argmax.h"
 #include "kernels/segmentation/panoptic_deeplab/deeplab.h"
 
 namespace aftermath::panoptic_deeplab {
@@ -11,20 +12,6 @@ constexpr uint32_t kThreads = 256;
 constexpr uint32_t kPixelsPerThread = 4;
 constexpr uint32_t kChannelsAtOnce = 4;
 constexpr uint32_t kMaxChannelsPerLane = 8;
-
-struct Best {
-  float logit;
-  uint32_t label;
-};
-
-__device__ __forceinline__ Best BestOfLanes(Best best, uint32_t lanes) {
-  for (uint32_t distance = 1; distance < lanes; distance *= 2) {
-    const Best other{__shfl_xor_sync(kWholeWarp, best.logit, distance),
-                     __shfl_xor_sync(kWholeWarp, best.label, distance)};
-    if (other.logit > best.logit || (other.logit == best.logit && other.label < best.label)) best = other;
-  }
-  return best;
-}
 
 // 2^lane_bits lanes share a pixel.
 template <class T>
@@ -38,15 +25,14 @@ __global__ void __launch_bounds__(kThreads, 4)
   const uint32_t first = blockIdx.x * kPixelsPerThread * step + (threadIdx.x >> lane_bits);
 
   const T* values[kPixelsPerThread];
-  Best best[kPixelsPerThread];
+  ArgMax best[kPixelsPerThread];
 #pragma unroll
   for (uint32_t i = 0; i < kPixelsPerThread; ++i) {
     const uint32_t pixel = Min(first + i * step, maps.pixels() - 1);
     const uint32_t image = logits.pixel_stride == 1 ? pixel / maps.image_pixels() : 0;
     values[i] = logits.values.As<T>() + logits.Start(maps, image, pixel - image * maps.image_pixels());
-    best[i] = {-INFINITY, first_channel};
   }
-  bool numbers = true;
+
 #pragma unroll 1
   for (uint32_t channel = first_channel; channel < logits.channels; channel += kChannelsAtOnce * lanes) {
     // Meeting the last channel again changes nothing, and spares a branch between the loads.
@@ -61,20 +47,17 @@ __global__ void __launch_bounds__(kThreads, 4)
 #pragma unroll
     for (uint32_t j = 0; j < kChannelsAtOnce; ++j) {
 #pragma unroll
-      for (uint32_t i = 0; i < kPixelsPerThread; ++i) {
-        numbers &= !isnan(loaded[j][i]);
-        if (loaded[j][i] > best[i].logit) best[i] = {loaded[j][i], label(j)};
-      }
+      for (uint32_t i = 0; i < kPixelsPerThread; ++i) best[i].See(loaded[j][i], static_cast<int>(label(j)));
     }
   }
   LetNextKernelStart();
 
 #pragma unroll
   for (uint32_t i = 0; i < kPixelsPerThread; ++i) {
-    const uint32_t label = BestOfLanes(best[i], lanes).label;
+    const int label = ArgMax::Unpack(MergeAcrossLanes(best[i].Pack(), static_cast<int>(lanes))).index;
     if (first_channel == 0 && first + i * step < maps.pixels()) deeplab.best_classes[first + i * step] = label;
 #pragma unroll 1
-    for (uint32_t channel = first_channel; !numbers && channel < logits.channels; channel += lanes) {
+    for (uint32_t channel = first_channel; best[i].saw_nan && channel < logits.channels; channel += lanes) {
       const T* value = values[i] + size_t{channel} * logits.channel_stride;
       if (isnan(Widen(*value))) deeplab.report->Fail(FaultKind::kNanLogit, value - logits.values.As<T>());
     }

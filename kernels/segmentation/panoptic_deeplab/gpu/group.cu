@@ -6,6 +6,7 @@
 #include "kernels/primitives/bits.h"
 #include "kernels/primitives/reduce.cuh"
 #include "kernels/segmentation/panoptic_deeplab/deeplab.h"
+#include "kernels/segmentation/tuning.h"
 
 namespace aftermath::panoptic_deeplab {
 namespace {
@@ -14,7 +15,7 @@ constexpr uint32_t kThreads = 128;
 constexpr uint32_t kTilesPerBlock = kThreads / kWarpSize;
 constexpr uint32_t kRows = 8;
 // Each cluster costs a sifting, which pays only where a wide box would hold many centres.
-constexpr int kMaxClusters = 6;
+
 constexpr float kClusterReach = 24;  // In pixels from its first vote.
 
 // A lane's pixels.
@@ -91,12 +92,12 @@ __device__ __forceinline__ uint32_t FirstCluster(const Point (&votes)[kRows], ui
 }
 
 // Sets the instances of `rows`.
-__device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count, const Point (&votes)[kRows],
-                                            uint32_t rows, int32_t (&instances)[kRows]) {
+__device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count, bool search,
+                                            const Point (&votes)[kRows], uint32_t rows, int32_t (&instances)[kRows]) {
   const VoteBox box = WarpBox(votes, rows);
   const auto load = [&](uint32_t index) { return centers[Min(index, count - 1)]; };
   float bound = INFINITY;
-  const Range around = box.Around(centers, count);
+  const Range around = search ? box.Around(centers, count) : Range{0, count};
 #pragma unroll 4
   for (uint32_t i = around.begin; i < around.end; i += kWarpSize)
     bound = fminf(bound, box.MaxDistance(load(i + Lane())));
@@ -108,7 +109,7 @@ __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count
     distances[row] = (rows >> row & 1) != 0 ? INFINITY : 0;
     if ((rows >> row & 1) != 0) instances[row] = 1;
   }
-  const Range within = box.Within(centers, count, bound);
+  const Range within = search ? box.Within(centers, count, bound) : Range{0, count};
   Point next = load(within.begin + Lane());
   for (uint32_t first = within.begin; first < within.end; first += kWarpSize) {
     const Point own = next;
@@ -131,7 +132,8 @@ __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count
 
 // Every round checks all the offsets, so that the first finds the first fault, and groups its share of the blocks.
 template <class T>
-__global__ void __launch_bounds__(kThreads, 8) Group(const __grid_constant__ Deeplab deeplab, int round) {
+__global__ void __launch_bounds__(kThreads, 8)
+    Group(const __grid_constant__ Deeplab deeplab, int round, int max_clusters) {
   const Maps& maps = deeplab.maps;
   const uint32_t across = CeilDiv(maps.width, kWarpSize);
   const uint32_t down = CeilDiv(maps.height, kRows);
@@ -159,8 +161,10 @@ __global__ void __launch_bounds__(kThreads, 8) Group(const __grid_constant__ Dee
   int32_t instances[kRows] = {};
   uint32_t pending = count > 0 && rounds > 0 && rounds <= deeplab.rounds ? things : 0;
   for (int clusters = 1; __any_sync(kWholeWarp, pending != 0); ++clusters) {
-    const uint32_t rows = count > kFewCenters && clusters < kMaxClusters ? FirstCluster(votes, pending) : pending;
-    FindNearest(deeplab.centers + size_t{column.image} * deeplab.center_capacity, count, votes, rows, instances);
+    const bool search = count > deeplab.few_centers;
+    const uint32_t rows = search && clusters < max_clusters ? FirstCluster(votes, pending) : pending;
+    FindNearest(deeplab.centers + size_t{column.image} * deeplab.center_capacity, count, search, votes, rows,
+                instances);
     pending &= ~rows;
   }
 #pragma unroll
@@ -175,7 +179,8 @@ void EnqueueGrouping(const Deeplab& deeplab, int round, const CudaContext& conte
   const Maps& maps = deeplab.maps;
   const uint32_t tiles = maps.images * CeilDiv(maps.height, kRows) * CeilDiv(maps.width, kWarpSize);
   VisitFloatType(deeplab.offsets.values.dtype, [&]<class T>(T) {
-    Launch(Group<T>, {CeilDiv(tiles, kTilesPerBlock), kThreads, 0, round == 0}, context, deeplab, round);
+    Launch(Group<T>, {CeilDiv(tiles, kTilesPerBlock), kThreads, 0, round == 0}, context, deeplab, round,
+           static_cast<int>(tuning::deeplab_clusters()));
   });
 }
 

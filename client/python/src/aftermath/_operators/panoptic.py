@@ -14,12 +14,14 @@ class MergeOptions(OperatorOptions, total=False):
     stuff_area_limit: If positive, a stuff class that covers at most this many pixels becomes void.
     void_label: Void pixels become `void_label * label_divisor`. It may be negative. Default: 255.
     ignore_instance_zero: Thing pixels of instance 0 become void, instead of being an instance like any other.
+    ids_per_class: An instance is a pair of class and id, for maps whose ids start again in each class.
     """
 
     label_divisor: int | None
     stuff_area_limit: int | None
     void_label: int | None
     ignore_instance_zero: bool | None
+    ids_per_class: bool | None
 
 
 def panoptic_merge(
