@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "tests/kernels/roi_reference.h"
+#include "tests/kernels/variants.h"
 #include "tests/support/device_test.h"
 
 namespace aftermath::test {
@@ -91,6 +92,11 @@ TEST_P(MaskTargets, MatchesThePlainImplementation) {
   }
 }
 
+TEST_P(MaskTargets, EveryVariantGivesThePlainAnswer) {
+  RoiInputs random(4);
+  AtEachExtreme("mask.", [&] { ExpectPlainAnswer(random, {2, 2, 30, 45}, 5, 3, {7, 9, 1, 2}); });
+}
+
 TEST_P(MaskTargets, ManyClasses) {
   RoiInputs random(1);
   for (int i = 0; i < 4; ++i) ExpectPlainAnswer(random, {1, 2, 8, 8}, 6, 1203, {2, 3, 1, 2});
@@ -174,9 +180,10 @@ TEST_P(MaskTargets, RefusesShapesThatDisagree) {
 TEST_P(MaskTargets, HoldsTheLimits) {
   Request request = Simple({1, -1, -1}, {0, 0, 0});
   request.parameters["sampling_ratio"] = int64_t{0};
-  limits_.samples = 4;  // One pixel and one bin on each axis of the one matched RoI.
+  // The matched RoI has one pixel and one bin on each axis. The CPU reads them one by one, after it has made a table.
+  limits_.samples = GetParam() == Device::kCpu ? 2 * 2 * 8 + (2 + 2) * 32 : 2 * 2;
   EXPECT_THAT(Run(request).at("targets").floats(), ElementsAre(2, 2, 0, 0, 0, 0));
-  limits_.samples = 3;
+  --limits_.samples;
   EXPECT_THAT(Refusal(request, ErrorCode::kResourceExhausted), HasSubstr("--max-samples"));
   request.parameters["num_classes"] = int64_t{2'000'000'000};
   EXPECT_THAT(Refusal(request, ErrorCode::kResourceExhausted), HasSubstr("--max-request-bytes"));

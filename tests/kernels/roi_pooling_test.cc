@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "tests/kernels/roi_reference.h"
+#include "tests/kernels/variants.h"
 #include "tests/support/device_test.h"
 #include "tests/support/instruction_sets.h"
 
@@ -153,6 +154,26 @@ TEST_P(RoiPooling, MatchesThePlainImplementation) {
   for (unsigned seed = 0; seed < 120; ++seed) ExpectPlainAnswer(SmallRandomCase(seed));
 }
 
+TEST_P(RoiPooling, EveryVariantGivesThePlainAnswer) {
+  RoiInputs random(6);
+  std::vector<Case> cases;
+  // Small bins, large bins, many RoIs on a small map, and enough channels for the GPU to prepare tables.
+  for (const auto& [channels, side, rois, bins] :
+       {std::array{3, 20, 9, 3}, {19, 70, 5, 2}, {1, 70, 9, 2}, {9, 9, 70, 7}, {90, 130, 2, 7}}) {
+    for (const int ratio : {-1, 0, 2, kManySamples}) {
+      cases.push_back(
+          RandomCase(random, ratio < 0 ? "roi_pool" : "roi_align", {1, channels, side / 2, side}, rois, bins, bins));
+      cases.back().bins.ratio = ratio;
+    }
+  }
+  std::vector<std::pair<Request, std::vector<float>>> answers;
+  answers.reserve(cases.size());
+  for (const Case& given : cases) answers.emplace_back(given.request(), given.Expected());
+  AtEachExtreme("roi.", [&] {
+    for (const auto& [request, expected] : answers) EXPECT_TRUE(IsNear(Run(request).at("pooled"), expected));
+  });
+}
+
 TEST_P(RoiPooling, ManyRoisOnASmallMap) { ExpectPlainAnswers({2, 9, 10, 13}, 340, 7, 8); }
 TEST_P(RoiPooling, ManyChannels) { ExpectPlainAnswers({1, 300, 6, 7}, 5, 2, 3); }
 TEST_P(RoiPooling, MoreBinsThanATableHolds) { ExpectPlainAnswers({1, 8, 9, 40}, 2, 2, 1300); }
@@ -228,7 +249,7 @@ TEST_P(RoiPooling, ARoiFarLargerThanTheMapKeepsItsValues) {
 }
 
 TEST_P(RoiPooling, AnEnormousRoiCostsNoMoreThanTheMap) {
-  limits_.samples = 8 * 10 * 10;
+  limits_.samples = 8 * 10 * 10 * (GetParam() == Device::kCpu ? 10 : 1);
   const Tensor features = Floats({1, 8, 4, 4}, std::vector<float>(8 * 16, 5));
   for (const float reach : {1e7F, 1e9F, 1e20F, std::numeric_limits<float>::max()}) {
     Case given{"roi_pool", features, {0, -reach, -reach, reach, reach}, {3, 3, 2}};
@@ -262,7 +283,7 @@ TEST_P(RoiPooling, RoisPastTheirShareOfTheLimitAreStillDone) {
         const float edge = i % 4 == 1 ? 20 : 2;
         given.rois.insert(given.rois.end(), {0, 0, 0, edge, edge});
       }
-      limits_.samples = rois * 8 * 200;
+      limits_.samples = rois * 8 * 200 * (GetParam() == Device::kCpu ? 2 : 1);
       ExpectPlainAnswer(given);
     }
   }

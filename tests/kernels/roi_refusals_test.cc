@@ -96,10 +96,31 @@ TEST_P(RoiRefusals, TheSampleLimitIsExact) {
   for (const char* op : kOperators) {
     // The large RoI counts its 10 pixels and 2 bins on each axis; the one off the map only its bins.
     const Request request = Pooling(op, {0, 0, 0, 50, 50, 0, 20, 20, 30, 30});
-    limits_.samples = 8 * (12 * 12 + 2 * 2);
+    const int64_t samples = 8 * (12 * 12 + 2 * 2);
+    // The CPU reads so narrow a map one value at a time, after it has made each RoI's tables.
+    limits_.samples = GetParam() == Device::kCpu ? samples * 8 + (12 + 12 + 2 + 2) * 32 : samples;
     EXPECT_EQ(Run(request).at("pooled").shape, Shape({2, 8, 2, 2}));
     --limits_.samples;
-    EXPECT_THAT(Refusal(request, ErrorCode::kResourceExhausted), AllOf(HasSubstr("1183"), HasSubstr("--max-samples")));
+    EXPECT_THAT(Refusal(request, ErrorCode::kResourceExhausted),
+                AllOf(HasSubstr(std::to_string(limits_.samples)), HasSubstr("--max-samples")));
+  }
+}
+
+// Each request has under 2^34 samples, and would take a core tens of seconds.
+TEST(RoiRefusalsOnCpu, SlowLoopsCountForMore) {
+  const auto whole_maps = [](const char* op, const Shape& shape, int count, float height, float width) {
+    std::vector<float> rois;
+    for (int i = 0; i < count; ++i) rois.insert(rois.end(), {0, 0, 0, width, height});
+    return With(With(Pooling(op, rois, shape), "pooled_height", 1), "pooled_width", 1);
+  };
+  const Request few_channels_last =
+      With(whole_maps("roi_pool", {1, 300, 300, 3}, 60'000, 300, 300), "channels_last", true);
+  const Request one_column = whole_maps("roi_align", {1, 1, 1 << 18, 1}, 30'000, 1 << 18, 1);
+  const Request sparse_samples =
+      With(whole_maps("roi_align", {1, 1, 2048, 2048}, 1'000'000 / 8, 2048, 2048), "sampling_ratio", 300);
+  for (const Request& request : {few_channels_last, one_column, sparse_samples}) {
+    EXPECT_THAT([&] { RunOn(Device::kCpu, request); },
+                testing::Throws<Error>(testing::Property(&Error::limit, Limit::kSamples)));
   }
 }
 

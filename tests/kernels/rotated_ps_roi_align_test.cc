@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tests/kernels/roi_reference.h"
+#include "tests/kernels/variants.h"
 #include "tests/support/device_test.h"
 
 namespace aftermath::test {
@@ -105,6 +106,13 @@ TEST_P(RotatedPsRoiAlign, MatchesThePlainImplementation) {
   }
 }
 
+TEST_P(RotatedPsRoiAlign, EveryVariantGivesThePlainAnswer) {
+  RoiInputs random(3);
+  AtEachExtreme("rotated.", [&] {
+    for (const int rois : {3, 12, 40}) ExpectPlainAnswer(random, {2, 10, 16, 20}, rois, {1, 2});
+  });
+}
+
 TEST_P(RotatedPsRoiAlign, FewQuadsOfManySamples) {
   RoiInputs random(2);
   for (const int bank : {1, 3, 9, 20, 70, 130}) ExpectPlainAnswer(random, {2, 2 * bank, 40, 50}, 4, {1, 2});
@@ -178,10 +186,21 @@ TEST_P(RotatedPsRoiAlign, HoldsTheSampleLimits) {
   }
   std::vector<float> quads = Diamond(0.25);
   for (const float value : Diamond(0.0625)) quads.push_back(value);
-  limits_.samples = 9 + 1;
+  limits_.samples = (9 + 1) * (GetParam() == Device::kCpu ? 32 : 1);
   EXPECT_THAT(Run(OnRamp(quads)).at("pooled").floats(), ElementsAre(49.5, 44));
   --limits_.samples;
   EXPECT_THAT(Refusal(OnRamp(quads), ErrorCode::kResourceExhausted), HasSubstr("--max-samples"));
+}
+
+// Each bin is within its own limit, and the samples times the channels are within 2^34.
+TEST_P(RotatedPsRoiAlign, HugeQuadsOnATinyMapAreRefused) {
+  std::vector<float> quads;
+  for (int i = 0; i < 250; ++i) std::ranges::copy(Diamond(250), std::back_inserter(quads));
+  for (const int channels : {1, 16}) {
+    Request request = OnRamp(quads);
+    request.inputs["features"] = Floats({1, channels, 8, 8}, std::vector<float>(channels * 64));
+    EXPECT_THAT(Refusal(request, ErrorCode::kResourceExhausted), StartsWith("rois: their samples are past"));
+  }
 }
 
 }  // namespace

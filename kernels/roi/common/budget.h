@@ -31,9 +31,12 @@ struct Budget {
             static_cast<int32_t*>(table)};
   }
 
+  // Whether round 0 left nothing to do, which a caller that never waits cannot know when it enqueues this round.
+  [[nodiscard]] AFTERMATH_HD bool Idle(const Report& report) const { return round > 0 && !report.continues_after(0); }
+
   // Whether a RoI is known to belong to another round.
   [[nodiscard]] AFTERMATH_HD bool Skips(int64_t roi, const Report& report) const {
-    return round > 0 && (report.failed() || rounds[roi] != round);
+    return round > 0 && (Idle(report) || report.failed() || rounds[roi] != round);
   }
 
   // Whether this round does a RoI.

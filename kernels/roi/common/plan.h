@@ -31,6 +31,9 @@ class RoiPlan : public Plan {
     }
   }
 
+  // Round 1 takes the RoIs that were past their share in round 0, and returns at once if there were none.
+  SinglePass PrepareSinglePass() final { return {.rounds = 2, .zeroed_bytes = sizeof(double)}; }
+
  protected:
   // Points the problem at its tensors, and at the GPU's `scratch`.
   virtual void Bind(const Buffers& buffers, std::byte* scratch, Problem& problem) const = 0;

@@ -3,6 +3,7 @@
 
 #include "kernels/core/cpu_context.h"
 #include "kernels/primitives/per_thread.h"
+#include "kernels/roi/common/cpu/cost.h"
 #include "kernels/roi/common/cpu/loops.h"
 #include "kernels/roi/mask_targets/problem.h"
 
@@ -57,15 +58,15 @@ size_t CpuWorkspaceBytes(const Problem& problem, int threads) {
 void ComputeOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context) {
   Carver carver(memory);
   const Workspace workspace(carver, problem, threads);
-  double samples = 0;
+  double cost = 0;
   double most = 0;
   for (int index = 0; index < problem.roi_count; ++index) {
     Assignment& assignment = workspace.assignments[index];
-    const double own = problem.Read(index, assignment) ? problem.Samples(assignment) : 0;
-    samples += own;
-    most = std::max(most, own);
+    if (!problem.Read(index, assignment) || assignment.match < 0) continue;
+    cost += roi::CpuCost(problem.GridOf(assignment), problem.binning, problem.masks);
+    most = std::max(most, problem.Samples(assignment));
   }
-  if (samples > problem.budget.limit) problem.report->Fail(roi::FaultKind::kSamples, 0);
+  if (cost > problem.budget.limit) problem.report->Fail(roi::FaultKind::kSamples, 0);
   if (problem.report->failed()) return;
 
   const int per_task = 1 + static_cast<int>(kTaskWork / (most + 1.0 * problem.binning.bins() * problem.copies()));

@@ -14,11 +14,6 @@
 namespace aftermath::mask_targets {
 namespace {
 
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-constexpr int kMaxResidentThreads = 2048;
-#else
-constexpr int kMaxResidentThreads = 1024;
-#endif
 constexpr int kRatio = 2;
 // The rows, and the columns, that a target's pixel reads at that ratio.
 constexpr int kTaps = 2 * kRatio;
@@ -26,7 +21,7 @@ constexpr int kMaxWidth = 256;
 // Of a target, in a block: as many as give each thread one pixel.
 constexpr int kBlockRows = kTaps;
 // Of the widest blocks: a full multiprocessor, so that the RoIs of a training step are all in flight at once.
-constexpr int kResidentBlocks = kMaxResidentThreads / (kTaps * kMaxWidth);
+constexpr int kResidentBlocks = roi::kCompiledResidentThreads / (kTaps * kMaxWidth);
 // Bounds a thread's writes. Each further block samples the target again.
 constexpr int kClassesPerBlock = 128;
 
@@ -66,6 +61,11 @@ struct alignas(16) PixelTaps {
   int pixels[kTaps];
   float weights[kTaps];
 };
+
+// The dynamic shared memory of MakeTargetsAtRatio2: the taps of each column and then of each of the block's rows; and
+// after them, for each of the block's pixels, the sums of its kTaps columns of the mask.
+__host__ __device__ int TapCount(int width) { return width + kBlockRows; }
+size_t SharedBytes(int width) { return TapCount(width) * sizeof(PixelTaps) + kBlockRows * width * sizeof(float4); }
 
 // Those of a column of the target, or past its width of one of the block's rows.
 __device__ PixelTaps PlaceTaps(const Problem& problem, const roi::Coordinates<4>& box, int number) {
@@ -126,10 +126,10 @@ __global__ void __launch_bounds__(kTaps* kMaxWidth, kResidentBlocks) MakeTargets
   __shared__ int label;
   const int width = problem.binning.width;
   auto* taps = DynamicShared<PixelTaps>();
-  auto* parts = reinterpret_cast<float4*>(taps + width + kBlockRows);
+  auto* parts = reinterpret_cast<float4*>(taps + TapCount(width));
   const int thread = static_cast<int>(threadIdx.x);
   // Three jobs that need nothing of each other, for three warps. The taps are on the mask whatever the RoI holds.
-  if (thread < width + kBlockRows) {
+  if (thread < TapCount(width)) {
     taps[thread] = PlaceTaps(problem, roi::Coordinates<4>::Fetch(problem.rois, blockIdx.x), thread);
   }
   if (threadIdx.x == blockDim.x / 2) masks = MasksOf<T>(problem);
@@ -152,15 +152,15 @@ __global__ void __launch_bounds__(kTaps* kMaxWidth, kResidentBlocks) MakeTargets
 // Blocks: RoIs, by slices at their pixels, by runs of classes.
 template <class T>
 __global__ void __launch_bounds__(roi::general::kThreads, roi::general::kResidentBlocks)
-    MakeTargetsAtAnyRatio(const Problem problem) {
+    MakeTargetsAtAnyRatio(const Problem problem, const float samples_per_lane) {
   Assignment assignment{};
-  if (!problem.Read(blockIdx.x, assignment)) return;
+  if (problem.budget.Idle(*problem.report) || !problem.Read(blockIdx.x, assignment)) return;
   if (!problem.budget.Admits(blockIdx.x, problem.Samples(assignment), *problem.report)) return;
   // Without a match there are no samples, as on a mask of no pixels.
   const roi::Features map = assignment.match < 0 ? roi::Features{} : problem.masks;
   const T* mask = MasksOf<T>(problem) + int64_t{assignment.match} * map.pixels();
   roi::general::Pool<1>(
-      roi::BinGrid<roi::MeanAxis>(assignment.box.at, problem.binning, map), problem.binning,
+      roi::BinGrid<roi::MeanAxis>(assignment.box.at, problem.binning, map), problem.binning, samples_per_lane,
       [&](int /*plane*/, int y, int x) { return MaskValue(*roi::AdvanceRows(roi::Advance(mask, x), y, map.width)); },
       [&](int /*plane*/, int bin, float target) { WriteBin(problem, assignment.label, bin, target); });
 }
@@ -169,17 +169,18 @@ template <class T>
 void LaunchFor(const Problem& problem, const CudaContext& context) {
   const roi::Binning& binning = problem.binning;
   const int class_runs = Min(CeilDiv(problem.copies(), kClassesPerBlock), roi::kMaxGridSide);
-  if (binning.sampling.ratio == kRatio && binning.width <= kMaxWidth && binning.height <= roi::kMaxGridSide &&
-      problem.masks.pixels() > 0) {
+  if (binning.sampling.ratio == kRatio && binning.width <= Min<int64_t>(tuning::mask_ratio_2_width(), kMaxWidth) &&
+      binning.height <= roi::kMaxGridSide && problem.masks.pixels() > 0) {
+    if (problem.budget.round > 0) return;
     const dim3 blocks(problem.roi_count, CeilDiv(binning.height, kBlockRows), class_runs);
-    const size_t shared_bytes =
-        (binning.width + kBlockRows) * sizeof(PixelTaps) + kBlockRows * binning.width * sizeof(float4);
-    return Launch(MakeTargetsAtRatio2<T>, {blocks, dim3(RoundUp(kTaps * binning.width, kWarpSize)), shared_bytes},
-                  context, problem);
+
+    return Launch(MakeTargetsAtRatio2<T>,
+                  {blocks, dim3(RoundUp(kTaps * binning.width, kWarpSize)), SharedBytes(binning.width)}, context,
+                  problem);
   }
   const int slices = roi::general::BlocksPerRoi<roi::MeanAxis>(binning, problem.masks, problem.roi_count);
   Launch(MakeTargetsAtAnyRatio<T>, {dim3(problem.roi_count, slices, class_runs), roi::general::kThreads}, context,
-         problem);
+         problem, roi::general::SamplesPerLane());
 }
 
 }  // namespace

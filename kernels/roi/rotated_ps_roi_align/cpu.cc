@@ -6,6 +6,7 @@
 #include "kernels/core/cpu_context.h"
 #include "kernels/primitives/per_thread.h"
 #include "kernels/roi/rotated_ps_roi_align/problem.h"
+#include "kernels/roi/tuning.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/roi/rotated_ps_roi_align/cpu.cc"
@@ -81,15 +82,15 @@ constexpr int kRoisPerTask = 4096;
 // Samples between checkpoints.
 constexpr double kCheckedSamples = 1 << 16;
 
-// A RoI's bin of one channel on its own costs as much as interleaving this many pixels of it.
-constexpr int kPixelsPerBin = 64;
-
 bool UsesTiles(const Problem& problem) {
   const roi::Features& map = problem.features;
   return !map.channels_last && map.pixels() <= roi::kMaxTilePixels &&
-         int64_t{map.pixels()} * kTileChannels <=
-             int64_t{problem.rois_per_image} * std::min(problem.bank, kTileChannels) * kPixelsPerBin;
+         int64_t{map.pixels()} * kTileChannels <= int64_t{problem.rois_per_image} *
+                                                      std::min(problem.bank, kTileChannels) *
+                                                      tuning::rotated_cpu_tile_pixels();
 }
+
+bool ReadsInPlace(const roi::Features& map) { return map.channels_last && map.channels >= kTileChannels; }
 
 int64_t TaskCount(const Problem& problem) {
   return problem.features.images * problem.bins() * CeilDiv(problem.bank, kTileChannels) *
@@ -117,8 +118,7 @@ void ReadQuads(const Problem& problem, Quad* quads, const CpuContext& context) {
   for (int index = 0; index < problem.roi_count; ++index) {
     if (!problem.Read(index, quads[index])) continue;
     const double bound = quads[index].SampleBound();
-    surely_within_limits &=
-        bound <= problem.max_bin_samples && bound * problem.features.channels <= problem.budget.share;
+    surely_within_limits &= bound <= problem.max_bin_samples && problem.cost.Of(bound) <= problem.budget.share;
   }
   if (problem.report->failed() || surely_within_limits) return;
   const int per_task = CeilDiv(kRoisPerTask, problem.bins());
@@ -160,7 +160,7 @@ void RunTask(const Problem& problem, const Quad* quads, int64_t task, float* til
   const int channels = std::min(kTileChannels, problem.bank - in_bank);
 
   const bool tiled = UsesTiles(problem);
-  const bool in_place = map.channels_last && map.channels >= kTileChannels;
+  const bool in_place = ReadsInPlace(map);
   // Vectors that would run past a pixel's last channel start early.
   const int early = in_place ? std::max(channel + kTileChannels - map.channels, 0) : 0;
   const roi::Interleaved pixels = tiled ? FillTile(map, image, channel, {0, map.height, 0, map.width}, tile)
@@ -187,6 +187,14 @@ void RunTask(const Problem& problem, const Quad* quads, int64_t task, float* til
 }
 
 }  // namespace
+
+// A bilinear sample takes as long for one channel on its own as for a whole vector of them.
+SampleCost CpuSampleCost(const Problem& problem) {
+  constexpr double kBilinearCost = 32;
+  const bool by_vectors = UsesTiles(problem) || ReadsInPlace(problem.features);
+  const double cost = kBilinearCost * problem.bins() * CeilDiv(problem.bank, by_vectors ? kTileChannels : 1);
+  return {cost, cost};
+}
 
 size_t CpuWorkspaceBytes(const Problem& problem, int threads) {
   Carver carver;

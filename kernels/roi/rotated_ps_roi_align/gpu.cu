@@ -10,6 +10,7 @@
 #include "kernels/roi/common/gpu/budget.cuh"
 #include "kernels/roi/rotated_ps_roi_align/problem.h"
 #include "kernels/roi/rotated_ps_roi_align/staging.cuh"
+#include "kernels/roi/tuning.h"
 
 namespace aftermath::rotated_ps_roi_align {
 namespace {
@@ -34,6 +35,8 @@ struct Split {
   int channel_runs;
   int staged_stride;  // Values from one plane to the next in shared memory; 0 to read global memory instead.
   int lanes_per_bin;  // Neighbouring threads that take a bin's samples in turn. A power of two, at most a warp.
+  int buckets;
+  bool bulk;
 };
 
 template <class T>
@@ -54,13 +57,14 @@ __device__ void Store(T* to, const Pair<T>& pair, bool both, bool aligned) {
 
 // Every thread calls this, with its RoI if `valid`. Lists the bins that this round does, the longest first, and returns
 // their number.
-__device__ int ListTasks(const Problem& problem, bool valid, int roi, const Quad& quad, int bin, Task* tasks) {
+__device__ int ListTasks(const Problem& problem, bool valid, int roi, const Quad& quad, int bin, int buckets,
+                         Task* tasks) {
   __shared__ int sizes[kBuckets];
   if (threadIdx.x < kBuckets) sizes[threadIdx.x] = 0;
   __syncthreads();
   const BinSamples samples = valid ? problem.SamplesOf(roi, quad, bin) : BinSamples{};
-  valid = valid && problem.budget.Admits(roi, samples.count() * problem.features.channels, *problem.report);
-  const int bucket = Min(samples.rows.count * samples.columns.count, kBuckets - 1);
+  valid = valid && problem.budget.Admits(roi, problem.cost.Of(samples.count()), *problem.report);
+  const int bucket = Min(samples.rows.count * samples.columns.count, buckets - 1);
   int place = valid ? atomicAdd(&sizes[bucket], 1) : 0;
   __syncthreads();
   int count = 0;
@@ -117,6 +121,7 @@ template <class T, bool kStaged>
 __global__ void __launch_bounds__(kStaged ? kMaxThreads : kDirectThreads)
     PoolQuads(const Problem problem, const Split split) {
   const roi::Features& map = problem.features;
+  if (problem.budget.Idle(*problem.report)) return;
   const int threads = static_cast<int>(blockDim.x);
   const int thread = static_cast<int>(threadIdx.x);
   const int block = static_cast<int>(blockIdx.x);
@@ -131,7 +136,7 @@ __global__ void __launch_bounds__(kStaged ? kMaxThreads : kDirectThreads)
   T* staged = reinterpret_cast<T*>(tasks + threads);
   const T* global = map.values.As<T>() + map.Start(image, first_channel);
 
-  const Staging<T> staging(channels, map.pixels());
+  const Staging<T> staging(channels, map.pixels(), split.bulk);
   if constexpr (kStaged) staging.Start(global, staged, split.staged_stride);
 
   const int pairs = CeilDiv(channels, 2);
@@ -143,7 +148,7 @@ __global__ void __launch_bounds__(kStaged ? kMaxThreads : kDirectThreads)
     const int roi = first + thread;
     Quad quad;
     const bool valid = roi < end && problem.Read(roi, quad);
-    const int count = ListTasks(problem, valid, roi, quad, bin, tasks);
+    const int count = ListTasks(problem, valid, roi, quad, bin, split.buckets, tasks);
     if constexpr (kStaged) staging.Await();
     __syncthreads();
     for (int item = thread / lanes_per_bin; item < count * pairs; item += threads / lanes_per_bin) {
@@ -167,7 +172,8 @@ __global__ void __launch_bounds__(kStaged ? kMaxThreads : kDirectThreads)
 // Where a thread for each pair of channels would leave the GPU idle, the longest bin would set the time.
 int LanesPerBin(const Problem& problem, int pairs_in_block, const CudaContext& context) {
   const int64_t pairs = int64_t{problem.roi_count} * problem.bins() * pairs_in_block;
-  const int most = Min(kWarpSize, kDirectThreads / pairs_in_block);
+  const int most =
+      static_cast<int>(Min<int64_t>(tuning::rotated_lanes_per_bin(), Min(kWarpSize, kDirectThreads / pairs_in_block)));
   int lanes_per_bin = 1;
   while (2 * lanes_per_bin <= most && pairs * lanes_per_bin < int64_t{context.multiprocessors} * kMaxThreads)
     lanes_per_bin *= 2;
@@ -180,8 +186,14 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
   const int bank = Max(problem.bank, 1);
   const int64_t banks = map.images * problem.bins();
   const auto launch = [&](auto kernel, int threads, int rois, int channels, int staged_stride, int lanes_per_bin) {
-    const Split split{
-        rois, CeilDiv(problem.rois_per_image, rois), channels, CeilDiv(bank, channels), staged_stride, lanes_per_bin};
+    const Split split{rois,
+                      CeilDiv(problem.rois_per_image, rois),
+                      channels,
+                      CeilDiv(bank, channels),
+                      staged_stride,
+                      lanes_per_bin,
+                      static_cast<int>(Max<int64_t>(Min<int64_t>(tuning::rotated_buckets(), kBuckets), 1)),
+                      tuning::rotated_bulk_copy() != 0};
     const auto blocks = static_cast<unsigned>(banks * split.roi_runs * split.channel_runs);
     const size_t shared_bytes = threads * sizeof(Task) + sizeof(T) * channels * staged_stride;
     Launch(kernel, {blocks, dim3(threads), shared_bytes}, context, problem, split);
@@ -193,9 +205,9 @@ void LaunchFor(const Problem& problem, const CudaContext& context) {
   const int threads = Min(RoundUp(problem.rois_per_image, kMinThreads), kMaxThreads);
   const size_t free_bytes = context.shared_bytes_per_block - (threads + kBuckets) * sizeof(Task);
   const int room = Min(static_cast<int>(free_bytes / sizeof(T) / staged_stride), kMaxChannels);
-  // A scattered read costs as much as copying about this many pixels.
-  constexpr int kPixelsPerRoi = 32;
-  if (!map.channels_last && room > 0 && map.pixels() / kPixelsPerRoi <= problem.rois_per_image) {
+
+  if (!map.channels_last && room > 0 &&
+      map.pixels() < (problem.rois_per_image + int64_t{1}) * tuning::rotated_staged_pixels()) {
     const auto channels = CeilDiv(bank, CeilDiv(bank, room));
     const auto roi_runs = Max<int64_t>(context.multiprocessors / (banks * CeilDiv(bank, channels)), 1);
     return launch(PoolQuads<T, true>, threads, CeilDiv(problem.rois_per_image, roi_runs), channels, staged_stride, 1);

@@ -23,6 +23,9 @@ struct RotatedSchema : Schema {
 
 const RotatedSchema& Fields() { return SchemaOf<RotatedSchema>(); }
 
+// One thread takes a bin's samples in order, and the rest of its block, up to 1,024 threads, may have to wait for it.
+SampleCost GpuSampleCost(double channels) { return {channels, Max(channels, 1024.0)}; }
+
 class RotatedPlan final : public roi::RoiPlan<Problem> {
  public:
   explicit RotatedPlan(ArgumentReader& reader)
@@ -52,6 +55,7 @@ class RotatedPlan final : public roi::RoiPlan<Problem> {
     if (channels == 0) return;  // The RoIs are still checked, as if they had one bin.
     problem_.down = {height, 1.0 / height};
     problem_.across = {width, 1.0 / width};
+    problem_.cost = target().device == Device::kCpu ? CpuSampleCost(problem_) : GpuSampleCost(channels);
   }
 
   [[nodiscard]] std::vector<Output> outputs() const override {

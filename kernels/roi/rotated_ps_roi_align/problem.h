@@ -19,6 +19,19 @@ namespace aftermath::rotated_ps_roi_align {
 
 enum class Mode : uint8_t { kMax, kMean };
 
+// What a quad counts against the limit for each sample of its largest bin, over all its channels.
+struct SampleCost {
+  // A bin with more samples is long. Its sides slant by 64 pixels, which no detector's do.
+  static constexpr double kLongBin = 4096;
+
+  double in_short_bin = 0;
+  double in_long_bin = 0;
+
+  [[nodiscard]] AFTERMATH_HD double Of(double samples) const {
+    return samples * (samples > kLongBin ? in_long_bin : in_short_bin);
+  }
+};
+
 struct Problem {
   roi::Features features;
   AnyArray rois;
@@ -30,6 +43,7 @@ struct Problem {
   int bank = 0;  // Channels in each bin.
   Mode mode = Mode::kMax;
   double max_bin_samples = 0;
+  SampleCost cost;
   void* pooled = nullptr;
   int32_t* argmax = nullptr;
   roi::Budget budget;
@@ -61,7 +75,7 @@ struct Problem {
   [[nodiscard]] AFTERMATH_HD double Samples(int64_t index, const Quad& quad) const {
     double most = 0;
     for (int bin = 0; bin < bins(); ++bin) most = Max(most, SamplesOf(index, quad, bin).count());
-    return most * features.channels;
+    return cost.Of(most);
   }
 
   [[nodiscard]] AFTERMATH_HD double Samples(int64_t index) const {
@@ -93,6 +107,7 @@ struct Pooled {
   }
 };
 
+SampleCost CpuSampleCost(const Problem& problem);
 size_t CpuWorkspaceBytes(const Problem& problem, int threads);
 void ComputeOnCpu(const Problem& problem, std::byte* memory, int threads, const CpuContext& context);
 void EnqueueOnGpu(const Problem& problem, const CudaContext& context);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/roi/common/cpu/loops.h"
+#include "kernels/roi/tuning.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/roi/common/cpu/interleaved.cc"
@@ -106,7 +107,7 @@ void FillTile(const Features& map, int64_t start, int channels, const Window& wi
 }
 
 void PoolInterleaved(const Interleaved& pixels, int channels, const TapTable& table, const Destination& pooled) {
-  const bool fp32 = pixels.values.dtype == DType::kFp32;
+  const bool fp32 = pixels.values.dtype == DType::kFp32 && tuning::roi_cpu_fp32_loop() != 0;
   const auto mean = fp32 ? PoolInterleavedBy<MeanAxis, true> : PoolInterleavedBy<MeanAxis, false>;
   const auto max = fp32 ? PoolInterleavedBy<MaxAxis, true> : PoolInterleavedBy<MaxAxis, false>;
   (table.weighted ? mean : max)(pixels, channels, table, pooled);

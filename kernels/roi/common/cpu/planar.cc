@@ -4,6 +4,7 @@
 #include <span>
 
 #include "kernels/roi/common/cpu/loops.h"
+#include "kernels/roi/tuning.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/roi/common/cpu/planar.cc"
@@ -21,9 +22,8 @@ float ValueAt(const AnyArray& values, int64_t position) {
 
 // Whether it pays to read every column that the RoI spans, by vectors, instead of only those that it samples.
 bool ReadsWholeRows(const Features& map, const AxisTable& columns) {
-  constexpr int kPixelsPerTap = 12;  // Any sparser, and fetching only the samples is quicker.
   return map.pixel_stride() == 1 && map.width >= LaneCount() &&
-         columns.end() - columns.first() <= columns.taps() * kPixelsPerTap;
+         columns.end() - columns.first() <= columns.taps() * tuning::roi_cpu_row_pixels_per_tap();
 }
 
 // The taps of the rows of bins that are pooled together. Any past the last has none.

@@ -3,20 +3,9 @@
 
 #include "kernels/core/element.h"
 #include "kernels/core/launch.cuh"
+#include "kernels/roi/common/plane_reader.h"
 
 namespace aftermath::roi {
-
-// `pointer + count` in one instruction. Left to itself the compiler keeps 64-bit offsets, and spends four or more.
-template <class T>
-__device__ __forceinline__ T* Advance(T* pointer, int count) {
-#ifdef __CUDA_ARCH__
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "n"(static_cast<int>(sizeof(T))));
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
-#else
-  return pointer + count;
-#endif
-}
 
 // `pointer + rows * width`, also in one instruction.
 template <class T>

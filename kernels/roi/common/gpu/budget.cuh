@@ -12,8 +12,8 @@ inline constexpr int kScheduleThreads = 128;
 template <class Problem>
 __global__ void __launch_bounds__(kScheduleThreads) Schedule(const Problem problem, double* total) {
   const int64_t roi = int64_t{blockIdx.x} * kScheduleThreads + threadIdx.x;
-  if (roi >= problem.roi_count) return;
   const Budget& budget = problem.budget;
+  if (roi >= problem.roi_count || budget.Idle(*problem.report)) return;
   const double samples = problem.Samples(roi);
   const double before = atomicAdd(total, samples);
   if (before + samples > budget.limit) return problem.report->Fail(FaultKind::kSamples, 0);

@@ -6,14 +6,11 @@
 #pragma once
 
 #include "kernels/core/launch.cuh"
+#include "kernels/roi/common/gpu/hardware.cuh"
 #include "kernels/roi/common/patches.h"
+#include "kernels/roi/tuning.h"
 
-namespace aftermath::roi {
-
-// Of blocks, along y or z.
-inline constexpr int kMaxGridSide = 65535;
-
-namespace general {
+namespace aftermath::roi::general {
 
 inline constexpr int kThreads = 128;
 // Leaves a thread the registers for its reads.
@@ -22,9 +19,7 @@ inline constexpr int kRowsAtOnce = 4;
 
 // Neighbouring threads take the columns of a bin in turn: 2 to this power of them, at most a warp.
 template <class Axis>
-__host__ __device__ int Log2LanesPerBin(const BinGrid<Axis>& grid, const Binning& binning) {
-  // About what it costs another thread to work out the bin.
-  constexpr float kSamplesPerThread = 64;
+__host__ __device__ int Log2LanesPerBin(const BinGrid<Axis>& grid, const Binning& binning, float samples_per_lane) {
   const auto across = static_cast<float>(grid.columns.samples());
   const auto samples = static_cast<float>(grid.samples());
   const auto width = static_cast<float>(binning.width);
@@ -32,10 +27,12 @@ __host__ __device__ int Log2LanesPerBin(const BinGrid<Axis>& grid, const Binning
   int bits = 0;
   for (; 1 << bits < kWarpSize; ++bits) {
     const auto lanes_per_bin = static_cast<float>(1 << bits);
-    if (across < 2 * lanes_per_bin * width || samples <= lanes_per_bin * kSamplesPerThread * bins) break;
+    if (across < 2 * lanes_per_bin * width || samples <= lanes_per_bin * samples_per_lane * bins) break;
   }
   return bits;
 }
+
+inline float SamplesPerLane() { return static_cast<float>(tuning::roi_samples_per_lane()); }
 
 // How many blocks take slices at the bins of each of `count` RoIs. One that covers the map can use the most. Smaller
 // ones leave some idle, so those are launched only while the GPU has room.
@@ -44,8 +41,8 @@ int BlocksPerRoi(Binning binning, const Features& map, int count) {
   constexpr int kManyBlocks = 4096;
   binning.sampling.scale = 1;
   const float whole_map[] = {0, 0, static_cast<float>(map.width), static_cast<float>(map.height)};
-  const int most =
-      CeilDiv(binning.bins(), kThreads >> Log2LanesPerBin(BinGrid<Axis>(whole_map, binning, map), binning));
+  const int most = CeilDiv(
+      binning.bins(), kThreads >> Log2LanesPerBin(BinGrid<Axis>(whole_map, binning, map), binning, SamplesPerLane()));
   return Min(Max(Min(most, kManyBlocks / count), CeilDiv(binning.bins(), kThreads)), kMaxGridSide);
 }
 
@@ -102,8 +99,9 @@ __device__ void PoolBin(const BinGrid<Axis>& grid, const Samples& down, const Sa
 // The blocks along y pool a RoI's bins in `kPlanes` planes. `pixel(plane, y, x)` reads the map, and
 // `write(plane, bin, value)` takes each result.
 template <int kPlanes, class Axis, class Pixel, class Write>
-__device__ void Pool(const BinGrid<Axis>& grid, const Binning& binning, const Pixel& pixel, const Write& write) {
-  const int bits = Log2LanesPerBin(grid, binning);
+__device__ void Pool(const BinGrid<Axis>& grid, const Binning& binning, float samples_per_lane, const Pixel& pixel,
+                     const Write& write) {
+  const int bits = Log2LanesPerBin(grid, binning, samples_per_lane);
   const int step = static_cast<int>(gridDim.y) * kThreads >> bits;
   const int count = binning.bins();
   for (int first = (static_cast<int>(blockIdx.y) * kThreads + Warp() * kWarpSize) >> bits; first < count;
@@ -119,5 +117,4 @@ __device__ void Pool(const BinGrid<Axis>& grid, const Binning& binning, const Pi
   }
 }
 
-}  // namespace general
-}  // namespace aftermath::roi
+}  // namespace aftermath::roi::general

@@ -9,9 +9,11 @@
 
 #include "kernels/core/cpu_context.h"
 #include "kernels/primitives/per_thread.h"
+#include "kernels/roi/common/cpu/cost.h"
 #include "kernels/roi/common/cpu/loops.h"
 #include "kernels/roi/pooling/cpu/roi_simd.h"
 #include "kernels/roi/pooling/problem.h"
+#include "kernels/roi/tuning.h"
 
 namespace aftermath::roi {
 namespace {
@@ -21,16 +23,11 @@ constexpr int64_t kTaskTaps = 1 << 19;
 constexpr int kRoisPerTask = 1024;
 // Less than this is not worth waking a thread for.
 constexpr double kSharedSamples = 1 << 18;
-// A tap of one channel on its own costs as much as interleaving this many pixels of it.
-constexpr int kPixelsPerTap = 4;
+
 // Starting on a plane of a RoI costs as much as this many taps.
 constexpr int kTapsPerStart = 32;
 // Finding the pixels that a RoI reads costs as much as interleaving this many.
 constexpr double kPixelsPerPlacing = 16;
-// A tile of so many is cheap beside a task's taps.
-constexpr int kSmallMapPixels = 4096;
-// RoIs that cover less than one in this many of their batch's pixels are quicker in a tile each.
-constexpr int kSparse = 5;
 
 struct PlacedRoi {
   Roi roi;
@@ -82,36 +79,39 @@ struct Workspace {
 
 // Up to this many samples, a RoI is pooled in less time than it takes to place it and make its table. Interpolating
 // without a table repeats work in every bin.
-int SmallRoiSamples(const Pooling& pooling) {
-  constexpr int kWhereTilesCompete = 192;
+int64_t SmallRoiSamples(const Pooling& pooling) {
   constexpr int kFewBins = 4;
   constexpr int kNone = -1;
   const Binning& binning = pooling.binning;
   if (pooling.features.pixels() == 0) return kNone;
   if (pooling.reduction == Reduction::kMean) {
-    return binning.sampling.ratio > 0 && binning.bins() <= kFewBins ? kWhereTilesCompete : kNone;
+    return binning.sampling.ratio > 0 && binning.bins() <= kFewBins ? tuning::roi_cpu_small_mean_samples() : kNone;
   }
-  return pooling.features.channels <= kSmallRoiPlanes ? kMaxSmallRoiSamples : kWhereTilesCompete;
+  return pooling.features.channels <= kSmallRoiPlanes ? tuning::roi_cpu_small_photo_samples()
+                                                      : tuning::roi_cpu_small_max_samples();
 }
 
 // Copies the RoIs, which their sender may still change, and returns their samples. Each is placed roughly: its window
 // is the whole map, and its samples stand for its taps.
 double ReadRois(const Pooling& pooling, std::span<PlacedRoi> rois) {
   const Features& map = pooling.features;
-  const double small_samples = SmallRoiSamples(pooling);
+  const double small_samples = static_cast<double>(Min<int64_t>(SmallRoiSamples(pooling), kMaxSmallRoiSamples));
   double samples = 0;
+  double cost = 0;
   for (int index = 0; index < pooling.roi_count; ++index) {
     PlacedRoi& placed = rois[index];
     if (!pooling.Read(index, placed.roi)) continue;
     const double own = pooling.Samples(placed.roi);
     samples += own;
+    cost += pooling.reduction == Reduction::kMax ? CpuCost(pooling.GridOf<MaxAxis>(placed.roi), pooling.binning, map)
+                                                 : CpuCost(pooling.GridOf<MeanAxis>(placed.roi), pooling.binning, map);
     placed.index = index;
     placed.is_small = own <= small_samples;
     placed.window = {0, map.height, 0, map.width};
     placed.taps =
         static_cast<int64_t>(std::min(own / std::max(map.channels, 1), double{kTaskTaps})) + pooling.binning.bins();
   }
-  if (samples > pooling.budget.limit) pooling.report->Fail(FaultKind::kSamples, 0);
+  if (cost > pooling.budget.limit) pooling.report->Fail(FaultKind::kSamples, 0);
   return samples;
 }
 
@@ -148,8 +148,8 @@ void PlaceExactly(const Pooling& pooling, const Workspace& workspace, const CpuC
 void PlaceRois(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
   const Features& map = pooling.features;
   const double tile_pixels = static_cast<double>(map.images) * ChannelGroups(map) * map.pixels();
-  const bool whole_maps_pay =
-      map.pixels() <= kSmallMapPixels && tile_pixels <= kPixelsPerPlacing * static_cast<double>(workspace.rois.size());
+  const bool whole_maps_pay = map.pixels() <= tuning::roi_cpu_whole_map_pixels() &&
+                              tile_pixels <= kPixelsPerPlacing * static_cast<double>(workspace.rois.size());
   if (!whole_maps_pay) PlaceExactly(pooling, workspace, context);
   std::ranges::sort(workspace.rois, {},
                     [](const PlacedRoi& placed) { return std::pair(placed.roi.image, placed.window.top); });
@@ -187,8 +187,10 @@ bool TilePays(const Pooling& pooling, const Batch& batch, int channels) {
   // A plane's vectors run along its rows, and leave one line for each row of bins. A tile spends one on each tap.
   const double rows_per_bin = std::sqrt(static_cast<double>(batch.taps) / batch.count / pooling.binning.bins());
   constexpr double kCostOfALine = 2.5;
-  if (channels * (rows_per_bin / kTileChannels + 1) * kCostOfALine < rows_per_bin) return false;
-  return pixels * kTileChannels <= (batch.taps + int64_t{kTapsPerStart} * batch.count) * channels * kPixelsPerTap;
+  if (tuning::roi_cpu_tall_bins() != 0 && channels * (rows_per_bin / kTileChannels + 1) * kCostOfALine < rows_per_bin)
+    return false;
+  return pixels * kTileChannels <=
+         (batch.taps + int64_t{kTapsPerStart} * batch.count) * channels * tuning::roi_cpu_tile_pixels_per_tap();
 }
 
 void PoolBatch(const Pooling& pooling, std::span<const PlacedRoi> rois, const Batch& batch, int channel, int channels,
@@ -248,7 +250,7 @@ void ComputeOnCpu(const Pooling& pooling, std::byte* memory, int threads, const 
     const int channels = group_start(task % groups + 1) - channel;
     const auto rois = workspace.rois.subspan(batch.first, batch.count);
     const ThreadScratch scratch = workspace.threads[thread];
-    if (batch.roi_pixels * kSparse >= batch.window.pixels()) {
+    if (batch.roi_pixels * tuning::roi_cpu_sparse_batch() >= batch.window.pixels()) {
       return PoolBatch(pooling, rois, batch, channel, channels, scratch, context);
     }
     for (const PlacedRoi& alone : rois)

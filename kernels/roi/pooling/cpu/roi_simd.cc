@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/roi/common/patches.h"
+#include "kernels/roi/common/plane_reader.h"
 #include "kernels/roi/tuning.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -25,13 +26,10 @@ template <class Axis, class T, int kPlanes>
   for (int y = 0; y < binning.height; ++y) {
     const Samples down = grid.rows.SamplesOf(y);
     for (int channel = 0; channel < map.channels; channel += kPlanes) {
-      const int planes = Min(map.channels - channel, kPlanes);
-      const T* pixels = map.values.As<T>() + map.Start(roi.image, channel);
+      const PlaneReader<T, kPlanes> pixel(map, roi.image, channel);
+      const int planes = pixel.planes();
       T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(index, channel) + y * binning.width;
-      const auto pixel = [&](int plane, int row, int column) {
-        return Widen(
-            pixels[Min(plane, planes - 1) * map.channel_stride() + (row * map.width + column) * map.pixel_stride()]);
-      };
+
       for (int x = 0; x < binning.width; ++x) {
         float bin[kPlanes];
         PoolPatches<2, 2 * Axis::kSampleTaps>(grid, down, across[x], pixel, bin);
@@ -51,7 +49,7 @@ template <class Axis, class T, int kPlanes>
 
 void PoolSmallRoi(const Pooling& pooling, const Roi& roi, int index) {
   VisitFloatType(pooling.features.values.dtype, [&]<class T>(T) {
-    const bool one_plane = pooling.features.channels == 1;
+    const bool one_plane = pooling.features.channels == 1 && tuning::roi_cpu_one_plane() != 0;
     const auto max = one_plane ? PoolSmallRoiBy<MaxAxis, T, 1> : PoolSmallRoiBy<MaxAxis, T, kSmallRoiPlanes>;
     const auto mean = one_plane ? PoolSmallRoiBy<MeanAxis, T, 1> : PoolSmallRoiBy<MeanAxis, T, kSmallRoiPlanes>;
     (pooling.reduction == Reduction::kMax ? max : mean)(pooling, roi, index);

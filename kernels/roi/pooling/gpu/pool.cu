@@ -8,6 +8,7 @@
 
 #include "kernels/roi/common/gpu/budget.cuh"
 #include "kernels/roi/common/gpu/general.cuh"
+#include "kernels/roi/common/plane_reader.h"
 #include "kernels/roi/pooling/gpu/separable.cuh"
 #include "kernels/roi/pooling/gpu/small_bins.cuh"
 #include "kernels/roi/pooling/gpu/staged.cuh"
@@ -25,8 +26,9 @@ constexpr int kMaxTable = 1024;
 // the layout `after`.
 template <class Axis, class T, int kPlanes>
 __global__ void __launch_bounds__(general::kThreads, general::kResidentBlocks)
-    PoolGeneral(const Pooling pooling, bool late, const separable::Layout after) {
+    PoolGeneral(const Pooling pooling, const float samples_per_lane, bool late, const separable::Layout after) {
   const Features& map = pooling.features;
+  if (pooling.budget.Idle(*pooling.report)) return;
   Roi roi{};
   if (!pooling.Read(blockIdx.x, roi)) return;
   const auto grid = pooling.GridOf<Axis>(roi);
@@ -38,17 +40,14 @@ __global__ void __launch_bounds__(general::kThreads, general::kResidentBlocks)
 #pragma unroll 1
   for (int slice = static_cast<int>(blockIdx.z); slice * kPlanes < map.channels; slice += static_cast<int>(gridDim.z)) {
     const int channel = slice * kPlanes;
-    const int planes = map.channels - channel;
-    const T* pixels = map.values.As<T>() + map.Start(roi.image, channel);
+
+    const PlaneReader<T, kPlanes> pixel(map, roi.image, channel);
     T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(blockIdx.x, channel);
-    const auto pixel = [&](int plane, int y, int x) {
-      return Widen(
-          *Advance(pixels, Min(plane, planes - 1) * map.channel_stride() + (y * map.width + x) * map.pixel_stride()));
-    };
+
     const auto write = [&](int plane, int bin, float value) {
-      if (plane < planes) *Advance(pooled, plane * pooling.binning.bins() + bin) = Narrow<T>(value);
+      if (plane < pixel.planes()) *Advance(pooled, plane * pooling.binning.bins() + bin) = Narrow<T>(value);
     };
-    general::Pool<kPlanes>(grid, pooling.binning, pixel, write);
+    general::Pool<kPlanes>(grid, pooling.binning, samples_per_lane, pixel, write);
   }
 }
 
@@ -60,9 +59,10 @@ void LaunchGeneral(const Pooling& pooling, const std::optional<separable::Layout
   const int bin_slices =
       general::BlocksPerRoi<Axis>(pooling.binning, pooling.features, pooling.roi_count * channel_slices);
   // A photo's three channels take a fifth less time without a fourth.
-  Launch(pooling.features.channels <= 3 ? PoolGeneral<Axis, T, 3> : PoolGeneral<Axis, T, kFewChannels>,
-         {dim3(pooling.roi_count, bin_slices, channel_slices), general::kThreads}, context, pooling, after.has_value(),
-         after.value_or(separable::Layout{}));
+  Launch(pooling.features.channels <= 3 && tuning::roi_three_channels() != 0 ? PoolGeneral<Axis, T, 3>
+                                                                             : PoolGeneral<Axis, T, kFewChannels>,
+         {dim3(pooling.roi_count, bin_slices, channel_slices), general::kThreads}, context, pooling,
+         general::SamplesPerLane(), after.has_value(), after.value_or(separable::Layout{}));
 }
 
 // The size of a bin's record for a RoI somewhat larger than the map.
@@ -74,15 +74,15 @@ int LargeRoiRecordSize(int bins, int size, const Sampling& sampling) {
 // With few blocks, a RoI is also cut into runs of bin rows. Each keeps a bin for every thread, unless bins can be so
 // large that reading them is the work.
 int RowsPerBlock(const Pooling& pooling, const CudaContext& context) {
-  constexpr int kEnoughBlocks = 16;
-  constexpr int kLargeBinReads = 64;
   const Binning& binning = pooling.binning;
   const auto rows_for = [&](int64_t blocks_each) {
     const int64_t uncut = int64_t{pooling.roi_count} * CeilDiv(pooling.features.channels, kGroupChannels);
     return CeilDiv(binning.height, CeilDiv(context.multiprocessors * blocks_each, uncut));
   };
-  const int rows = Max(rows_for(kEnoughBlocks), CeilDiv(separable::kThreads, binning.width));
-  return pooling.MaxReadsPerBin() > kLargeBinReads ? Min(rows, rows_for(separable::kResidentBlocks)) : rows;
+  const int rows =
+      Max(rows_for(Max<int64_t>(tuning::roi_blocks_by_rows(), 1)), CeilDiv(separable::kThreads, binning.width));
+  return pooling.MaxReadsPerBin() > tuning::roi_large_bin_reads() ? Min(rows, rows_for(separable::kResidentBlocks))
+                                                                  : rows;
 }
 
 struct SeparableLaunch {
@@ -98,10 +98,10 @@ std::optional<SeparableLaunch> PlanSeparable(const Pooling& pooling, const CudaC
     return int64_t{pooling.roi_count} * CeilDiv(map.channels, groups * kGroupChannels) / context.multiprocessors;
   };
   // More channels share the tables' cost; fewer make more blocks, and keep less in the cache at once.
-  constexpr int kManyBlocks = 24;
+
   const int most_groups = map.channels_last || SizeOf(map.values.dtype) == 2 ? 4 : 2;
   int groups = 1;
-  while (groups < most_groups && blocks_each(2 * groups) >= kManyBlocks) groups *= 2;
+  while (groups < most_groups && blocks_each(2 * groups) >= tuning::roi_blocks_before_grouping()) groups *= 2;
   const int wanted_rows = RowsPerBlock(pooling, context);
   const int row_record = LargeRoiRecordSize<Axis>(binning.height, map.height, binning.sampling);
   const int runs = CeilDiv(binning.height, Max(Min(wanted_rows, kMaxTable / row_record), 1));
@@ -125,7 +125,8 @@ std::optional<SeparableLaunch> PlanSeparable(const Pooling& pooling, const CudaC
                            Min(rows * row_record, kMaxTable),
                            static_cast<int>(Min<int64_t>(column_table, kMaxTable)),
                            Divisor(rows),
-                           Divisor(binning.width)};
+                           Divisor(binning.width),
+                           static_cast<int>(tuning::roi_gather_margin())};
   return {{{blocks, separable::kThreads, layout.shared_bytes()}, layout}};
 }
 
@@ -134,11 +135,11 @@ template <class Axis>
 void PrepareIfWorthwhile(const Pooling& pooling, SeparableLaunch& launch, const CudaContext& context) {
   static_assert(Pooling::kPreparedBytes == separable::kThreads * sizeof(uint4),
                 "a thread fetches one unit of the tables");
-  constexpr int kManyTables = 48;
+
   const dim3 blocks = launch.grid.blocks;
   const size_t bytes = launch.layout.table_units() * sizeof(uint4);
   if (pooling.prepared == nullptr || bytes > Pooling::kPreparedBytes || blocks.z > 1 ||
-      int64_t{blocks.x} * (blocks.y - 1) < context.multiprocessors * kManyTables) {
+      int64_t{blocks.x} * (blocks.y - 1) < context.multiprocessors * tuning::roi_tables_before_preparing()) {
     return;
   }
   launch.layout.prepared = static_cast<uint4*>(pooling.prepared);
@@ -160,12 +161,12 @@ bool TryStaged(const Pooling& pooling, const CudaContext& context) {
   }
   // There must be enough bins to pay for copying the planes, and to keep a block busy while one thread takes a large
   // one.
-  constexpr int kMinBinsPerPixel = 3;
+
   constexpr int kMinBinsPerBlock = 256;
   const int channel_runs = CeilDiv(map.channels, kGroupChannels);
   const auto roi_runs = static_cast<int>(Max<int64_t>(context.multiprocessors / (channel_runs * map.images), 1));
   const int64_t bins_each = int64_t{pooling.roi_count} * binning.bins() / map.images;
-  if (bins_each < int64_t{Max(map.pixels(), staged::kThreads)} * kMinBinsPerPixel) return false;
+  if (bins_each < int64_t{Max(map.pixels(), staged::kThreads)} * tuning::roi_staged_bins_per_pixel()) return false;
   if (bins_each / roi_runs < kMinBinsPerBlock) return false;
 
   constexpr int kMinRoisAtOnce = 32;
@@ -193,7 +194,7 @@ void LaunchFor(const Pooling& pooling, const CudaContext& context) {
   if (TryStaged<Axis, T>(pooling, context)) return;
   if (small_bins::TryToEnqueue<Axis, T>(pooling, context)) return;
   std::optional<SeparableLaunch> launch = PlanSeparable<Axis>(pooling, context);
-  if (!launch || map.channels <= kFewChannels) return LaunchGeneral<Axis, T>(pooling, {}, context);
+  if (!launch || map.channels <= tuning::roi_general_channels()) return LaunchGeneral<Axis, T>(pooling, {}, context);
   PrepareIfWorthwhile<Axis>(pooling, *launch, context);
   Launch(map.channels_last ? separable::Pool<Axis, T, true> : separable::Pool<Axis, T, false>, launch->grid, context,
          pooling, launch->layout);

@@ -35,6 +35,7 @@ struct Layout {
   int column_table;
   Divisor by_rows;
   Divisor by_width;
+  int gather_margin;
   uint4* prepared = nullptr;  // Each RoI's tables, if a kernel before has made them.
 
   // With the Window, in units of 16 bytes.
@@ -60,9 +61,8 @@ struct Layout {
 
   // A line has every column between the RoI's sides, unless its samples are so far apart that it gathers out theirs.
   template <class Axis>
-  __device__ static bool Gathers(const Axis& axis, int bins) {
-    constexpr int kMargin = 4;  // What span() adds to be safe.
-    return Axis::kWeighted && GatheredColumns(axis, bins) + kMargin < axis.span();
+  [[nodiscard]] __device__ bool Gathers(const Axis& axis, int bins) const {
+    return Axis::kWeighted && GatheredColumns(axis, bins) + gather_margin < axis.span();
   }
 
   template <class Axis>
@@ -117,7 +117,7 @@ __device__ void Tabulate(const Pooling& pooling, const Layout& layout, int first
   if (Lane() == 0) summary = AxisSummary{axis.samples(), taken ? size : 0};
   if (!taken) return pooling.report->Continue(0);
 
-  const bool gathers = across && Layout::Gathers(axis, bins);
+  const bool gathers = across && layout.Gathers(axis, bins);
   int left = Features::kMaxSide;
   int right = 0;
 #pragma unroll 1
@@ -150,6 +150,7 @@ inline constexpr int kTabulatingThreads = 2 * kWarpSize;
 template <class Axis>
 __global__ void __launch_bounds__(kTabulatingThreads) Prepare(const Pooling pooling, const Layout layout) {
   LetNextKernelStart();
+  if (pooling.budget.Idle(*pooling.report)) return;
   Tabulate<Axis>(pooling, layout, 0);
   __syncthreads();
   const int units = layout.table_units();

@@ -4,8 +4,11 @@
 #pragma once
 
 #include "kernels/roi/common/gpu/access.cuh"
+#include "kernels/roi/common/gpu/hardware.cuh"
 #include "kernels/roi/common/patches.h"
+#include "kernels/roi/common/plane_reader.h"
 #include "kernels/roi/pooling/problem.h"
+#include "kernels/roi/tuning.h"
 
 namespace aftermath::roi::small_bins {
 
@@ -19,28 +22,30 @@ inline int PlanesPerThread(const Pooling& pooling, const CudaContext& context) {
   const int bins = pooling.binning.bins();
   const int64_t reads = pooling.MaxReadsPerBin();
   const int64_t outputs = int64_t{pooling.roi_count} * channels * bins;
-  const int64_t resident_threads = int64_t{context.multiprocessors} * 2048;
-  const int sharing = channels == 1 ? 1 : kPlanesPerThread;
+  const int64_t resident_threads = int64_t{context.multiprocessors} * kResidentThreads;
+  const int sharing = channels == 1 || tuning::roi_shared_planes() == 0 ? 1 : kPlanesPerThread;
   if (outputs > INT32_MAX) return 0;
 
   const bool small_request = outputs <= resident_threads / 2;
-  if (small_request && reads <= 256) return 1;
+  if (small_request && reads <= tuning::roi_small_request_reads()) return 1;
   const bool little_per_roi = channels <= 4 || bins <= 16;
-  if (little_per_roi && reads <= 128) return sharing;
+  if (little_per_roi && reads <= tuning::roi_few_values_reads()) return sharing;
   const bool fills_gpu_by_bins = outputs >= resident_threads * channels;
-  if (pooling.reduction == Reduction::kMax && channels <= 8 && fills_gpu_by_bins && reads <= 256) return sharing;
+  if (pooling.reduction == Reduction::kMax && channels <= 8 && fills_gpu_by_bins &&
+      reads <= tuning::roi_full_gpu_reads())
+    return sharing;
   const bool many_rois_of_few_bins = bins <= 4 && outputs >= resident_threads / 4;
-  return many_rois_of_few_bins && reads <= 1024 ? 1 : 0;
+  return many_rois_of_few_bins && reads <= tuning::roi_few_bins_reads() ? 1 : 0;
 }
 
 template <int kColumns, class Axis, int kPlanes, class Pixel>
 __device__ void PoolBin(const Pooling& pooling, const BinGrid<Axis>& grid, const Samples& down, const Samples& across,
-                        const Pixel& pixel, int planes, float (&values)[kPlanes]) {
+                        const Pixel& pixel, int planes, int widest_bin, float (&values)[kPlanes]) {
   constexpr int kRows = 2 * Axis::kSampleTaps;
   // Of wider bins, the L1 cache holds the rows of only one plane.
-  constexpr int kWidestBin = 8;
+
   if (kPlanes == 1 || Axis::kWeighted || pooling.features.channels_last ||
-      grid.columns.span() <= kWidestBin * pooling.binning.width) {
+      grid.columns.span() <= int64_t{widest_bin} * pooling.binning.width) {
     PoolPatches<kRows, kColumns>(grid, down, across, pixel, values);
   } else {
 #pragma unroll 1
@@ -55,9 +60,11 @@ __device__ void PoolBin(const Pooling& pooling, const BinGrid<Axis>& grid, const
 
 // Threads: bins, by runs of kPlanes channels, by RoIs.
 template <class Axis, class T, int kPlanes, int kColumns>
-__global__ void __launch_bounds__(kThreads) Pool(const Pooling pooling, const unsigned threads_per_roi) {
+__global__ void __launch_bounds__(kThreads)
+    Pool(const Pooling pooling, const unsigned threads_per_roi, const int widest_bin) {
   const Features& map = pooling.features;
   const Binning& binning = pooling.binning;
+  if (pooling.budget.Idle(*pooling.report)) return;
   const unsigned thread = blockIdx.x * kThreads + threadIdx.x;
   const auto index = static_cast<int>(thread / threads_per_roi);
   const unsigned bin = thread % threads_per_roi % binning.bins();
@@ -69,14 +76,10 @@ __global__ void __launch_bounds__(kThreads) Pool(const Pooling pooling, const un
   const Samples across = grid.columns.SamplesOf(static_cast<int>(bin % binning.width));
   if (!pooling.budget.Admits(index, grid.samples() * map.channels, *pooling.report)) return;
 
-  const int planes = Min(map.channels - channel, kPlanes);
-  const T* pixels = map.values.As<T>() + map.Start(roi.image, channel);
-  const auto pixel = [&](int plane, int y, int x) {
-    const T* of_first = Advance(pixels, (y * map.width + x) * map.pixel_stride());
-    return Widen(kPlanes == 1 ? *of_first : *Advance(of_first, Min(plane, planes - 1) * map.channel_stride()));
-  };
+  const PlaneReader<T, kPlanes> pixel(map, roi.image, channel);
+  const int planes = pixel.planes();
   float values[kPlanes] = {};
-  PoolBin<kColumns>(pooling, grid, down, across, pixel, planes, values);
+  PoolBin<kColumns>(pooling, grid, down, across, pixel, planes, widest_bin, values);
   T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(index, channel) + bin;
 #pragma unroll
   for (int plane = 0; plane < kPlanes; ++plane) {
@@ -92,9 +95,12 @@ bool TryToEnqueue(const Pooling& pooling, const CudaContext& context) {
   const unsigned threads_per_roi = CeilDiv(pooling.features.channels, planes) * pooling.binning.bins();
   // A patch is as wide as there are registers for, unless most of it would read a pixel again.
   constexpr int kNarrowBinReads = Axis::kWeighted ? 4 : 32;
-  const auto one_plane = pooling.MaxReadsPerBin() <= kNarrowBinReads ? Pool<Axis, T, 1, 2> : Pool<Axis, T, 1, 4>;
+  const auto one_plane = tuning::roi_narrow_patch() != 0 && pooling.MaxReadsPerBin() <= kNarrowBinReads
+                             ? Pool<Axis, T, 1, 2>
+                             : Pool<Axis, T, 1, 4>;
   Launch(planes == 1 ? one_plane : Pool<Axis, T, kPlanesPerThread, 2>,
-         {CeilDiv(threads_per_roi * pooling.roi_count, kThreads), kThreads}, context, pooling, threads_per_roi);
+         {CeilDiv(threads_per_roi * pooling.roi_count, kThreads), kThreads}, context, pooling, threads_per_roi,
+         static_cast<int>(tuning::roi_wide_bin_pixels()));
   return true;
 }
 

@@ -92,6 +92,7 @@ __global__ void __launch_bounds__(kThreads, 1) Pool(const Pooling pooling, const
   __shared__ ListedRoi listed[kThreads];
   const Features& map = pooling.features;
   const Binning& binning = pooling.binning;
+  if (pooling.budget.Idle(*pooling.report)) return;
   auto* planes = DynamicShared<float4>();
   auto* tables = reinterpret_cast<Tap*>(planes + 2 * map.pixels());
   const int channel = static_cast<int>(blockIdx.x) * kGroupChannels;
