@@ -1,5 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
 add_library(aftermath_kernels STATIC)
@@ -9,6 +10,8 @@ target_include_directories(aftermath_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_
                                              PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(aftermath_kernels PUBLIC AFTERMATH_CUDA=$<BOOL:${AFTERMATH_CUDA}>)
 target_link_libraries(aftermath_kernels PUBLIC fmt::fmt PRIVATE hwy::hwy hwy::hwy_contrib Threads::Threads)
+# Only the reader of presets uses it. It is all headers, so users of the installed library do not need it.
+target_link_libraries(aftermath_kernels PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 target_sources(aftermath_kernels PRIVATE ${sources})

@@ -2,11 +2,11 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 # By name: Debian's libevent has no package configuration, and that of prometheus-cpp asks for curl and a web server.
-foreach(name event_core event_extra event_pthreads prometheus-cpp-core)
+foreach(name event_core event_pthreads prometheus-cpp-core)
   find_library(${name}_library ${name} REQUIRED)
   list(APPEND monitoring_libraries ${${name}_library})
 endforeach()
-find_path(event_headers event2/http.h REQUIRED)
+find_path(event_headers event2/listener.h REQUIRED)
 find_path(prometheus_headers prometheus/registry.h REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
@@ -22,9 +22,11 @@ if(AFTERMATH_CUDA)
 endif()
 
 # Code that no operator's call passes through is not worth the optimiser's time.
-set_source_files_properties(presets.cc oip/metadata.cc oip/shared_memory.cc monitoring/library_logs.cc serve.cc
-                            backend.cc config.cc flags.cc server.cc rpc/listeners.cc services/info.cc
-                            services/reflection.cc services/regions.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(flags.cc serve.cc server.cc base/config.cc base/listeners.cc pipeline/backend.cc
+                            frontends/grpc/grpc_frontend.cc frontends/grpc/library_logs.cc
+                            frontends/grpc/reflection.cc frontends/open_inference/metadata.cc
+                            frontends/open_inference/shared_memory.cc frontends/typed/info.cc
+                            frontends/typed/regions.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(aftermath-server main.cc)
 target_link_libraries(aftermath-server PRIVATE aftermath_server)

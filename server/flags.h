@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "server/config.h"
+#include "server/base/config.h"
 
 namespace aftermath::server {
 

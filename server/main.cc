@@ -1,17 +1,33 @@
 #include <malloc.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "proto/wire/tuning.h"
+#include "server/base/process_limits.h"
 #include "server/flags.h"
-#include "server/log.h"
-#include "server/monitoring/library_logs.h"
+#include "server/frontends/grpc/library_logs.h"
+#include "server/monitoring/crash_log.h"
+#include "server/monitoring/http_server.h"
+#include "server/monitoring/log.h"
 #include "server/serve.h"
 
 namespace aftermath::server {
 namespace {
 
 constexpr int kWrongUsage = 2;
+
+// Connections must not take the descriptors that probes, regions and the process's own files need.
+void FitConnectionsToDescriptors(Config& config) {
+  constexpr int64_t kOwnDescriptors = 128;
+  const int64_t limit = RaiseDescriptorLimit();
+  const int64_t spare = limit - kOwnDescriptors - HttpServer::kMaxConnections;
+  const int64_t for_connections = spare - std::min(config.max_regions, spare / 2);
+  const int64_t per_listener = std::max<int64_t>(for_connections / std::ssize(config.listen), 1);
+  if (per_listener >= config.max_connections) return;
+  config.max_connections = per_listener;
+  Log(LogLevel::kWarning, "the limit of {} open files lowers --max-connections to {}", limit, per_listener);
+}
 
 int Main(int argc, char** argv) {
   std::optional<Config> config;
@@ -25,19 +41,22 @@ int Main(int argc, char** argv) {
 
   wire::AvoidGrpcThreadHandOffs();
   wire::KeepFreedPages();
-  // Any thread may receive a request. With a heap for each, every one would in time keep room for all that wait.
+  // Any thread may receive a request. With a heap for each thread, every heap would in time grow to hold the
+  // whole queue.
   if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 1);
   // Otherwise each kernel is loaded during the first request that needs it.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
 
   StartLog(config->log);
+  LogCrashes();
   CaptureLibraryLogs();
   Log(LogLevel::kInfo, "aftermath-server {}", AFTERMATH_VERSION);
+  FitConnectionsToDescriptors(*config);
   try {
     Serve(*config, OpenBackend);
   } catch (const std::exception& error) {
     LogLine(LogLevel::kError, error.what());
-    std::_Exit(EXIT_FAILURE);  // As Serve does: gRPC's threads may still be writing to the log.
+    FlushLogAndExit(EXIT_FAILURE);
   }
 }
 

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <optional>
 
-#include "server/log.h"
 #include "server/monitoring/http_server.h"
+#include "server/monitoring/log.h"
 #include "server/server.h"
 
 namespace aftermath::server {
@@ -29,11 +29,12 @@ HttpServer::Pages MonitoringPages(const std::atomic<const Server*>& server) {
   const auto readiness = [&]() -> HttpServer::Page {
     const Server* warm = server;
     if (warm == nullptr) return {false, "starting\n"};
-    return warm->ready() ? HttpServer::Page{true, "ready\n"} : HttpServer::Page{false, "stopping\n"};
+    return warm->pipeline().admission.ready() ? HttpServer::Page{true, "ready\n"}
+                                              : HttpServer::Page{false, "stopping\n"};
   };
   const auto metrics = [&]() -> HttpServer::Page {
     const Server* warm = server;
-    return {true, warm != nullptr ? warm->RenderMetrics() : Metrics::RenderStarting()};
+    return {true, warm != nullptr ? warm->pipeline().RenderMetrics() : Metrics::RenderStarting()};
   };
   return {{"/livez", [] { return HttpServer::Page{true, "alive\n"}; }}, {"/readyz", readiness}, {"/metrics", metrics}};
 }
@@ -71,13 +72,12 @@ void Serve(const Config& config,
 
   int signal = 0;
   sigwait(&stop_signals, &signal);
-  server.TurnUnready();
+  server.MarkUnready();
   if (config.drain_delay_ms > 0 && !device_lost) WaitForCallersToLeave(stop_signals, config.drain_delay_ms);
   Log(LogLevel::kInfo, "draining");
   server.Stop();
   Log(LogLevel::kInfo, "stopped");
-  // Without destructors: gRPC's own threads may still be closing connections, and would touch what they free.
-  std::_Exit(device_lost ? EXIT_FAILURE : EXIT_SUCCESS);
+  FlushLogAndExit(device_lost ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 }  // namespace aftermath::server

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "server/backend.h"
-#include "server/config.h"
+#include "server/base/config.h"
+#include "server/pipeline/backend.h"
 
 namespace aftermath::server {
 

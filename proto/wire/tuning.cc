@@ -5,18 +5,20 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <string>
 #include <vector>
 
 namespace aftermath::wire {
 
 void AvoidGrpcThreadHandOffs() {
-  // The names belong to a range of versions. Older ones work this way already, and complain of names they do not know.
-#if GRPC_CPP_VERSION_MAJOR > 1 || GRPC_CPP_VERSION_MINOR >= 72
-  setenv("GRPC_EXPERIMENTS",
-         "-event_engine_client,-event_engine_listener,-event_engine_dns,-event_engine_dns_non_client_channel,"
-         "-event_engine_callback_cq,-event_engine_for_all_other_endpoints",
-         /*overwrite=*/0);
-#endif
+  // gRPC logs an error for a name that it does not know, so each is listed only for the versions that have it. Those
+  // before 1.72 work this way already. The list has been checked up to 1.86.
+  constexpr int kVersion = 100 * GRPC_CPP_VERSION_MAJOR + GRPC_CPP_VERSION_MINOR;
+  if (kVersion < 172) return;
+  std::string experiments = "-event_engine_client,-event_engine_callback_cq,-event_engine_for_all_other_endpoints";
+  if (kVersion < 184) experiments += ",-event_engine_dns,-event_engine_dns_non_client_channel";
+  if (kVersion < 186) experiments += ",-event_engine_listener";
+  setenv("GRPC_EXPERIMENTS", experiments.c_str(), /*overwrite=*/0);
 }
 
 void KeepFreedPages() {

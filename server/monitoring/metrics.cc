@@ -11,7 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "server/rpc/status.h"
+#include "server/base/status.h"
+#include "server/monitoring/log.h"
 
 namespace aftermath::server {
 namespace {
@@ -22,9 +23,10 @@ using prometheus::Labels;
 using prometheus::Registry;
 
 constexpr std::array kDropNames = {"unknown_method", "stopping", "no_room", "stalled"};
-constexpr std::array kErrorCodes = {grpc::CANCELLED, grpc::INVALID_ARGUMENT,  grpc::DEADLINE_EXCEEDED,
-                                    grpc::NOT_FOUND, grpc::PERMISSION_DENIED, grpc::RESOURCE_EXHAUSTED,
-                                    grpc::INTERNAL,  grpc::UNAVAILABLE};
+constexpr std::array kErrorCodes = {StatusCode::kCancelled,        StatusCode::kInvalidArgument,
+                                    StatusCode::kDeadlineExceeded, StatusCode::kNotFound,
+                                    StatusCode::kPermissionDenied, StatusCode::kResourceExhausted,
+                                    StatusCode::kInternal,         StatusCode::kUnavailable};
 
 Counter* AddCounter(Registry& registry, const char* name, const char* help, const Labels& labels) {
   return &prometheus::BuildCounter().Name(name).Help(help).Register(registry).Add(labels);
@@ -44,7 +46,7 @@ void AddReadiness(Registry& registry, bool ready) {
   AddGauge(registry, "aftermath_ready", "1 from the end of warm-up until the server is told to stop.", {}, ready);
 }
 
-void AddLoad(Registry& registry, const char* size, const Executor::Load::Part& load) {
+void AddLoad(Registry& registry, const char* size, const ExecutorLoad::Part& load) {
   const Labels labels = {{"size", size}};
   AddGauge(registry, "aftermath_slots", "Requests that can run at once.", labels, load.slots);
   AddGauge(registry, "aftermath_busy_slots", "Requests that are running.", labels, load.busy);
@@ -60,14 +62,14 @@ double Seconds(Clock::duration time) { return std::chrono::duration<double>(time
 
 std::string ToText(const Registry& registry) { return prometheus::TextSerializer().Serialize(registry.Collect()); }
 
-// Those of one operator on one device.
+// The series of one operator on one device.
 class RequestSeries {
  public:
   RequestSeries(Registry& registry, const Operator* op, std::optional<Device> device) {
     const Labels labels = {{"operator", std::string(OperatorLabel(op))}, {"device", std::string(DeviceLabel(device))}};
     requests_ = AddCounter(registry, "aftermath_requests_total", "Finished requests, failed ones included.", labels);
     received_ = AddCounter(registry, "aftermath_received_bytes_total", "Bytes of request messages.", labels);
-    for (const grpc::StatusCode code : kErrorCodes) {
+    for (const StatusCode code : kErrorCodes) {
       errors_[code] = AddCounter(registry, "aftermath_errors_total", "Failed requests, by gRPC status.",
                                  With(labels, "code", StatusName(code)));
     }
@@ -88,11 +90,11 @@ class RequestSeries {
   void Count(const RequestOutcome& outcome) const {
     requests_->Increment();
     received_->Increment(static_cast<double>(outcome.received_bytes));
-    if (outcome.code == grpc::OK) {
+    if (outcome.code == StatusCode::kOk) {
       sent_->Increment(static_cast<double>(outcome.sent_bytes));
       total_->Observe(Seconds(outcome.total));
     } else {
-      errors_.at(errors_.contains(outcome.code) ? outcome.code : grpc::INTERNAL)->Increment();
+      errors_.at(errors_.contains(outcome.code) ? outcome.code : StatusCode::kInternal)->Increment();
     }
     for (const Phase phase : kPhases) {
       if (const auto spent = outcome.phases[phase]) phases_.at(static_cast<size_t>(phase))->Observe(Seconds(*spent));
@@ -102,8 +104,8 @@ class RequestSeries {
  private:
   Counter* requests_;
   Counter* received_;
-  std::map<grpc::StatusCode, Counter*> errors_;
-  // Only a request that has a device gets this far.
+  std::map<StatusCode, Counter*> errors_;
+  // These are null for requests that were refused before a device was chosen.
   Counter* sent_ = nullptr;
   Histogram* total_ = nullptr;
   std::array<Histogram*, kPhases.size()> phases_{};
@@ -117,15 +119,16 @@ struct Metrics::Series {
   std::vector<Counter*> drops;
 };
 
-Metrics::Metrics(const Config& config, const Backend& backend) : series_(std::make_unique<Series>()) {
+Metrics::Metrics(const Config& config, Device device, const std::string& device_label, const std::string& device_name)
+    : series_(std::make_unique<Series>()) {
   Registry& registry = series_->registry;
-  const auto add = [&](const Operator* op, std::optional<Device> device) {
-    series_->requests.try_emplace({op, device}, registry, op, device);
+  const auto add = [&](const Operator* op, std::optional<Device> ran_on) {
+    series_->requests.try_emplace({op, ran_on}, registry, op, ran_on);
   };
   add(nullptr, std::nullopt);
   for (const Operator& op : Operators()) {
     add(&op, std::nullopt);
-    add(&op, backend.executor->target().device);
+    add(&op, device);
     if (!config.device) add(&op, Device::kCpu);
   }
   for (const char* reason : kDropNames) {
@@ -134,7 +137,7 @@ Metrics::Metrics(const Config& config, const Backend& backend) : series_(std::ma
                                         {{"reason", reason}}));
   }
   AddGauge(registry, "aftermath_info", "The server's version and device.",
-           {{"version", AFTERMATH_VERSION}, {"device", backend.device}, {"device_name", backend.description}}, 1);
+           {{"version", AFTERMATH_VERSION}, {"device", device_label}, {"device_name", device_name}}, 1);
   Config values = config;
   for (const Setting& setting : Settings(values)) {
     AddGauge(registry, "aftermath_limit", "The value of each numeric flag.", {{"flag", std::string(setting.flag)}},
@@ -148,7 +151,7 @@ void Metrics::Count(const RequestOutcome& outcome) {
   series_->requests.at({outcome.op, outcome.device}).Count(outcome);
 }
 
-void Metrics::Count(Drop drop) { series_->drops.at(static_cast<size_t>(drop))->Increment(); }
+void Metrics::Count(DropReason reason) { series_->drops.at(static_cast<size_t>(reason))->Increment(); }
 
 std::string Metrics::Render(const Gauges& gauges) const {
   Registry now;
@@ -158,6 +161,8 @@ std::string Metrics::Render(const Gauges& gauges) const {
   AddGauge(now, "aftermath_held_bytes", "Requests that have arrived and replies that have not left.", {},
            gauges.held_bytes);
   AddGauge(now, "aftermath_regions", "Shared regions that are registered or still in use.", {}, gauges.regions);
+  AddCounter(now, "aftermath_dropped_log_lines_total", "Log lines that standard error did not take in time.", {})
+      ->Increment(static_cast<double>(DroppedLogLines()));
   return ToText(now) + ToText(series_->registry);
 }
 

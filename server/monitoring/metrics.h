@@ -5,19 +5,26 @@
 #include <memory>
 #include <string>
 
-#include "server/backend.h"
-#include "server/config.h"
+#include "server/base/config.h"
 #include "server/monitoring/outcome.h"
 
 namespace aftermath::server {
 
-// Why a call ended without its request being read, or its reply delivered.
-enum class Drop : uint8_t { kUnknownMethod, kStopping, kNoRoom, kStalled };
+// How busy the executor is with small and with large requests.
+struct ExecutorLoad {
+  struct Part {
+    int64_t slots = 0;
+    int64_t busy = 0;
+    int64_t queued = 0;
+  };
+  Part small;
+  Part large;
+};
 
 // What is read at each scrape, and so costs a request nothing.
 struct Gauges {
   bool ready = false;
-  Executor::Load load;
+  ExecutorLoad load;
   int64_t held_bytes = 0;
   int64_t regions = 0;
 };
@@ -25,13 +32,14 @@ struct Gauges {
 // Thread-safe.
 class Metrics {
  public:
-  Metrics(const Config& config, const Backend& backend);
+  // `device_label` is such as "cuda:0", and `device_name` is the GPU's model or the number of threads.
+  Metrics(const Config& config, Device device, const std::string& device_label, const std::string& device_name);
   Metrics(const Metrics&) = delete;
   Metrics& operator=(const Metrics&) = delete;
   ~Metrics();
 
   void Count(const RequestOutcome& outcome);
-  void Count(Drop drop);
+  void Count(DropReason reason);
 
   // In Prometheus's text format.
   [[nodiscard]] std::string Render(const Gauges& gauges) const;

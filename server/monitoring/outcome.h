@@ -1,21 +1,23 @@
 #pragma once
 
-#include <grpcpp/support/status.h>
-
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "kernels/core/registry.h"
-#include "server/executor/phases.h"
+#include "server/base/status.h"
+#include "server/monitoring/phases.h"
 
 namespace aftermath::server {
 
-// What is recorded of a finished request. It has nothing that a caller wrote, so callers cannot add labels.
+// Why a call ended without its request being read, or its reply being delivered.
+enum class DropReason : uint8_t { kUnknownMethod, kStopping, kNoRoom, kStalled };
+
+// What is recorded of a finished request. It holds no text from the caller, so callers cannot add labels.
 struct RequestOutcome {
   const Operator* op = nullptr;  // Null if the request failed before that was known.
   std::optional<Device> device;  // Nothing if it failed before one was chosen.
-  grpc::StatusCode code = grpc::OK;
+  StatusCode code = StatusCode::kOk;
   Clock::duration total{};
   PhaseTimes phases;
   int64_t received_bytes = 0;

@@ -10,9 +10,8 @@
 
 #include "client/codec.h"
 #include "proto/wire/schema.h"
-#include "server/oip/service.h"
-#include "server/rpc/status.h"
-#include "server/services/services.h"
+#include "server/frontends/grpc/standard_services.h"
+#include "server/server.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/targets.h"
 #include "tests/stress/open_inference.h"
@@ -27,25 +26,28 @@ using test::Message;
 
 constexpr std::string_view kOpenProtocol = "/inference.";
 
-// Keeps the first thing that a handler answers.
+// A transport without a socket, which keeps what a handler answers.
 class RecordedCall final : public server::Call {
  public:
-  explicit RecordedCall(std::string method) : method_(std::move(method)) {}
+  RecordedCall(server::Pipeline& pipeline, std::string method) : Call(pipeline), method_(std::move(method)) {}
+  ~RecordedCall() override { Close(); }
+
+  void Send(const server::Routes& routes, const server::ReceivedMessage& message) {
+    if (Open(routes) != nullptr) Deliver([&] { return message; });
+  }
 
   [[nodiscard]] const std::string& method() const override { return method_; }
   [[nodiscard]] server::Clock::time_point deadline() const override { return server::Clock::time_point::max(); }
   [[nodiscard]] bool is_local() const override { return true; }
   [[nodiscard]] std::string_view traceparent() const override { return {}; }
-  [[nodiscard]] bool ready() const override { return true; }
-  [[nodiscard]] bool draining() const override { return false; }
 
   void Read() override {}
-  void Reply(const grpc::ByteBuffer& message) override { Write(message); }
-  void Finish(const grpc::Status& status) override { answer = {status, {}}; }
-  void Write(const grpc::ByteBuffer& message) override {
-    grpc::Slice slice;
-    std::ignore = message.DumpToSingleSlice(&slice);
-    answer = {{}, {method_, {reinterpret_cast<const char*>(slice.begin()), slice.size()}}};
+  void Reply(server::OutgoingMessage message) override { Write(std::move(message)); }
+  void Finish(const server::Status& status) override {
+    answer = {{static_cast<grpc::StatusCode>(status.code), status.message}, {}};
+  }
+  void Write(server::OutgoingMessage message) override {
+    answer = {{}, {method_, {reinterpret_cast<const char*>(message.data.get()), message.size}}};
   }
 
   std::optional<test::Reply> answer;
@@ -73,10 +75,6 @@ server::Config SmallLimits(const test::TemporaryFolder& folder) {
 class Services {
  public:
   Services() {
-    server::AddOperators(routes_, resources_);
-    server::AddRegions(routes_, regions_);
-    server::AddInfo(routes_, resources_, backend_);
-    server::oip::AddService(routes_, resources_);
     server::AddHealth(routes_);
     server::AddReflection(routes_);
     std::ofstream(folder_ / "file") << std::string(kRegionBytes, '\0');
@@ -95,32 +93,30 @@ class Services {
     return methods;
   }
 
-  [[nodiscard]] bool IsWork(const std::string& method) const { return routes_.at(method).is_work; }
+  [[nodiscard]] bool RunsOperators(const std::string& method) const { return routes_.at(method).needs_admission; }
 
   // Each call finds one region, "r", full of zeros.
   test::Reply Call(const std::string& method, std::string_view message, size_t slice_bytes) {
-    for (const server::RegionSpec& spec : regions_.List()) {
-      if (spec.name != "r" || spec.source != "file") regions_.Unregister(spec.name);
-    }
-    if (!regions_.Find("r")) regions_.Register({.name = "r", .source = "file", .extent = {}});
-    std::ranges::fill(regions_.Find("r")->bytes(), std::byte{0});
+    server::RegionRegistry& regions = pipeline_.regions;
+    regions.Unregister([](const server::RegionSpec& spec) { return spec.name != "r" || spec.source != "file"; });
+    if (!regions.Find("r")) regions.Register({.name = "r", .source = "file", .range = {}});
+    std::ranges::fill(regions.Find("r")->bytes(), std::byte{0});
 
-    std::vector<grpc::Slice> slices(1);
-    for (size_t at = 0; at < message.size(); at += slice_bytes)
-      slices.emplace_back(std::string(message.substr(at, slice_bytes)));
-    grpc::ByteBuffer buffer(slices.data(), slices.size());
-    const auto call = std::make_shared<RecordedCall>(method);
-    const std::unique_ptr<server::Handler> handler = routes_.at(method).make_handler(*call);
-    try {
-      handler->OnMessage(buffer);
-    } catch (...) {
-      call->Finish(server::ToStatus(std::current_exception()));
+    // Each slice has a block of its own, so that the address sanitizer sees a read past its end.
+    std::vector<std::vector<char>> slices(1);
+    for (size_t at = 0; at < message.size(); at += slice_bytes) {
+      const std::string_view part = message.substr(at, slice_bytes);
+      slices.emplace_back(part.begin(), part.end());
     }
+    server::ReceivedMessage received;
+    for (const std::vector<char>& slice : slices) received.chunks.push_back(std::as_bytes(std::span(slice)));
+    const auto call = std::make_shared<RecordedCall>(pipeline_, method);
+    call->Send(routes_, received);
     Require(call->answer.has_value(), "the call was not answered");
     return *call->answer;
   }
 
-  [[nodiscard]] int64_t held_bytes() const { return held_.bytes(); }
+  [[nodiscard]] int64_t held_bytes() const { return pipeline_.held_bytes.bytes(); }
 
  private:
   static constexpr size_t kRegionBytes = 4096;
@@ -128,13 +124,8 @@ class Services {
   const test::TemporaryFolder folder_;
   const server::Config config_ = SmallLimits(folder_);
   const server::Backend backend_ = server::OpenBackend(config_, {});
-  const server::Models models_{config_};
-  server::Router router_{Device::kCpu, false};
-  server::HeldBytes held_{config_.max_held_bytes};
-  server::RegionRegistry regions_{config_, std::nullopt};
-  server::Metrics metrics_{config_, backend_};
-  const server::Resources resources_{config_, models_, *backend_.executor, router_, held_, regions_, metrics_};
-  server::Routes routes_;
+  server::Pipeline pipeline_{config_, backend_};
+  server::Routes routes_ = server::ProtocolRoutes(pipeline_);
 };
 
 // Protobuf writes the entries of a map in any order.
@@ -152,14 +143,14 @@ bool Run(const std::vector<std::string>& methods, std::string_view input) {
   const grpc::StatusCode code = whole.status.error_code();
   Require(code != grpc::INTERNAL && code != grpc::UNKNOWN && code != grpc::UNAVAILABLE, whole.status.error_message());
   Require(services.held_bytes() == 0, "the call still holds bytes");
-  if (slice_bytes > 0 && services.IsWork(method)) {
+  if (slice_bytes > 0 && services.RunsOperators(method)) {
     const test::Reply sliced = services.Call(method, choices.rest(), slice_bytes);
     Require(sliced.status.error_message() == whole.status.error_message() &&
                 (sliced.message.bytes == whole.message.bytes ||
                  Sorted(sliced.message.bytes) == Sorted(whole.message.bytes)),
             "the answer depends on how the message is sliced");
   }
-  if (!whole.status.ok() || !services.IsWork(method)) return whole.status.ok();
+  if (!whole.status.ok() || !services.RunsOperators(method)) return whole.status.ok();
   std::string name = method.substr(1);
   std::ranges::replace(name, '/', '.');
   const auto* type = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(name)->output_type();
@@ -189,6 +180,8 @@ std::vector<Message> TypedSeeds() {
       FromText("PanopticMerge",
                "semantic { dtype: INT32 shape: [2,3] shared { region: 'r' offset: 16 size: 24 } } instance " + map +
                    " thing_ids: 0 shared_outputs { key: 'panoptic' value { region: 'r' offset: 64 } }"),
+      FromText("PanopticMerge", "semantic " + map + " instance " + map + " thing_ids: 1 output_space { region: 'r' }"),
+      FromText("UnregisterRegion", "name: 'r'"),
       FromText("RegisterRegion", "name: 'other' file: 'file' offset: 8 size: 64"),
       FromText("grpc.health.v1.Health.Check", "service: 'aftermath.v1.PostProcess'"),
       FromText("grpc.reflection.v1.ServerReflection.ServerReflectionInfo",

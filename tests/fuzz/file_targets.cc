@@ -13,8 +13,8 @@
 #include "client/codec.h"
 #include "client/error.h"
 #include "proto/wire/address.h"
-#include "server/models.h"
 #include "server/monitoring/trace_parent.h"
+#include "server/pipeline/models.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/targets.h"
 

@@ -42,8 +42,15 @@ def total(samples, name, **labels):
     return sum(matching)
 
 
+def final_log(server):
+    """Stops the server, which writes the lines that are still queued."""
+    server.process.terminate()
+    assert server.process.wait() == 0
+    return server.log
+
+
 def events(server):
-    return [json.loads(line) for line in server.log.splitlines()]
+    return [json.loads(line) for line in final_log(server).splitlines()]
 
 
 def raw_call(server, method, request=b"", metadata=None):
@@ -179,7 +186,7 @@ def test_callers_add_no_series_and_forge_no_line(log_format):
         assert [(sample.name, sample.labels) for sample in samples] == before
         assert total(samples, "errors_total", operator="unknown", code="NOT_FOUND") == 1
         assert total(samples, "dropped_calls_total", reason="unknown_method") == 1
-        assert "forged" in server.log
+        assert "forged" in final_log(server)
         assert "trace_id" not in server.log
         for line in server.log.splitlines():
             assert line.isprintable()

@@ -294,6 +294,17 @@ def test_a_stream_answers_each_request_by_id_and_outlives_failures(oip):
     assert (third.get_response().id, third.as_numpy("indices").tolist()) == ("c", [0, 1, 2])
 
 
+@pytest.mark.parametrize("empty", ["", "[]", "[ ]", ",", None])
+def test_an_empty_list_never_means_every_class(stub, empty):
+    request = service_pb2.ModelInferRequest(model_name="yolo11-coco", raw_input_contents=[bytes(84 * 4)])
+    request.inputs.add(name="head", datatype="FP32", shape=[1, 84, 1])
+    request.parameters["keep_classes"].CopyFrom(service_pb2.InferParameter(string_param=empty))
+    with pytest.raises(grpc.RpcError, match=r"keep_classes: got .* expected a list of one or more"):
+        stub.ModelInfer(request)
+    (reply,) = stub.ModelStreamInfer(iter([request]))
+    assert "expected a list of one or more" in reply.error_message
+
+
 def test_a_failure_on_a_stream_carries_its_id(stub):
     (reply,) = stub.ModelStreamInfer(iter([service_pb2.ModelInferRequest(model_name="resnet", id="x")]))
     assert (reply.infer_response.id, "resnet" in reply.error_message) == ("x", True)

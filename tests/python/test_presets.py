@@ -3,10 +3,12 @@
 import json
 import subprocess
 
+import grpc
 import numpy as np
 import pytest
 
 from aftermath import Client, InvalidArgumentError
+from aftermath._remote import wire
 from servers import BIN, ROOT, running_server
 
 EXAMPLE = ROOT / "examples/presets.json"
@@ -76,6 +78,16 @@ def test_a_list_in_the_request_replaces_the_presets(tmp_path):
         assert json.loads(command(address, *maps, "--thing-ids", "2").stdout)["panoptic"] == [[10, 21]]
 
 
+def test_every_form_of_protobufs_json_means_the_plain_value(tmp_path):
+    written = {"iouThreshold": "0.5", "classes_last": "true", "box_format": 2, "max_detections": 1e2, "top_k": "1e1"}
+    path = tmp_path / "presets.json"
+    path.write_text(json.dumps({"p": {"nms": written | {"class_thresholds": ["-Infinity", 1]}}}))
+    with running_server("cpu", "--presets", path) as address, grpc.insecure_channel(address) as channel:
+        info = wire.METHODS["info"].response.FromString(channel.unary_unary("/aftermath.v1.PostProcess/Info")(b""))
+    plain = {"iou_threshold": "0.5", "classes_last": "true", "box_format": "XYWH", "max_detections": "100"}
+    assert dict(info.presets["p"].parameters) == plain | {"top_k": "10", "class_thresholds": "-inf,1"}
+
+
 def test_right_presets_of_every_kind_start(tmp_path):
     layouts = ["YOLOV8", "yolov5", "YOLOX", "END_TO_END", "DETR", "RT_DETR", "END_TO_END_NORMALIZED"]
     size = {"input_height": 640, "input_width": 480}
@@ -118,10 +130,14 @@ YOLO = {"layout": "YOLOV8", "num_classes": 80}
         ({"detect": YOLO | {"keep_classes": []}}, "keep_classes: got []; expected a list of one or more integers"),
         ({"detect": YOLO | {"class_thresholds": [0.5]}}, "class_thresholds: got 1 values; expected 80"),
         ({"detect": YOLO | {"layout": "YOLOX"}}, "input_height: this parameter is required"),
+        ({"detect": YOLO | {"keep_classes": [[]]}}, "keep_classes: got [[]]; expected a list of one or more"),
+        ({"detect": YOLO | {"keep_classes": ""}}, "keep_classes: got ''; expected a list of one or more"),
+        ({"detect": YOLO | {"multi_label": 1}}, "multi_label: got 1; expected true or false"),
+        ({"detect": YOLO | {"score_threshold": 1e60}}, "score_threshold: got 1e+60; expected a number"),
         ({"nms": {}}, "iou_threshold: this parameter is required"),
         ({"nms": {"iou_threshold": 0.5, "overlap": "PROB_IOU"}}, "overlap: got PROB_IOU"),
         ({"panoptic_deeplab": {"thing_ids": [1], "nms_kernel": 4}}, "nms_kernel: got 4; expected an odd number"),
-        ({"yolo": {}}, "got the operator 'yolo'; expected one of nms, detect"),
+        ({"yolo": {}}, "got the operator 'yolo'; expected one of detect, mask_targets"),
         ({"nms": {}, "detect": {}}, "got {"),
         ("detect", "got 'detect'; expected one operator"),
     ],
@@ -138,9 +154,12 @@ def test_a_mistake_stops_the_start_and_names_the_place(tmp_path, socket_address,
         ({"a b": {"detect": YOLO}}, "preset 'a b': expected a name of"),
         (b'{"a": {"nms": {"iou_threshold": 0.5}}\n"b": {}}', "expected a JSON object of presets"),
         (b'{"a": {"nms": {"iou_threshold": 0.5}}, "a": {"nms": {"iou_threshold": 0.6}}}', "map key"),
+        (b"[]", "expected a JSON object of presets"),
+        (b'{"a": ' + b"[" * 100_000, "nested too deeply"),
         (b"", "expected a JSON object of presets"),
         ("{}".encode("utf-16"), "save it as UTF-8"),
     ],
+    ids=lambda value: repr(value)[:40],
 )
 def test_a_wrong_file_stops_the_start(tmp_path, socket_address, content, message):
     assert message in start_error(tmp_path, socket_address, content)

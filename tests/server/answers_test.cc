@@ -6,7 +6,7 @@
 #include "aftermath/v1/panoptic_merge.pb.h"
 #include "kernels/core/registry.h"
 #include "proto/wire/runs.h"
-#include "server/codec/dtype.h"
+#include "server/frontends/codec/dtype.h"
 #include "tests/server/served_test.h"
 #include "tests/support/vectors.h"
 #include "tests/support/workloads.h"

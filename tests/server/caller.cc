@@ -11,7 +11,7 @@
 
 #include "kernels/core/fail.h"
 #include "proto/wire/schema.h"
-#include "server/codec/dtype.h"
+#include "server/frontends/codec/dtype.h"
 
 namespace aftermath::test {
 namespace {

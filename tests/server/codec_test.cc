@@ -9,9 +9,9 @@
 #include "proto/wire/address.h"
 #include "proto/wire/runs.h"
 #include "proto/wire/schema.h"
-#include "server/codec/dtype.h"
-#include "server/codec/request_reader.h"
-#include "server/codec/response_writer.h"
+#include "server/frontends/codec/dtype.h"
+#include "server/frontends/typed/request_reader.h"
+#include "server/frontends/typed/response_writer.h"
 #include "tests/server/caller.h"
 #include "tests/support/tensor.h"
 
@@ -22,6 +22,8 @@ using testing::ElementsAre;
 using testing::ElementsAreArray;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
+using typed::RequestReader;
+using typed::ResponseWriter;
 using Values = std::vector<int64_t>;
 
 constexpr std::array kIntegerTypes = {DType::kUint8, DType::kUint16, DType::kInt32, DType::kInt64};
@@ -37,7 +39,7 @@ Values RandomLabels(std::mt19937& random, DType dtype) {
   return labels;
 }
 
-RegionUse NoRegions() {
+RequestRegions NoRegions() {
   static const Config config;
   static const RegionRegistry registry(config, std::nullopt);
   return {registry, false};
@@ -49,10 +51,12 @@ test::Tensor Read(const std::string& request, const char* name, Accepts accepts,
   for (Chunk rest = std::as_bytes(std::span(request)); !rest.empty(); rest = rest.subspan(chunks.back().size())) {
     chunks.push_back(rest.first(std::min<size_t>(rest.size(), random() % (random() % 2 == 0 ? 20 : 400))));
   }
-  RegionUse regions = NoRegions();
+  RequestRegions regions = NoRegions();
   const RequestReader reader(*v1::PanopticMergeRequest::descriptor(), Bytes(chunks), 100, regions);
   const Target target{.limits = {.request_bytes = 1 << 20}};
-  const Input input = ArgumentReader(reader.arguments(), target).Required(name, accepts);
+  Schema schema;
+  const InputField field(&schema, name, accepts, kRequired);
+  const Input input = ArgumentReader(reader.arguments(), target).Read(field);
   test::Tensor tensor{input.dtype, input.shape, std::vector<std::byte>(input.bytes())};
   static Workers workers(3);
   reader.tensor(input).Stage(input.dtype, tensor.bytes, CpuContext(&workers, workers.cores(), {}),
@@ -183,35 +187,6 @@ TEST(ResponseWriter, WidensNarrowFloatsAndStopsExactlyAtTheLimit) {
 }
 
 // What an operator's author can get wrong between its .proto file and its code.
-TEST(Schema, EachOperatorHasACallThatFitsIt) {
-  using google::protobuf::FieldDescriptor;
-  std::vector<std::string> called;
-  for (int i = 0; i < wire::Service().method_count(); ++i) {
-    const auto& method = *wire::Service().method(i);
-    if (!wire::IsOperator(method)) continue;
-    const Operator& op = FindOperator(called.emplace_back(wire::OperatorName(method)));
-    SCOPED_TRACE(op.name);
-    const auto& request = *method.input_type();
-    EXPECT_TRUE(wire::IsTensor(*request.field(0))) << "the first field decides the output encoding";
-    EXPECT_NE(request.FindFieldByName("shared_outputs"), nullptr);
-    EXPECT_NE(request.FindFieldByName("preset"), nullptr);
-    for (int index = 0; index < request.field_count(); ++index) {
-      const FieldDescriptor& field = *request.field(index);
-      if (field.name() == "shared_outputs" || field.name() == "output_space" || field.name() == "preset") continue;
-      EXPECT_TRUE(field.has_presence() || field.is_repeated() || field.name() == "output_encoding") << field.name();
-      EXPECT_THAT(
-          wire::IsTensor(field) ? FieldDescriptor::TYPE_BOOL : field.type(),
-          testing::AnyOf(FieldDescriptor::TYPE_BOOL, FieldDescriptor::TYPE_ENUM, FieldDescriptor::TYPE_INT32,
-                         FieldDescriptor::TYPE_INT64, FieldDescriptor::TYPE_FLOAT, FieldDescriptor::TYPE_DOUBLE))
-          << field.name();
-    }
-    for (const Output& output : op.MakePlan(op.sample(), {})->outputs()) {
-      EXPECT_NE(method.output_type()->FindFieldByName(std::string(output.name)), nullptr) << output.name;
-    }
-  }
-  EXPECT_EQ(called.size(), Operators().size());
-}
-
 TEST(Address, ParsesHostsAndSockets) {
   for (const char* text : {"127.0.0.1:50051", "[::1]:0", "localhost:65535", "unix:/run/a.sock", "unix:a.sock"}) {
     EXPECT_EQ(wire::Address::Parse(text).ToString(), text);

@@ -1,6 +1,6 @@
 // The executor alone, without gRPC, running plans that do what each test says.
 
-#include "server/executor/executor.h"
+#include "server/pipeline/executor/executor.h"
 
 #include <gmock/gmock.h>
 
@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "kernels/core/fail.h"
+#include "server/base/status.h"
 
 namespace aftermath::server {
 namespace {
@@ -62,8 +63,8 @@ class RecordedTask final : public Task {
     try {
       future_.get();
       return "OK";
-    } catch (const Error& error) {
-      return error.what();
+    } catch (const Error&) {
+      return ToStatus(std::current_exception()).message;
     }
   }
 

@@ -6,8 +6,9 @@
 #include <thread>
 
 #include "kernels/core/registry.h"
-#include "server/regions/gpu_memory.h"
-#include "server/rpc/status.h"
+#include "server/base/status.h"
+#include "server/monitoring/log.h"
+#include "server/pipeline/regions/gpu_memory.h"
 #include "server/serve.h"
 #include "tests/server/served_test.h"
 #include "tests/support/workloads.h"
@@ -22,6 +23,11 @@ using test::Reply;
 using testing::HasSubstr;
 
 void Tell(std::string_view who, const std::string& outcome) { fmt::print(stderr, "{} got {}\n", who, outcome); }
+
+std::string Describe(const std::exception_ptr& failure) {
+  const Status status = ToStatus(failure);
+  return fmt::format("{}: {}", StatusName(status.code), status.message);
+}
 
 // On a GPU, the scan of this request's scores reads an address that is not mapped, which spoils the CUDA context. The
 // CPU has no such fault, so there the task throws what CUDA's next call would.
@@ -47,7 +53,7 @@ class Culprit final : public Task {
   }
   void Collect(std::span<const Result> /*results*/) override {}
   void Finish(std::exception_ptr failure) noexcept override {
-    Tell("the culprit", failure ? Reply{ToStatus(failure), {}}.text() : "an answer");
+    Tell("the culprit", failure ? Describe(failure) : "an answer");
   }
 
  private:
@@ -101,7 +107,7 @@ void LoseTheDeviceDuringCalls(const std::string& address, Executor& executor) {
     try {
       std::ignore = OpenCudaHandle(std::string(64, 'x'), {}, 0);
     } catch (const Error&) {
-      Tell("a new region", Reply{ToStatus(std::current_exception()), {}}.text());
+      Tell("a new region", Describe(std::current_exception()));
     }
   }
   outlasting.Cancel();

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "server/executor/phases.h"
+#include "server/monitoring/phases.h"
 #include "server/monitoring/trace_parent.h"
 
 namespace aftermath::server {

@@ -106,15 +106,19 @@ TEST_P(Refusals, BytesThatAreNotProtobufAreRefused) {
 
 TEST_P(Refusals, AnUnknownMethodCannotForgeALogLine) {
   EXPECT_THAT(caller().Call({"/a.B/C\nforged", ""}).text(), StartsWith("UNIMPLEMENTED"));
+  server().process().WaitForErr("/a.B/C");
   EXPECT_THAT(server().process().err(), AllOf(HasSubstr(R"(/a.B/C\nforged)"), Not(HasSubstr("\nforged"))));
 }
 
 TEST_P(Refusals, TheLogHoldsNoElementOfATensor) {
-  EXPECT_THAT(caller().Ask("PanopticMerge",
-                           "semantic { shape: [1,1] ints: 987654 } instance { shape: [1,1] ints: 0 } "
-                           "thing_ids: 1"),
+  ServerProcess own_server(GetParam());
+  EXPECT_THAT(Caller(own_server.address())
+                  .Ask("PanopticMerge",
+                       "semantic { shape: [1,1] ints: 987654 } instance { shape: [1,1] ints: 0 } "
+                       "thing_ids: 1"),
               HasSubstr("987654"));
-  EXPECT_THAT(server().process().err(), AllOf(HasSubstr("PanopticMerge failed"), Not(HasSubstr("987654"))));
+  EXPECT_EQ(own_server.Stop(), 0);
+  EXPECT_THAT(own_server.process().err(), AllOf(HasSubstr("PanopticMerge failed"), Not(HasSubstr("987654"))));
 }
 
 TEST_P(Refusals, ATinyRequestThatWouldExpandHugelyIsPastALimit) {

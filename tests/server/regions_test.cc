@@ -4,11 +4,12 @@
 
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <thread>
 
 #include "aftermath/v1/transport.pb.h"
 #include "kernels/runtime/stream.h"
-#include "server/regions/file_region.h"
+#include "server/pipeline/regions/file_region.h"
 #include "tests/server/served_test.h"
 
 #if AFTERMATH_CUDA
@@ -159,9 +160,10 @@ TEST_P(Regions, TooSmallAnOutputSpaceIsToldItsSizeAndIsNoFailure) {
               AllOf(StartsWith("code: 9"), HasSubstr("output_bytes: 40000")));
   EXPECT_THAT(ReadInts(0, 4), testing::Each(0));
   EXPECT_TRUE(caller_->Call(UniformMaps(100, "output_space { region: 'r' size: 40000 }")).status.ok());
-  EXPECT_THAT(server_->process().err(), Not(HasSubstr("failed")));
   EXPECT_THAT(Caller(server_->tcp_address()).Call(UniformMaps(100, "output_space {}")).text(),
               StartsWith("PERMISSION_DENIED"));
+  server_->process().WaitForErr("PERMISSION_DENIED");
+  EXPECT_THAT(server_->process().err(), Not(HasSubstr("FAILED_PRECONDITION")));
 }
 
 TEST_P(Regions, NoOffsetOrSizeReachesOutside) {
@@ -213,6 +215,55 @@ TEST_P(Regions, NamesAreUniqueAndRegionsAreBounded) {
   first.Cancel();
   ASSERT_TRUE(Holds(1));
   const OpenCall again = Register("name: 'r' file: 'memory'");
+}
+
+TEST_P(Regions, OneConnectionHoldsAsManyAsTheLimitAndGoesOnCalling) {
+  std::vector<OpenCall> regions;
+  regions.reserve(256);
+  while (regions.size() < 256) regions.push_back(Register("file: 'memory' size: 1"));
+  EXPECT_THAT(Refused("file: 'memory' size: 1"), AllOf(StartsWith("RESOURCE_EXHAUSTED"), HasSubstr("--max-regions")));
+  EXPECT_THAT(caller_->Ask("Nms", kThreeBoxes), HasSubstr(kTwoKept));
+}
+
+TEST_P(Regions, UnregisteringReturnsOnlyOnceTheMemoryIsUnmapped) {
+  Restart({"--max-iou-tests=1000000000000000", "--large-lanes=1"});
+  const auto is_mapped = [this] {
+    std::ifstream maps(fmt::format("/proc/{}/maps", server_->process().pid()));
+    return std::string(std::istreambuf_iterator<char>(maps), {}).find(file_) != std::string::npos;
+  };
+  Message endless = EndlessSuppression();
+  endless.bytes += FromText("Nms", OutputAt("counts", "region: 'r'")).bytes;
+  const auto unregister_under_a_request = [&](const std::string& method) {
+    OpenCall request = caller_->Send(endless);
+    // The request holds the one lane, so a large probe times out once the request is running.
+    while (caller_->Send(UniformMaps(2000), std::chrono::milliseconds(500)).Finish().status.ok()) {
+    }
+    auto reply = std::async(std::launch::async, [&] { return caller_->Ask(method, "name: 'r'"); });
+    while (Merge(MapsAt("r", 0)).starts_with("panoptic")) std::this_thread::yield();
+    EXPECT_EQ(reply.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout) << method;
+    EXPECT_TRUE(is_mapped()) << method;
+    request.Cancel();
+    EXPECT_EQ(reply.get(), "") << method;
+    EXPECT_FALSE(is_mapped()) << method;
+  };
+
+  const OpenCall region = Register("name: 'r' file: 'memory'");
+  unregister_under_a_request("UnregisterRegion");
+  const std::string triton = "inference.GRPCInferenceService.SystemSharedMemory";
+  EXPECT_EQ(caller_->Ask(triton + "Register", "name: 'r' key: 'memory'"), "");
+  unregister_under_a_request(triton + "Unregister");
+}
+
+TEST_P(Regions, AnUnregisteredRegionsCallLeavesALaterOneOfItsNameAlone) {
+  OpenCall first = Register("name: 'r' file: 'memory'");
+  EXPECT_THAT(Caller(server_->tcp_address()).Ask("UnregisterRegion", "name: 'r'"), StartsWith("PERMISSION_DENIED"));
+  for (const char* request : {"", "name: 'other'"}) EXPECT_EQ(caller_->Ask("UnregisterRegion", request), "");
+  EXPECT_THAT(Merge(MapsAt("r", 0)), StartsWith("panoptic"));
+  EXPECT_EQ(caller_->Ask("UnregisterRegion", "name: 'r'"), "");
+  const OpenCall second = Register("name: 'r' file: 'memory'");
+  first.Cancel();
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_THAT(Merge(MapsAt("r", 0)), StartsWith("panoptic"));
 }
 
 TEST_P(Regions, AKilledClientLeavesNothingBehind) {

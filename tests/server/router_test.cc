@@ -1,4 +1,4 @@
-#include "server/executor/router.h"
+#include "server/pipeline/router.h"
 
 #include <gtest/gtest.h>
 
@@ -15,7 +15,7 @@ std::array<Input, 1> InputOf(int64_t floats) { return {Input{{DType::kFp32, {flo
 int OnGpu(Router& router, int requests, int gpu_us, int cpu_us, const char* op = "detect", int64_t floats = 700'000) {
   int count = 0;
   for (int i = 0; i < requests; ++i) {
-    const Router::Choice choice = router.Choose(op, InputOf(floats));
+    const Router::Choice choice = router.Choose(FindOperator(op), InputOf(floats));
     count += choice.device == Device::kCuda;
     router.Record(choice, microseconds(choice.device == Device::kCuda ? gpu_us : cpu_us));
   }
@@ -42,7 +42,7 @@ TEST(Router, LetsAnUnusedGpuWakeUp) {
   int on_gpu = 0;
   bool awake = false;
   for (int i = 0; i < 1000; ++i) {
-    const Router::Choice choice = router.Choose("detect", InputOf(700'000));
+    const Router::Choice choice = router.Choose(FindOperator("detect"), InputOf(700'000));
     const int gpu_us = std::exchange(awake, choice.device == Device::kCuda) ? 100 : 500;
     router.Record(choice, microseconds(awake ? gpu_us : 250));
     on_gpu += awake;
@@ -67,7 +67,7 @@ TEST(Router, KeepsToTheGpuWhenAskedToOrWhenTheAnswerOrTheCostCouldDiffer) {
 TEST(Router, GivesTheCpuTwiceTheGpusTime) {
   Router router(Device::kCuda, true);
   OnGpu(router, 1, 2400, 0);
-  EXPECT_EQ(router.Choose("detect", InputOf(700'000)).patience, microseconds(4800));
+  EXPECT_EQ(router.Choose(FindOperator("detect"), InputOf(700'000)).cpu_timeout, microseconds(4800));
 }
 
 }  // namespace

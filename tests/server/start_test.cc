@@ -5,7 +5,7 @@
 #include <fstream>
 #include <thread>
 
-#include "server/cpu_count.h"
+#include "kernels/runtime/cpu_count.h"
 #include "tests/server/served_test.h"
 
 namespace aftermath::test {
@@ -138,19 +138,19 @@ TEST_F(Start, AStoppedServerRemovesItsSocket) {
 
 TEST_F(Start, TheCpuCountRespectsAContainersQuota) {
   const std::string cgroup = folder_ / "";
-  const int unlimited = server::UsableCpus(cgroup);
+  const int unlimited = UsableCpus(cgroup);
   EXPECT_GE(unlimited, 1);
   fs::create_directory(folder_ / "cpu");
   std::ofstream(folder_ / "cpu/cpu.cfs_period_us") << "100000\n";
   std::ofstream(folder_ / "cpu/cpu.cfs_quota_us") << "-1\n";
-  EXPECT_EQ(server::UsableCpus(cgroup), unlimited);
+  EXPECT_EQ(UsableCpus(cgroup), unlimited);
   std::ofstream(folder_ / "cpu/cpu.cfs_quota_us") << "50000\n";
-  EXPECT_EQ(server::UsableCpus(cgroup), 1);
+  EXPECT_EQ(UsableCpus(cgroup), 1);
 
   fs::remove_all(folder_ / "cpu");
   for (const auto& [quota, cpus] : {std::pair{"max", unlimited}, {"100000", 1}, {"150000", std::min(unlimited, 2)}}) {
     std::ofstream(folder_ / "cpu.max") << quota << " 100000\n";
-    EXPECT_EQ(server::UsableCpus(cgroup), cpus) << quota;
+    EXPECT_EQ(UsableCpus(cgroup), cpus) << quota;
   }
 }
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "inference/inference.pb.h"
-#include "server/codec/dtype.h"
+#include "server/frontends/codec/dtype.h"
 
 namespace aftermath::test {
 namespace {
