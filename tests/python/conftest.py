@@ -1,5 +1,7 @@
 """Real servers, one for each device, on sockets of their own."""
 
+import asyncio
+import contextlib
 import os
 import tempfile
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from aftermath import Client
+from aftermath import AsyncClient, Client
 from aftermath._remote import wire
 from servers import ServerExitedError, running_server
 
@@ -36,6 +38,33 @@ def cuda_client():
 @pytest.fixture(params=["cpu", "cuda"])
 def client(request):
     return request.getfixturevalue(f"{request.param}_client")
+
+
+class Awaited:
+    """An AsyncClient whose methods block. Each runs inside the event loop, `empty` too."""
+
+    def __init__(self, loop, *arguments, **settings):
+        self._loop, self._client = loop, AsyncClient(*arguments, **settings)
+
+    def __getattr__(self, name):
+        async def call(*arguments, **options):
+            result = getattr(self._client, name)(*arguments, **options)
+            return await result if asyncio.iscoroutine(result) else result
+
+        return lambda *arguments, **options: self._loop.run_until_complete(call(*arguments, **options))
+
+
+@pytest.fixture(params=["Client", "AsyncClient"])
+def connect(request):
+    """Makes clients of each kind in turn, and closes them after the test."""
+    with contextlib.closing(asyncio.new_event_loop()) as loop, contextlib.ExitStack() as clients:
+
+        def make(*arguments, **settings):
+            is_blocking = request.param == "Client"
+            made = Client(*arguments, **settings) if is_blocking else Awaited(loop, *arguments, **settings)
+            return clients.enter_context(contextlib.closing(made))
+
+        yield make
 
 
 @pytest.fixture

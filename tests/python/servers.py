@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -48,6 +49,15 @@ class Server:
             raise ServerExitedError(status, self.log)
 
         return wait_until(while_running)
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(self.process.pid, os.WUNTRACED)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def logged(self, pattern):
         return self.wait_until(lambda: re.search(pattern, self.log))

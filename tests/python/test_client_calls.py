@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import pickle
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -160,6 +161,17 @@ def test_the_address_can_come_from_the_environment(monkeypatch, socket_address):
         assert blocking(None, np.zeros(1), {}).shape == (0,)
 
 
+def test_a_pickled_client_is_a_new_one_with_the_same_arguments(socket_address):
+    remaining = []
+    with stand_in(socket_address, lambda _, context: remaining.append(context.time_remaining()) or RESPONSE):
+        with Client(socket_address) as original:
+            original.timeout = 90
+            original.roi_pool(np.zeros(1), [], **POOL)
+        with pickle.loads(pickle.dumps(original)) as copy:
+            copy.roi_pool(np.zeros(1), [], **POOL)
+    assert remaining == [pytest.approx(90, abs=3)] * 2
+
+
 def test_a_closed_client_says_so(socket_address):
     with Client(socket_address) as client:
         pass
@@ -176,6 +188,51 @@ def test_closing_a_client_cancels_its_calls(socket_address):
 
     with stand_in(socket_address, close_then_hang), pytest.raises(aftermath.CancelledError):
         client.roi_pool(np.zeros(1), [], **POOL)
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_a_call_that_races_close_is_cancelled(socket_address, kind):
+    """`traceparent` is asked after the client has been found open, and before gRPC is called."""
+
+    def close():
+        closing = client.close()
+        if kind is AsyncClient:
+            with contextlib.suppress(StopIteration):
+                closing.send(None)
+
+    client = kind(socket_address, traceparent=close)
+    run = asyncio.run if kind is AsyncClient else lambda result: result
+    with stand_in(socket_address, lambda *_: RESPONSE), pytest.raises(aftermath.CancelledError, match="closed"):
+        run(client.roi_pool(np.zeros(1), [], **POOL))
+
+
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored, and Python then leaves it so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("interruptible")
+def test_an_interrupted_call_stops_on_the_server(socket_address):
+    ended = threading.Event()
+
+    def interrupt(request, context):
+        context.add_callback(ended.set)
+        signal.raise_signal(signal.SIGINT)
+        return hang(request, context)
+
+    with stand_in(socket_address, interrupt), Client(socket_address) as client:
+        with pytest.raises(KeyboardInterrupt):
+            client.roi_pool(np.zeros(1), [], **POOL)
+        assert ended.wait(5)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_stream_argument_is_taken(socket_address, call, stream):
+    with stand_in(socket_address, lambda *_: RESPONSE):
+        assert call(settings={"stream": stream}).shape == (0,)
 
 
 def test_an_async_client_serves_one_event_loop_after_another(socket_address):

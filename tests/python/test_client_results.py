@@ -31,6 +31,7 @@ def test_info_describes_the_server(cpu_client):
     assert (info.version, info.device) == (metadata.version("aftermath-client"), "cpu")
     assert all(hasattr(cpu_client, name) for name in info.operators)
     assert info.limits["max-images"] == 65536
+    assert info.presets == {}
 
 
 def test_each_image_has_its_own_rows(client):
@@ -144,6 +145,32 @@ def detections():
 
 @pytest.mark.parametrize("kind", ["bbox", "segm", "keypoints"])
 def test_cocos_evaluation_gives_perfect_detections_full_marks(detections, kind):
+    assert coco_figures(detections.to_coco(4, np.array([17, 18]), kind=kind), kind)[0] == pytest.approx(1)
+
+
+def test_a_false_mask_counts_by_its_own_area_and_not_its_boxs():
+    true, false = np.zeros((2, 60, 80), bool)
+    true[20:50, 10:30] = True
+    false[5:55, 30:80:7] = True
+    boxes, scores = np.float32([[30, 5, 80, 55], [10, 20, 30, 50]]), np.float32([0.9, 0.8])
+    found = Detections(boxes, scores, np.int32([18, 18]), np.int32([0, 1]), masks=[mask_of(false), mask_of(true)])
+    assert found.masks[0].area == 400
+    small_objects = 3
+    assert coco_figures(found.to_coco(4, kind="segm"), "segm")[small_objects] == pytest.approx(0.5)
+    assert coco_figures(found.to_coco(4, kind="bbox"), "bbox")[small_objects] == pytest.approx(1)
+
+
+def test_results_with_more_than_boxes_need_a_kind_that_they_have(detections):
+    with pytest.raises(InvalidArgumentError, match='kind="bbox" or kind="segm" or kind="keypoints"'):
+        detections.to_coco(4)
+    assert detections.to_coco(4, kind="keypoints")[0].keys() == {"image_id", "category_id", "keypoints", "score"}
+    detections.masks = detections.keypoints = None
+    assert detections.to_coco(4)[0].keys() == {"image_id", "category_id", "bbox", "rbox", "score"}
+    with pytest.raises(InvalidArgumentError, match="got 'segm'"):
+        detections.to_coco(4, kind="segm")
+
+
+def coco_figures(entries, kind):
     truth = COCO()
     shapes = {"bbox": [10, 20, 20, 30], "segmentation": [[10, 20, 30, 20, 30, 50, 10, 50]], "area": 600}
     points = {"keypoints": [value for i in range(17) for value in (11 + i, 25, 2)], "num_keypoints": 17}
@@ -153,12 +180,12 @@ def test_cocos_evaluation_gives_perfect_detections_full_marks(detections, kind):
         "annotations": [{"id": 1, "image_id": 4, "category_id": 18, "iscrowd": 0, **shapes, **points}],
     }
     truth.createIndex()
-    results = json.loads(json.dumps(detections.to_coco(4, np.array([17, 18]))))
+    results = json.loads(json.dumps(entries))
     evaluation = COCOeval(truth, truth.loadRes(results), kind)
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
-    assert evaluation.stats[0] == pytest.approx(1)
+    return evaluation.stats
 
 
 def test_supervision_gets_boxes_masks_oriented_boxes_and_names(detections):

@@ -1,5 +1,6 @@
 """The two clients: the operators over a back end that calls a server."""
 
+import functools
 import math
 import os
 import sys
@@ -64,6 +65,20 @@ class _ClientBase:
             raise InvalidArgumentError(f"address: got {self.address!r}; expected unix:PATH for shared memory")
         folder = SHARED_FOLDER if shared_memory is True else shared_memory or None
         self._backend = self._backend_class(Settings(endpoint, timeout, wait_for_server, folder, shrink, traceparent))
+        self._remake = functools.partial(
+            type(self),
+            self.address,
+            wait_for_server=wait_for_server,
+            shared_memory=shared_memory,
+            shrink=shrink,
+            tls=tls,
+            traceparent=traceparent,
+            channel_options=channel_options,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled client is a new one with the same arguments, so that it can be sent to a spawned worker."""
+        return functools.partial(self._remake, timeout=self.timeout), ()
 
     @property
     def timeout(self) -> float:

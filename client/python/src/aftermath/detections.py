@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aftermath.errors import InvalidArgumentError
 from aftermath.masks import Mask
 
 if TYPE_CHECKING:
@@ -44,31 +45,46 @@ class Detections:
         return oriented_corners(self.oriented_boxes)
 
     def to_coco(
-        self, image_id: int | str, category_ids: Sequence[int] | Mapping[int, int] | None = None
+        self,
+        image_id: int | str,
+        category_ids: Sequence[int] | Mapping[int, int] | None = None,
+        *,
+        kind: Literal["bbox", "segm", "keypoints"] | None = None,
     ) -> list[dict[str, Any]]:
         """Entries of a COCO results file, ready for `json.dump`.
 
-        Masks and keypoints go under COCO's own keys. It has none for an oriented box, which goes under "rbox".
+        COCO has no key for an oriented box, which goes under "rbox" beside "bbox".
 
         Args:
             image_id: The image's id in the data set.
             category_ids: The data set's id of each class, if they differ. COCO's own run from 1 to 90, with gaps.
+            kind: The evaluation that the entries are for. Results with masks or keypoints need it, because
+                pycocotools takes an object's size from its box if the entry has one, even when it evaluates masks.
         """
         columns: dict[str, list[Any]] = {
             "image_id": [image_id] * len(self),
             "category_id": [c if category_ids is None else int(category_ids[c]) for c in self.classes.tolist()],
-            "bbox": [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in self.boxes.tolist()],
+            **self._coco_shapes(kind),
             "score": self.scores.tolist(),
         }
-        if self.masks is not None:
-            columns["segmentation"] = [mask.to_coco() for mask in self.masks]
-        if self.keypoints is not None:
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _coco_shapes(self, kind: str | None) -> dict[str, list[Any]]:
+        if kind == "segm" and self.masks is not None:
+            return {"segmentation": [mask.to_coco() for mask in self.masks]}
+        if kind == "keypoints" and self.keypoints is not None:
             triples = np.ones((*self.keypoints.shape[:2], 3))
             triples[..., : self.keypoints.shape[2]] = self.keypoints
-            columns["keypoints"] = [points.ravel().tolist() for points in triples]
-        if self.oriented_boxes is not None:
-            columns["rbox"] = self.oriented_boxes.tolist()
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            return {"keypoints": [points.ravel().tolist() for points in triples]}
+        shapes = {"bbox": self.boxes, "segm": self.masks, "keypoints": self.keypoints}
+        kinds = [name for name, values in shapes.items() if values is not None]
+        if kind != "bbox" and (kind is not None or len(kinds) > 1):
+            expected = " or ".join(f'kind="{name}"' for name in kinds)
+            raise InvalidArgumentError(
+                f"kind: got {kind!r}; expected {expected}, the evaluation that these results are for"
+            )
+        boxes = {"bbox": [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in self.boxes.tolist()]}
+        return boxes if self.oriented_boxes is None else boxes | {"rbox": self.oriented_boxes.tolist()}
 
     def to_supervision(self, class_names: Sequence[str] | Mapping[int, str] | None = None) -> "supervision.Detections":
         """For the annotators and trackers of the `supervision` package, with dense masks and oriented boxes."""

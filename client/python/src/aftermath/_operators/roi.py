@@ -47,7 +47,7 @@ def roi_pool(
         pooled_width: Bins across it.
 
     Returns:
-        [R,C,pooled_height,pooled_width], of the same kind, type and device as `features`.
+        [R,C,pooled_height,pooled_width], of the same kind, type and device as `features`. Float64 gives FP32.
     """
     return operator(locals(), lambda outputs: like(outputs["pooled"], features))
 
@@ -73,7 +73,7 @@ def roi_align(
         aligned: Pixel i covers the coordinates from i to i + 1, as in Detectron2, instead of having its centre at i.
 
     Returns:
-        [R,C,pooled_height,pooled_width], of the same kind, type and device as `features`.
+        [R,C,pooled_height,pooled_width], of the same kind, type and device as `features`. Float64 gives FP32.
     """
     return operator(locals(), lambda outputs: like(outputs["pooled"], features))
 

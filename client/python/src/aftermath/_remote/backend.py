@@ -73,7 +73,7 @@ class RemoteBackend:
         return region.view(Exposed(region.address, (region.size,), owner=region))[:size]
 
     def _await_buffer(self, region: Region) -> None:
-        done = concurrent.futures.wait([region.registered], min(self.settings.timeout, LONGEST_TIMEOUT)).done
+        done = _ends_within(region.registered, min(self.settings.timeout, LONGEST_TIMEOUT))
         if failure := region.confirm() if done else self._endpoint.timed_out(REGISTERING):
             region.release()
             raise failure.error()
@@ -128,7 +128,7 @@ class BlockingBackend(RemoteBackend):
                 step = steps.send(reply)
                 if isinstance(step, bytes):
                     reply = fork.between_forks(self._send, method, step, deadline)
-                elif not concurrent.futures.wait([step], deadline - time.monotonic()).done:
+                elif not _ends_within(step, deadline - time.monotonic()):
                     raise self._endpoint.timed_out(REGISTERING).error()
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
@@ -202,7 +202,7 @@ class AsyncioBackend(RemoteBackend):
         if not _is_in_event_loop():
             super()._await_buffer(region)
         elif self._slow_registration is None or self._slow_registration.done():
-            if concurrent.futures.wait([region.registered], LONGEST_PAUSE_OF_A_LOOP).done:
+            if _ends_within(region.registered, LONGEST_PAUSE_OF_A_LOOP):
                 super()._await_buffer(region)
             else:
                 self._slow_registration = region.registered
@@ -228,6 +228,12 @@ class AsyncioBackend(RemoteBackend):
 
     def _forget_closed_loops(self) -> None:
         self._channels = {loop: channel for loop, channel in self._channels.items() if not loop.is_closed()}
+
+
+def _ends_within(future: concurrent.futures.Future[Any], seconds: float) -> bool:
+    with contextlib.suppress(concurrent.futures.TimeoutError):
+        future.result(seconds)
+    return future.done()
 
 
 def _is_in_event_loop() -> bool:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from aftermath._backend import Inputs, Outputs, Parameters
 from aftermath._remote import wire
 from aftermath._remote.endpoint import Failure
-from aftermath._remote.placement import Placement, keep_in_place
+from aftermath._remote.placement import Placement, keep_in_place, on_host
 from aftermath._remote.regions import Regions
 from aftermath._remote.shrink import first_image, shrink
 from aftermath._tensors import to_wire
@@ -31,15 +31,17 @@ def exchange(
     if not method.tensor_numbers:
         return wire.decode_fields(method, _response((yield b"")))
     parameters = parameters | {"output_encoding": "DATA"}
-    if regions and (outputs := (yield from _through_regions(method, inputs, parameters, regions))):
+    tensors = {name: keep_in_place(name, value) if regions else to_wire(name, value) for name, value in inputs.items()}
+    if regions and (outputs := (yield from _through_regions(method, tensors, parameters, regions))):
         return outputs
-    arguments = parameters | {name: to_wire(name, value) for name, value in inputs.items()}
+    arguments = parameters | {name: on_host(name, tensor) for name, tensor in tensors.items()}
     return (yield from _inline(method, arguments, shrink(method, arguments) if shrinks else {}))
 
 
-def _through_regions(method: wire.Method, inputs: Inputs, parameters: Parameters, regions: Regions) -> Exchange:
+def _through_regions(
+    method: wire.Method, tensors: dict[str, Any], parameters: Parameters, regions: Regions
+) -> Exchange:
     """Returns no outputs if no shared memory can be had."""
-    tensors = {name: keep_in_place(name, value) for name, value in inputs.items()}
     needed = 0
     while True:
         placement = Placement(tensors, regions)
@@ -59,6 +61,8 @@ def _through_regions(method: wire.Method, inputs: Inputs, parameters: Parameters
             if reply.status not in REFUSALS:
                 raise reply.error()
             may_succeed = reply.output_bytes > needed or placement.notice_lost_region(reply.message)
+            if may_succeed:
+                placement.take_back_inputs()
             placement.give_back()
             if not may_succeed:
                 raise reply.error()

@@ -5,6 +5,7 @@ The child never uses or destroys a channel that it inherited, since that would a
 """
 
 import ctypes
+import gc
 import mmap
 import os
 import threading
@@ -108,12 +109,14 @@ def check_grpc_survived(uses_asyncio: bool) -> None:
 
 
 def _before_fork() -> None:
+    if _asyncio_owners:
+        gc.collect()  # gRPC's thread for asyncio runs until the last channel is freed, and closed ones lie in cycles.
     _State.forking.acquire()
     _State.is_forking = True
     deadline = time.monotonic() + LONGEST_WAIT_SECONDS
     while _threads_in_grpc - {threading.get_ident()} and time.monotonic() < deadline:
         time.sleep(0.001)
-    _State.snapshots = tuple((mapping, mapping[:]) for mapping in _mappings)
+    _State.snapshots = tuple((mapping, mapping[:]) for mapping in list(_mappings))
 
 
 def _after_fork() -> None:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -37,14 +37,21 @@ def keep_in_place(name: str, value: Any) -> WireTensor | TorchTensor:
     return to_wire(name, value)
 
 
+def on_host(name: str, tensor: WireTensor | TorchTensor) -> WireTensor:
+    return tensor if isinstance(tensor, WireTensor) else to_wire(name, tensor.array)
+
+
 class Placement:
     """Inputs in a buffer of the client's stay where they are. Other large ones are copied into scratch space.
 
     The rest of that space is offered for the outputs: on the GPU if an input is there, and otherwise on the host.
     Call `acquire`, then `fill`. Once the server has answered, call `fetch` and `give_back`.
+
+    While an asyncio call waits, other tasks may overwrite the arrays that it was given. So whatever might be read again
+    after a wait is first replaced in `inputs` by a copy.
     """
 
-    def __init__(self, inputs: Mapping[str, WireTensor | TorchTensor], regions: Regions) -> None:
+    def __init__(self, inputs: dict[str, WireTensor | TorchTensor], regions: Regions) -> None:
         self.output_device: Device = None
         self.output_bytes = 0
         """How much space the outputs took, once they have been fetched."""
@@ -78,7 +85,7 @@ class Placement:
     def acquire(self, output_bytes: int) -> Generator[Future[Any], Any, bool]:
         """Leases scratch space, and yields each registration to wait for. Returns False if a buffer turns out lost."""
         for region, _ in self._buffers.values():
-            if not region.name and (failure := (yield from _confirm(region))):
+            if not region.name and (failure := (yield from self._confirm(region))):
                 if failure.status != "UNAVAILABLE":
                     raise failure.error()
                 return False
@@ -87,7 +94,7 @@ class Placement:
         for device, size in self._sizes.items():
             if (scratch := self._regions.lease(size, device)) is None:
                 continue
-            if not scratch.name and (failure := (yield from _confirm(scratch))):
+            if not scratch.name and (failure := (yield from self._confirm(scratch))):
                 # A server that cannot open a file sees another folder, which the caller has to put right.
                 if failure.status != "RESOURCE_EXHAUSTED" and (device is None or failure.status != "INVALID_ARGUMENT"):
                     raise failure.error()
@@ -95,6 +102,13 @@ class Placement:
                 continue
             self._scratch[device] = scratch
         return True
+
+    def _confirm(self, region: Region) -> Generator[Future[Any], Any, Failure | None]:
+        if not region.registered.done():
+            for name in self._inputs.keys() - self._buffers.keys():
+                self._inputs[name] = _copy(self._inputs[name])
+            yield region.registered
+        return region.confirm()
 
     @property
     def got_nothing(self) -> bool:
@@ -124,7 +138,9 @@ class Placement:
             return Shared(tensor.dtype, array.shape, buffer.name, offset)
         region = self._scratch.get(_device(tensor)) if name in self._scratch_offsets else None
         if region is None:
-            return tensor if isinstance(tensor, WireTensor) else to_wire(name, array)
+            dtype, array = on_host(name, tensor)
+            inline = self._inputs[name] = WireTensor(dtype, array.copy())
+            return inline
         if isinstance(tensor, TorchTensor):
             array = to_wire(name, array).array if tensor.device is None else array.detach()
         shared = Shared(tensor.dtype, array.shape, region.name, self._scratch_offsets[name])
@@ -154,6 +170,16 @@ class Placement:
             outputs[name] = tensor.view(_torch_type(dtype)) if dtype == "BF16" else tensor
         return outputs
 
+    def take_back_inputs(self) -> None:
+        """Copies the inputs out of scratch space, for another attempt."""
+        for name, offset in self._scratch_offsets.items():
+            tensor = self._inputs[name]
+            if region := self._scratch.get(_device(tensor)):
+                array = _view(region, Shared(tensor.dtype, tensor.array.shape, region.name, offset))
+                on_gpu = TorchTensor(tensor.dtype, array, region.device)
+                self._inputs[name] = _copy(WireTensor(tensor.dtype, array) if region.device is None else on_gpu)
+                region.reader = self._streams.get(region.device)
+
     def give_back(self) -> None:
         """Frees the space for other calls. Call it only once the server has answered, as until then it may write."""
         while self._scratch:
@@ -174,9 +200,10 @@ class Placement:
         return [*self._scratch.values(), *(region for region, _ in self._buffers.values())]
 
 
-def _confirm(region: Region) -> Generator[Future[Any], Any, Failure | None]:
-    yield region.registered
-    return region.confirm()
+def _copy(tensor: WireTensor | TorchTensor) -> WireTensor | TorchTensor:
+    return tensor._replace(
+        array=tensor.array.copy() if isinstance(tensor, WireTensor) else tensor.array.detach().clone()
+    )
 
 
 def _view(region: Region, tensor: Shared) -> Any:

@@ -1,9 +1,10 @@
 """The RegisterRegion call that keeps a block of memory registered with the server."""
 
+import _thread
 import contextlib
 import contextvars
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
 import grpc
@@ -37,8 +38,7 @@ class Registration:
         # Instrumentation that opens a span at the first response needs the same context when the call ends.
         self._context = contextvars.copy_context()
         fork.keep_in_children(self)
-        arguments = (self._register, block, wait_for_server)
-        threading.Thread(target=fork.between_forks, args=arguments, name="aftermath-register", daemon=True).start()
+        _in_background(fork.between_forks, self._register, block, wait_for_server)
 
     def release(self) -> None:
         """Ends the registration without waiting for the server. Call it once."""
@@ -63,7 +63,7 @@ class Registration:
 
     def _start_release_of_gpu_memory(self, _: object) -> None:
         with contextlib.suppress(RuntimeError):  # No thread starts once the interpreter is ending.
-            threading.Thread(target=self._release_gpu_memory, name="aftermath-release", daemon=True).start()
+            _in_background(self._release_gpu_memory)
 
     def _release_gpu_memory(self) -> None:
         """CUDA forbids freeing memory that another process has open, so this holds it until the server has let go."""
@@ -84,3 +84,8 @@ class Registration:
         with contextlib.suppress(grpc.RpcError, ValueError):
             self._context.run(next, self._responses, None)
         self._responses = iter(())
+
+
+def _in_background(function: Callable[..., object], *arguments: object) -> None:
+    """`Thread.start` is not safe in a finalizer or when a signal handler raises, so a bare thread calls it."""
+    _thread.start_new_thread(threading.Thread(target=function, args=arguments, name="aftermath", daemon=True).start, ())
