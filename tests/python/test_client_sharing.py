@@ -456,6 +456,7 @@ def test_the_server_has_closed_gpu_memory_when_it_is_freed(connect, cuda_client,
     sharing = connect(cuda_client.address, shared_memory=True)
     for count in range(1, 6):
         sharing.empty([1 << 20], torch.float32, "cuda")
+        gc.collect()
         wait_until(lambda count=count: len(regions_when_freed) == count, 10)
     assert regions_when_freed == [0] * 5
 
@@ -466,3 +467,15 @@ def test_outputs_follow_the_features_when_only_the_rois_are_on_the_gpu(cuda_clie
         arguments = POOL | {"rois": torch.tensor(POOL["rois"], dtype=torch.float32, device="cuda")}
         np.testing.assert_array_equal(sharing.roi_pool(MAP, **arguments), MAP, strict=True)
         torch.testing.assert_close(sharing.roi_pool(torch.from_numpy(MAP), **arguments), torch.from_numpy(MAP))
+
+
+@needs_torch_gpu
+def test_a_program_that_ends_right_after_closing_its_client_exits_cleanly(cuda_client):
+    program = """if True:
+        import sys, torch, aftermath
+        with aftermath.Client(sys.argv[1], shared_memory=True) as client:
+            features = torch.ones(1, 1, 9, 9, device="cuda")
+            client.roi_pool(features, [[0, 0, 0, 1, 1]], pooled_height=1, pooled_width=1)"""
+    ended = subprocess.run([sys.executable, "-c", program, cuda_client.address], capture_output=True, check=True)
+    assert b"Traceback" not in ended.stderr
+    assert regions_settle_at(cuda_client, 0)

@@ -1,9 +1,12 @@
 """The RegisterRegion call that keeps a block of memory registered with the server."""
 
 import _thread
+import atexit
 import contextlib
 import contextvars
+import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
@@ -14,9 +17,12 @@ from aftermath._remote import fork, wire
 from aftermath._remote.endpoint import CLOSED, Endpoint, Failure
 from aftermath._remote.memory import Block
 
-REGISTER = wire.METHODS["register_region"]
+REGISTER, UNREGISTER = wire.METHODS["register_region"], wire.METHODS["unregister_region"]
 # Otherwise gRPC keeps a thread waiting on each open call, and with such a thread it cannot prepare for a fork.
 NO_WAITING_THREAD = (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1)
+LONGEST_WAIT_AT_EXIT_SECONDS = 2.0
+
+_gpu_releases_under_way: set["Registration"] = set()
 
 
 class Registration:
@@ -62,17 +68,20 @@ class Registration:
             self.outcome.set_result(outcome)
 
     def _start_release_of_gpu_memory(self, _: object) -> None:
-        with contextlib.suppress(RuntimeError):  # No thread starts once the interpreter is ending.
+        _gpu_releases_under_way.add(self)
+        try:
             _in_background(self._release_gpu_memory)
+        except RuntimeError:  # No thread starts once the interpreter is ending.
+            _gpu_releases_under_way.discard(self)
 
     def _release_gpu_memory(self) -> None:
         """CUDA forbids freeing memory that another process has open, so this holds it until the server has let go."""
         if isinstance(name := self.outcome.result(), str):
-            unregister = wire.METHODS["unregister_region"]
-            request = unregister.request(name=name).SerializeToString()
+            request = UNREGISTER.request(name=name).SerializeToString()
             with contextlib.suppress(grpc.RpcError):  # A server that has gone holds nothing open.
-                fork.between_forks(self._channel.unary_unary(unregister.path), request)
+                fork.between_forks(self._channel.unary_unary(UNREGISTER.path), request)
         fork.between_forks(self._end_call)
+        _gpu_releases_under_way.discard(self)
 
     def _end_call(self) -> None:
         self._channel.close()
@@ -89,3 +98,14 @@ class Registration:
 def _in_background(function: Callable[..., object], *arguments: object) -> None:
     """`Thread.start` is not safe in a finalizer or when a signal handler raises, so a bare thread calls it."""
     _thread.start_new_thread(threading.Thread(target=function, args=arguments, name="aftermath", daemon=True).start, ())
+
+
+@atexit.register
+def _wait_for_gpu_releases() -> None:
+    """A thread that frees a tensor while the interpreter ends can abort the process."""
+    deadline = time.monotonic() + LONGEST_WAIT_AT_EXIT_SECONDS
+    while _gpu_releases_under_way and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+os.register_at_fork(after_in_child=_gpu_releases_under_way.clear)
