@@ -2,69 +2,36 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <functional>
-
 #include "aftermath/v1/service.pb.h"
 #include "client/connection.h"
+#include "client/fork.h"
+#include "client/operator_call.h"
 #include "client/region.h"
-#include "client/shrink.h"
 #include "grpc/health/v1/health.pb.h"
 #include "proto/wire/schema.h"
 
 namespace aftermath::client {
-namespace {
 
 using google::protobuf::Message;
+using google::protobuf::MethodDescriptor;
 using std::chrono::milliseconds;
 
-// Takes a serialised request to the server, and fills in the response.
-using Send = std::function<void(const std::vector<Piece>& request, Message& response)>;
-
-// Registers again the regions that a server took with it when it stopped. Returns whether there were any.
-bool RenewRegions(const Request& request, const Deadline& deadline) {
-  bool renewed = false;
-  const auto renew = [&](const Tensor* tensor) {
-    if (tensor != nullptr && tensor->region()) renewed |= tensor->region()->Renew(deadline);
-  };
-  for (const auto& [name, value] : request.values()) renew(std::get_if<Tensor>(&value));
-  for (const auto& [name, buffer] : request.outputs()) renew(&buffer);
-  return renewed;
-}
-
-Outputs Run(const Request& request, bool shrink, const Deadline& deadline, const Send& send) {
-  const google::protobuf::MethodDescriptor& method = FindMethod(request.name());
-  const std::shared_ptr<Message> response = NewMessage(*method.output_type());
-  const std::optional<Request> thinned = shrink ? WithFewerAnchors(request) : std::nullopt;
-  const std::vector<Piece> pieces = Encode(method, thinned ? *thinned : request, shrink);
-  try {
-    send(pieces, *response);
-  } catch (const Error& error) {
-    const bool refused = error.status() == Status::kInvalidArgument || error.status() == Status::kResourceExhausted;
-    // A refusal should speak of the head that the caller passed, so the server gets to see that.
-    if (!refused || (!RenewRegions(request, deadline) && !thinned)) throw;
-    send(Encode(method, request, shrink), *response);
-  }
-  return Decode(response, request);
-}
-
-}  // namespace
-
 Client::Client(std::string_view address, const Options& options)
-    : options_(options), connection_(std::make_shared<const Connection>(address, options)) {
+    : options_(options), connection_(OwnUnlessForked(new Connection(address, options))) {
   if (!options.shared_memory) return;
   if (!connection_->address().is_unix()) {
     throw Error(Status::kPermissionDenied,
                 fmt::format("shared_memory: got the address {}; expected unix:PATH", address));
   }
-  region_connection_ = std::make_shared<const Connection>(address, options);
+  region_connection_ = OwnUnlessForked(new Connection(address, options));
 }
 
 Outputs Client::Call(const Request& request, std::optional<milliseconds> timeout) const {
   const Deadline deadline(timeout.value_or(options_.timeout));
-  return Run(request, options_.shrink, deadline, [&](const std::vector<Piece>& pieces, Message& response) {
-    connection_->Call(wire::MethodPath(FindMethod(request.name())), pieces, deadline, response);
-  });
+  const auto unary = [&](const MethodDescriptor& method, const std::vector<Piece>& pieces, Message& response) {
+    connection_->Call(wire::MethodPath(method), pieces, deadline, response);
+  };
+  return CallOperator(request, options_.shrink, deadline, unary);
 }
 
 Buffer Client::Allocate(DType dtype, const Shape& shape) const {
@@ -87,13 +54,18 @@ Buffer Client::ShareGpuMemory(DType dtype, const Shape& shape, void* address, st
 ServerInfo Client::Info() const {
   v1::InfoResponse info;
   connection_->Call(PathOf("Info"), {}, Deadline(options_.timeout), info);
+  std::map<std::string, Preset> presets;
+  for (const auto& [name, preset] : info.presets()) {
+    presets[name] = {preset.op(), {preset.parameters().begin(), preset.parameters().end()}};
+  }
   return {info.version(),
           info.device(),
           info.device_name(),
           {info.operators().begin(), info.operators().end()},
           {info.limits().begin(), info.limits().end()},
           {info.requests().begin(), info.requests().end()},
-          info.regions()};
+          info.regions(),
+          presets};
 }
 
 bool Client::Serving() const {
@@ -110,22 +82,23 @@ Outputs Stream::Call(const Request& request, std::optional<milliseconds> timeout
   static const std::string path = PathOf("Stream");
   const Connection& connection = *client_.connection_;
   const Deadline deadline(timeout.value_or(client_.options_.timeout));
-  return Run(request, client_.options_.shrink, deadline, [&](const std::vector<Piece>& pieces, Message& response) {
-    if (!call_) call_ = std::make_unique<OpenCall>(connection, path);
+  const auto streamed = [&](const MethodDescriptor& method, const std::vector<Piece>& pieces, Message& response) {
+    if (!call_) call_ = connection.Open(path);
     v1::StreamResponse reply;
-    grpc::Status status = call_->Exchange(ForStream(request.name(), pieces), /*is_last=*/false, deadline, reply);
+    grpc::Status status = call_->RoundTrip(ForStream(request.name(), pieces), /*is_last=*/false, deadline, reply);
     if (status.ok()) {
       status = {static_cast<grpc::StatusCode>(reply.code()), reply.message()};
     } else {
       call_.reset();
     }
-    // gRPC retries only a call of its own.
+    // gRPC does not retry a message on a stream, so the request goes again as a call of its own.
     if (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED) {
-      return connection.Call(wire::MethodPath(FindMethod(request.name())), pieces, deadline, response);
+      return connection.Call(wire::MethodPath(method), pieces, deadline, response);
     }
     connection.Check(status, path, deadline);
     if (!response.ParseFromString(reply.response())) throw Error(Status::kInternal, "the response does not parse");
-  });
+  };
+  return CallOperator(request, client_.options_.shrink, deadline, streamed);
 }
 
 }  // namespace aftermath::client

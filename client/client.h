@@ -25,7 +25,7 @@
 namespace aftermath::client {
 
 class Connection;
-class OpenCall;
+class StreamingCall;
 
 // The files are in PEM form. They are read again every second, and new connections use what they then hold.
 struct Tls {
@@ -55,6 +55,11 @@ struct Options {
   std::function<std::string()> traceparent{};
 };
 
+struct Preset {
+  std::string op;
+  std::map<std::string, std::string> parameters;  // As text: "true", "0.5", "YOLOV8" or "1,2,3".
+};
+
 struct ServerInfo {
   std::string version;
   std::string device;       // "cpu" or "cuda:N".
@@ -63,10 +68,13 @@ struct ServerInfo {
   std::map<std::string, int64_t> limits;    // By the server flag that sets each.
   std::map<std::string, int64_t> requests;  // How many "cpu" and "cuda" have each answered.
   int regions = 0;                          // Of shared memory.
+  std::map<std::string, Preset> presets{};
 };
 
 // Connects on first use, and again whenever the connection is lost. Copies share the connection, and any number of
 // threads may call at once. Every method throws Error.
+//
+// A forked child can call only if its parent had not yet called or made a shared buffer, through any Client.
 class Client {
  public:
   // `address` is "host:port" or "unix:PATH". Calls take turns among the addresses that a host name resolves to.
@@ -76,6 +84,7 @@ class Client {
   [[nodiscard]] Outputs Call(const Request& request, std::optional<std::chrono::milliseconds> timeout = {}) const;
 
   // Zeroed memory to write an input into, or to receive an output. Sharing it takes a call, so keep it for many.
+  // Memory that cannot be shared works too, and travels in the messages: see Tensor::is_shared.
   [[nodiscard]] Buffer Allocate(DType dtype, const Shape& shape) const;
   // Likewise for memory from cudaMalloc on the server's GPU, which must be the calling thread's. `owner` is held for as
   // long as the memory is shared. Synchronise the stream that writes an input before each call.
@@ -107,7 +116,7 @@ class Stream {
 
  private:
   Client client_;
-  std::unique_ptr<OpenCall> call_;
+  std::shared_ptr<StreamingCall> call_;
 };
 
 }  // namespace aftermath::client

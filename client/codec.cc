@@ -8,6 +8,7 @@
 #include <climits>
 #include <string>
 
+#include "aftermath/v1/options.pb.h"
 #include "aftermath/v1/tensor.pb.h"
 #include "aftermath/v1/transport.pb.h"
 #include "client/error.h"
@@ -52,8 +53,8 @@ bool AppendInput(const FieldDescriptor& field, const Tensor& tensor, bool use_ru
   v1::Tensor header;
   header.set_dtype(static_cast<v1::Tensor::DataType>(tensor.dtype()));
   header.mutable_shape()->Add(tensor.shape().begin(), tensor.shape().end());
-  const bool try_runs =
-      use_runs && !tensor.region() && !IsFloat(tensor.dtype()) && tensor.bytes().size() > kTooSmallToShrink;
+  const bool is_label_map = field.options().GetExtension(v1::label_map) && !IsFloat(tensor.dtype());
+  const bool try_runs = use_runs && is_label_map && !tensor.region() && tensor.bytes().size() > kTooSmallToShrink;
   if (tensor.region()) header.mutable_shared()->set_region(tensor.region()->name());
   if (try_runs) {
     auto runs = ToRuns(header.dtype(), tensor.bytes());
@@ -74,12 +75,29 @@ void ShareOutputs(const google::protobuf::MethodDescriptor& method, const Reques
     if (method.output_type()->FindFieldByName(name) == nullptr) {
       throw Error(Status::kInvalidArgument, fmt::format("{}: {} has no such output", name, request.name()));
     }
-    if (!buffer.region()) continue;
+    if (!buffer.is_shared()) continue;
     Message& entry = *message.GetReflection()->AddMessage(&message, map);
     entry.GetReflection()->SetString(&entry, map->message_type()->map_key(), name);
     Message& place = *entry.GetReflection()->MutableMessage(&entry, map->message_type()->map_value());
     dynamic_cast<v1::Tensor::Shared&>(place).set_region(buffer.region()->name());
   }
+}
+
+void CopyElements(const v1::Tensor& tensor, std::span<std::byte> into) {
+  if (tensor.has_runs()) return FromRuns(tensor.runs(), tensor.dtype(), into);
+  if (tensor.data().size() != into.size()) throw std::invalid_argument("the data does not fit its shape");
+  std::ranges::copy(std::as_bytes(std::span(tensor.data())), into.begin());
+}
+
+void CopyIntoBuffer(const v1::Tensor& tensor, size_t bytes, const Buffer& buffer) {
+  if (buffer.region()) {
+    if (const std::optional<GpuMemory>& gpu = buffer.region()->gpu()) {
+      std::vector<std::byte> on_host(bytes);
+      CopyElements(tensor, on_host);
+      return gpu->CopyFrom(on_host);
+    }
+  }
+  CopyElements(tensor, buffer.mutable_bytes().first(bytes));
 }
 
 // `buffer` is null unless the caller gave the output one.
@@ -89,28 +107,20 @@ Tensor DecodeOutput(const v1::Tensor& tensor, const std::shared_ptr<const Messag
   }
   const auto dtype = static_cast<DType>(tensor.dtype());
   const Shape shape(tensor.shape().begin(), tensor.shape().end());
-  if (buffer != nullptr && buffer->region()) return {dtype, shape, buffer->region()};
-  if (buffer == nullptr && !tensor.has_runs()) return {dtype, shape, std::as_bytes(std::span(tensor.data())), response};
-
   const size_t bytes = BytesOf(dtype, shape);
-  std::shared_ptr<void> owner;
-  std::span<std::byte> memory;
   if (buffer == nullptr) {
-    owner = std::make_unique_for_overwrite<std::byte[]>(bytes);
-    memory = {static_cast<std::byte*>(owner.get()), bytes};
-  } else if (bytes <= buffer->bytes().size()) {
-    owner = std::make_shared<Buffer>(*buffer);
-    memory = buffer->mutable_bytes().first(bytes);
-  } else {
+    if (!tensor.has_runs()) return {dtype, shape, std::as_bytes(std::span(tensor.data())), response};
+    const std::shared_ptr<std::byte[]> expanded = std::make_unique_for_overwrite<std::byte[]>(bytes);
+    CopyElements(tensor, {expanded.get(), bytes});
+    return {dtype, shape, {expanded.get(), bytes}, expanded};
+  }
+  if (bytes > buffer->bytes().size()) {
     throw Error(Status::kInvalidArgument,
                 fmt::format("got a buffer of {} bytes; the output needs {}", buffer->bytes().size(), bytes));
   }
-  if (tensor.has_runs()) {
-    FromRuns(tensor.runs(), tensor.dtype(), memory);
-  } else {
-    std::ranges::copy(Tensor(dtype, shape, std::as_bytes(std::span(tensor.data())), response).bytes(), memory.begin());
-  }
-  return {dtype, shape, memory, owner};
+  if (!tensor.has_shared()) CopyIntoBuffer(tensor, bytes, *buffer);
+  if (buffer->region()) return {dtype, shape, buffer->region()};
+  return {dtype, shape, buffer->bytes().first(bytes), std::make_shared<Buffer>(*buffer)};
 }
 
 }  // namespace
@@ -139,20 +149,20 @@ Piece Serialise(const Message& message) { return CopyOf(message.SerializeAsStrin
 std::vector<Piece> Encode(const google::protobuf::MethodDescriptor& method, const Request& request, bool use_runs) {
   const std::unique_ptr<Message> parameters = NewMessage(*method.input_type());
   std::vector<Piece> pieces;
-  bool smooth = use_runs;
+  bool answer_in_runs = use_runs;
   for (const auto& [name, value] : request.values()) {
     const FieldDescriptor* field = method.input_type()->FindFieldByName(name);
     if (field == nullptr || !IsCallersField(*field)) {
       throw Error(Status::kInvalidArgument, fmt::format("{}: {} has no such input or parameter", name, request.name()));
     }
     if (wire::IsTensor(*field)) {
-      smooth &= AppendInput(*field, ToInput(*field, value), use_runs, pieces);
+      answer_in_runs &= AppendInput(*field, ToInput(*field, value), use_runs, pieces);
     } else {
       SetParameter(*parameters, *field, value);
     }
   }
   ShareOutputs(method, request, *parameters);
-  SetParameter(*parameters, *method.input_type()->FindFieldByName("output_encoding"), smooth ? "RUNS" : "DATA");
+  SetParameter(*parameters, *method.input_type()->FindFieldByName("output_encoding"), answer_in_runs ? "RUNS" : "DATA");
   pieces.push_back(Serialise(*parameters));
 
   if (const size_t bytes = TotalBytes(pieces); bytes > kLargestMessage) {

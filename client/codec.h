@@ -12,7 +12,8 @@
 
 namespace aftermath::client {
 
-// A stretch of a serialised message: an input's own elements, or the few bytes between two inputs.
+// A serialised message is a list of pieces, so that an input's elements go to gRPC where they lie. A piece is those
+// elements, or the few bytes between two inputs.
 using Piece = Tensor;
 
 const google::protobuf::MethodDescriptor& FindMethod(std::string_view operator_name);

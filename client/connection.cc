@@ -9,6 +9,7 @@
 #include <regex>
 
 #include "client/error.h"
+#include "client/fork.h"
 #include "proto/wire/schema.h"
 #include "proto/wire/tls.h"
 
@@ -34,13 +35,10 @@ constexpr const char* kServiceConfig = R"({
 // A longer timeout is as good as none, and could overflow the clock.
 constexpr milliseconds kLongestTimeout = std::chrono::years(1);
 
-std::shared_ptr<grpc::ChannelCredentials> TlsCredentials(const Tls& tls) try {
-  const wire::TlsFiles files{tls.ca, tls.cert, tls.key};
-  files.Check();
-  return wire::ClientTls(files);
-} catch (const std::invalid_argument& error) {
-  throw Error(Status::kInvalidArgument, error.what());
-}
+// A connection that has silently stopped is dropped within twice this. The server allows a ping every 5 s.
+constexpr int kKeepaliveMilliseconds = 8000;
+
+wire::TlsFiles FilesOf(const Tls& tls) { return {tls.ca, tls.cert, tls.key}; }
 
 std::shared_ptr<grpc::Channel> OpenChannel(const wire::Address& address, const std::optional<Tls>& tls) {
   grpc::ChannelArguments arguments;
@@ -52,15 +50,19 @@ std::shared_ptr<grpc::Channel> OpenChannel(const wire::Address& address, const s
   // By default a server that comes back can go unnoticed for two minutes.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  // And the servers that replace it for 30 s.
+  // By default the addresses of servers that replace it can go unnoticed for 30 s.
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", kKeepaliveMilliseconds);  // Newer versions of gRPC obey only this.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // A proxy in the environment is meant for the internet, not for the caller's tensors.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  const bool secure = tls && !address.is_unix();
-  if (secure && !tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
-  return grpc::CreateCustomChannel(address.ToTarget(),
-                                   secure ? TlsCredentials(*tls) : grpc::InsecureChannelCredentials(), arguments);
+  if (tls && !tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
+  return grpc::CreateCustomChannel(
+      address.ToTarget(), tls ? wire::ClientTls(FilesOf(*tls)) : grpc::InsecureChannelCredentials(), arguments);
 }
 
 // `cause` is gRPC's account of why it has no connection.
@@ -91,12 +93,6 @@ grpc::ByteBuffer ToBuffer(const std::vector<Piece>& pieces) {
   return {slices.data(), slices.size()};
 }
 
-wire::Address ParseAddress(std::string_view address) try {
-  return wire::Address::Parse(address);
-} catch (const std::invalid_argument& error) {
-  throw Error(Status::kInvalidArgument, error.what());
-}
-
 }  // namespace
 
 Deadline::Deadline(milliseconds allowed)
@@ -104,11 +100,30 @@ Deadline::Deadline(milliseconds allowed)
 
 std::string PathOf(const std::string& method) { return wire::MethodPath(*wire::Service().FindMethodByName(method)); }
 
-Connection::Connection(std::string_view address, Options options)
-    : address_(ParseAddress(address)), options_(std::move(options)), channel_(OpenChannel(address_, options_.tls)) {}
+Connection::Connection(std::string_view address, Options options) try
+    : address_(wire::Address::Parse(address)), options_(std::move(options)) {
+  if (address_.is_unix()) options_.tls.reset();
+  if (options_.tls) FilesOf(*options_.tls).Check();
+} catch (const std::invalid_argument& error) {
+  throw Error(Status::kInvalidArgument, error.what());
+}
+
+const std::shared_ptr<grpc::Channel>& Connection::channel() const {
+  BeginUsingGrpc();
+  std::call_once(opened_, [&] { channel_ = OpenChannel(address_, options_.tls); });
+  return channel_;
+}
+
+bool Connection::is_connected() const { return channel()->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY; }
+
+std::shared_ptr<StreamingCall> Connection::Open(const std::string& path) const {
+  BeginUsingGrpc();
+  return OwnUnlessForked(new StreamingCall(*this, path));
+}
 
 void Connection::Call(const std::string& path, const std::vector<Piece>& request, const Deadline& deadline,
                       Message& response) const {
+  Stub stub(channel());
   grpc::ClientContext context;
   context.set_deadline(deadline.end);
   context.set_wait_for_ready(options_.wait_for_server);
@@ -116,7 +131,7 @@ void Connection::Call(const std::string& path, const std::vector<Piece>& request
 
   grpc::CompletionQueue queue;
   grpc::Status status;
-  const auto call = Stub(channel_).PrepareUnaryCall(&context, path, ToBuffer(request), &queue);
+  const auto call = stub.PrepareUnaryCall(&context, path, ToBuffer(request), &queue);
   call->StartCall();
   call->Finish(&response, &status, &status);
   Await(queue, system_clock::time_point::max());
@@ -140,7 +155,7 @@ void Connection::Check(const grpc::Status& status, const std::string& path, cons
   if (status.ok()) return;
   const std::string address = address_.ToString();
   const bool timed_out = status.error_code() == grpc::DEADLINE_EXCEEDED;
-  const grpc_connectivity_state state = channel_->GetState(/*try_to_connect=*/false);
+  const grpc_connectivity_state state = channel()->GetState(/*try_to_connect=*/false);
   std::string message = status.error_message();
   if ((timed_out || status.error_code() == grpc::UNAVAILABLE) && state == GRPC_CHANNEL_TRANSIENT_FAILURE) {
     message = ExplainNoConnection(address_, message);
@@ -152,21 +167,21 @@ void Connection::Check(const grpc::Status& status, const std::string& path, cons
   throw Error(static_cast<Status>(status.error_code()), message);
 }
 
-OpenCall::OpenCall(const Connection& connection, const std::string& path) : connection_(connection) {
+StreamingCall::StreamingCall(const Connection& connection, const std::string& path) : connection_(connection) {
   context_.set_wait_for_ready(connection.options_.wait_for_server);
   context_.set_initial_metadata_corked(true);  // The call starts with its first message, and StartCall has no event.
-  call_ = Stub(connection.channel_).PrepareCall(&context_, path, &queue_);
+  call_ = Stub(connection.channel()).PrepareCall(&context_, path, &queue_);
   call_->StartCall(nullptr);
 }
 
-OpenCall::~OpenCall() {
+StreamingCall::~StreamingCall() {
   context_.TryCancel();
   AskForStatus();
   Await(system_clock::time_point::max());
 }
 
-grpc::Status OpenCall::Exchange(const std::vector<Piece>& request, bool is_last, const Deadline& deadline,
-                                Message& response) {
+grpc::Status StreamingCall::RoundTrip(const std::vector<Piece>& request, bool is_last, const Deadline& deadline,
+                                      Message& response) {
   call_->Write(ToBuffer(request), is_last ? grpc::WriteOptions().set_last_message() : grpc::WriteOptions(), this);
   call_->Read(&response, &response);
   pending_ += 2;
@@ -182,13 +197,13 @@ grpc::Status OpenCall::Exchange(const std::vector<Piece>& request, bool is_last,
   return {grpc::DEADLINE_EXCEEDED, "the deadline passed"};
 }
 
-bool OpenCall::HasEnded() {
+bool StreamingCall::HasEnded() {
   constexpr milliseconds kTimeToNotice(2);
   AskForStatus();
   return Await(system_clock::now() + kTimeToNotice);
 }
 
-bool OpenCall::Await(system_clock::time_point deadline) {
+bool StreamingCall::Await(system_clock::time_point deadline) {
   for (; pending_ > 0; --pending_) {
     const std::optional<bool> ok = connection_.Await(queue_, deadline);
     if (!ok) return false;
@@ -197,7 +212,7 @@ bool OpenCall::Await(system_clock::time_point deadline) {
   return true;
 }
 
-void OpenCall::AskForStatus() {
+void StreamingCall::AskForStatus() {
   if (status_) return;
   call_->Finish(&status_.emplace(), &status_);
   ++pending_;

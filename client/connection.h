@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,45 +28,56 @@ struct Deadline {
 // "/aftermath.v1.PostProcess/Info" for "Info".
 std::string PathOf(const std::string& method);
 
+// A gRPC channel, which is opened on first use so that a process may fork until then.
 class Connection {
  public:
   Connection(std::string_view address, Options options);
 
   [[nodiscard]] const wire::Address& address() const { return address_; }
+  [[nodiscard]] std::chrono::milliseconds timeout() const { return options_.timeout; }
+  [[nodiscard]] bool is_connected() const;
 
   void Call(const std::string& path, const std::vector<Piece>& request, const Deadline& deadline,
             google::protobuf::Message& response) const;
+
+  // The call must go before the connection does.
+  [[nodiscard]] std::shared_ptr<StreamingCall> Open(const std::string& path) const;
 
   // Throws the status of a call, unless it is OK.
   void Check(const grpc::Status& status, const std::string& path, const Deadline& deadline) const;
 
  private:
-  friend class OpenCall;
+  friend class StreamingCall;
 
+  [[nodiscard]] const std::shared_ptr<grpc::Channel>& channel() const;
   // Whether the next operation succeeded, or nothing if the deadline came first.
   std::optional<bool> Await(grpc::CompletionQueue& queue, std::chrono::system_clock::time_point deadline) const;
 
   wire::Address address_;
   Options options_;
-  std::shared_ptr<grpc::Channel> channel_;
+  mutable std::once_flag opened_;
+  mutable std::shared_ptr<grpc::Channel> channel_;
 };
 
-// A streaming call, for one thread at a time. It is cancelled when this goes, which must be before its connection.
-class OpenCall {
+// For one thread at a time. Its destructor cancels the call.
+class StreamingCall {
  public:
-  OpenCall(const Connection& connection, const std::string& path);
-  OpenCall(const OpenCall&) = delete;
-  OpenCall& operator=(const OpenCall&) = delete;
-  ~OpenCall();
+  StreamingCall(const StreamingCall&) = delete;
+  StreamingCall& operator=(const StreamingCall&) = delete;
+  ~StreamingCall();
 
   // Sends a message and waits for one. After a failure the call is of no further use.
-  grpc::Status Exchange(const std::vector<Piece>& request, bool is_last, const Deadline& deadline,
-                        google::protobuf::Message& response);
+  grpc::Status RoundTrip(const std::vector<Piece>& request, bool is_last, const Deadline& deadline,
+                         google::protobuf::Message& response);
 
   // Only for a call that has sent its last message and expects no more.
   bool HasEnded();
 
  private:
+  friend class Connection;
+
+  StreamingCall(const Connection& connection, const std::string& path);
+
   // Returns whether all the pending operations completed in time.
   bool Await(std::chrono::system_clock::time_point deadline);
   void AskForStatus();

@@ -12,8 +12,9 @@ enum class Status : uint8_t {
   kInvalidArgument = 3,  // The request is wrong, whichever end noticed.
   kDeadlineExceeded = 4,
   kPermissionDenied = 7,
-  kResourceExhausted = 8,  // The request is past one of the server's limits.
-  kUnimplemented = 12,     // The server is older than this client.
+  kResourceExhausted = 8,   // The request is past one of the server's limits.
+  kFailedPrecondition = 9,  // The process was forked after its parent had called a server.
+  kUnimplemented = 12,      // The server is older than this client.
   kInternal = 13,
   kUnavailable = 14,  // There is no server, or it stayed busy through every retry.
 };

@@ -101,6 +101,9 @@ void SetParameter(Message& message, const FieldDescriptor& field, const Value& v
   } else {
     for (const double element : Get<std::vector<double>>(field, value, "a list")) Put(message, field, element);
   }
+  // A message cannot tell an empty list from none, which for a filter means the opposite.
+  if (message.GetReflection()->FieldSize(message, &field) == 0)
+    Refuse(field.name(), "an empty list", "at least one number");
 }
 
 const Tensor& ToInput(const FieldDescriptor& field, const Value& value) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <climits>
 #include <sstream>
 
 #include "proto/wire/schema.h"
@@ -42,12 +43,19 @@ Field::Kind KindOf(const FieldDescriptor& field) {
   return field.cpp_type() == FieldDescriptor::CPPTYPE_FLOAT ? Field::Kind::kFloat : Field::Kind::kInt;
 }
 
+// The command takes unnamed inputs in this order. Tensors go by their field numbers, so a new one comes last.
 std::vector<Field> FieldsOf(const google::protobuf::Descriptor& message) {
-  std::vector<Field> fields;
+  std::vector<const FieldDescriptor*> ordered;
   for (int index = 0; index < message.field_count(); ++index) {
-    const FieldDescriptor& field = *message.field(index);
-    if (!IsCallersField(field)) continue;
-    fields.push_back({std::string(field.name()), CommentOf(field), KindOf(field), field.is_repeated(), Choices(field)});
+    if (IsCallersField(*message.field(index))) ordered.push_back(message.field(index));
+  }
+  std::ranges::stable_sort(
+      ordered, {}, [](const FieldDescriptor* field) { return wire::IsTensor(*field) ? field->number() : INT_MAX; });
+  std::vector<Field> fields;
+  fields.reserve(ordered.size());
+  for (const FieldDescriptor* field : ordered) {
+    fields.push_back(
+        {std::string(field->name()), CommentOf(*field), KindOf(*field), field->is_repeated(), Choices(*field)});
   }
   return fields;
 }

@@ -51,8 +51,10 @@ Tensor::Tensor(DType dtype, const Shape& shape, std::shared_ptr<Region> region)
   region_ = std::move(region);
 }
 
+bool Tensor::is_shared() const { return region_ && region_->is_shared(); }
+
 void Tensor::Expect(DType dtype) const {
-  if (region_ && region_->on_gpu()) throw Error(Status::kInvalidArgument, "a tensor on the GPU cannot be read here");
+  if (region_ && region_->gpu()) throw Error(Status::kInvalidArgument, "a tensor on the GPU cannot be read here");
   if (dtype == dtype_) return;
   throw Error(Status::kInvalidArgument, fmt::format("a tensor of {} cannot be read as {}", Name(dtype_), Name(dtype)));
 }

@@ -62,7 +62,9 @@ class Tensor {
   [[nodiscard]] int64_t size() const { return static_cast<int64_t>(bytes_.size()) / SizeOf(dtype_); }
   // For shared GPU memory, these are the GPU's addresses.
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
-  // Null unless the memory is shared.
+  // Whether the server reads and writes the memory in place.
+  [[nodiscard]] bool is_shared() const;
+  // Null unless the memory came from a client with Options::shared_memory.
   [[nodiscard]] const std::shared_ptr<Region>& region() const { return region_; }
 
   // Valid while this tensor or a copy lives. Throws if the elements are of another type, or on the GPU.

@@ -30,7 +30,11 @@ aftermath_tests(kernels)
 
 if(AFTERMATH_SERVICE)
   aftermath_tests(client aftermath::client aftermath::proto OpenSSL::Crypto)
-  add_dependencies(aftermath-client-tests aftermath-server)
+  add_library(aftermath-fake-cuda MODULE client/fake_cuda/driver.cc)
+  target_link_options(aftermath-fake-cuda PRIVATE LINKER:-soname,libcuda.so.1)
+  set_target_properties(aftermath-fake-cuda PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY
+                                                                 ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_dependencies(aftermath-client-tests aftermath-server aftermath-fake-cuda)
 
   # Never built here: it tells clang-tidy and editors how to read the outside project.
   add_library(aftermath_package_example OBJECT EXCLUDE_FROM_ALL package/main.cc)

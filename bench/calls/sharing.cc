@@ -1,6 +1,7 @@
 #include "bench/calls/sharing.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "client/shrink.h"
 #include "kernels/runtime/stream.h"
@@ -28,7 +29,9 @@ client::Request InSharedMemory(const client::Client& client, const client::Reque
   for (const auto& [name, value] : request.values()) {
     const auto* tensor = std::get_if<client::Tensor>(&value);
     if (tensor == nullptr || tensor->bytes().size() <= client::kTooSmallToShrink) continue;
-    shared.Set(name, Share(client, *tensor, on_gpu));
+    const client::Buffer buffer = Share(client, *tensor, on_gpu);
+    if (!buffer.is_shared()) throw std::runtime_error(name + ": its memory cannot be shared with the server");
+    shared.Set(name, buffer);
   }
   for (const auto& [name, tensor] : client.Call(shared)) {
     if (tensor.bytes().size() > client::kTooSmallToShrink) shared.SetOutput(name, Share(client, tensor, on_gpu));

@@ -91,6 +91,8 @@ TEST_F(ClientTest, NamesWhatIsWrongWithARequestWithoutAServer) {
   ExpectRefusal(Request("nms").Set("eta", 1e39), HasSubstr("fits FP32"));
   ExpectRefusal(Request("nms").Set("eta", true), "eta: got true; expected a number");
   ExpectRefusal(Request("nms").Set("class_thresholds", 0.5), "class_thresholds: got 0.5; expected a list");
+  ExpectRefusal(Request("detect").Set("keep_classes", std::vector<int>()),
+                "keep_classes: got an empty list; expected at least one number");
   ExpectRefusal(Request("nms").Set("box_format", "yxyx"), HasSubstr("expected one of XYXY, XYWH, CXCYWH"));
   ExpectError([] { Client("localhost"); }, Status::kInvalidArgument, HasSubstr("host:port"));
 }

@@ -1,0 +1,67 @@
+#include "client/gpu_memory.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <memory>
+
+#include "client/error.h"
+
+namespace aftermath::client {
+namespace {
+
+// Returns the CUresult, which is 0 for success.
+template <class... Arguments>
+int TryDriver(const char* name, Arguments... arguments) {
+  const std::unique_ptr<void, int (*)(void*)> driver(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  if (!driver) throw Error(Status::kInvalidArgument, "cannot share GPU memory: this process does not use CUDA");
+  return reinterpret_cast<int (*)(Arguments...)>(dlsym(driver.get(), name))(arguments...);
+}
+
+template <class... Arguments>
+void CallDriver(const char* name, Arguments... arguments) {
+  if (const int result = TryDriver(name, arguments...)) {
+    throw Error(Status::kInvalidArgument, fmt::format("cannot use GPU memory: {} gave error {}; expected memory from "
+                                                      "cudaMalloc, on the calling thread's GPU",
+                                                      name, result));
+  }
+}
+
+// Makes a context the calling thread's for a scope.
+class CurrentContext {
+ public:
+  explicit CurrentContext(void* context) { CallDriver("cuCtxPushCurrent_v2", context); }
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+  ~CurrentContext() {
+    void* popped = nullptr;
+    TryDriver("cuCtxPopCurrent_v2", &popped);
+  }
+};
+
+}  // namespace
+
+GpuMemory::GpuMemory(std::span<std::byte> memory) : address_(memory.data()) {
+  std::byte* base = nullptr;
+  size_t allocated = 0;
+  CallDriver("cuCtxGetCurrent", &context_);
+  CallDriver("cuMemGetAddressRange_v2", &base, &allocated, address_);
+  offset_ = address_ - base;
+  std::array<char, 64> handle{};
+  if (TryDriver("cuIpcGetMemHandle", &handle, base) == 0) handle_.emplace(handle.begin(), handle.end());
+}
+
+void GpuMemory::CopyTo(std::span<std::byte> host) const {
+  const CurrentContext current(context_);
+  CallDriver("cuMemcpyDtoH_v2", host.data(), address_, host.size());
+}
+
+void GpuMemory::CopyFrom(std::span<const std::byte> host) const {
+  const CurrentContext current(context_);
+  CallDriver("cuMemcpyHtoD_v2", address_, host.data(), host.size());
+  // A copy from pageable memory may return before it has reached the GPU.
+  CallDriver("cuStreamSynchronize", static_cast<void*>(nullptr));
+}
+
+}  // namespace aftermath::client
