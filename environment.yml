@@ -8,6 +8,7 @@ dependencies:
   - cmake=4.4.4
   - fmt=12.1.0
   - libevent=2.1.12
+  - libexif=0.6.26
   - libgrpc=1.83.1
   - libhwy=1.4.0
   - libjpeg-turbo=3.2.0
@@ -19,4 +20,5 @@ dependencies:
   - openssl=3.6
   - prometheus-cpp=1.3.0
   - spdlog=1.17.0
+  - yaml-cpp=0.8.0
   - zlib=1.3.2

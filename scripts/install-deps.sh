@@ -46,9 +46,9 @@ case $route/$group in
     ;;
   conda/interpreter) conda_environment python scripts/environments/python.yml ;;
   apt/build)
-    apt_packages g++ ccache cmake ninja-build pkgconf libcli11-dev libevent-dev libfmt-dev libgrpc++-dev libhwy-dev \
-      libpng-dev libprotobuf-dev libspdlog-dev libssl-dev libturbojpeg0-dev libzip-dev nlohmann-json3-dev \
-      prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+    apt_packages g++ ccache cmake ninja-build pkgconf libcli11-dev libevent-dev libexif-dev libfmt-dev libgrpc++-dev \
+      libhwy-dev libpng-dev libprotobuf-dev libspdlog-dev libssl-dev libturbojpeg0-dev libyaml-cpp-dev libzip-dev \
+      nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
     ;;
   apt/bench) apt_packages python3-numpy ;;
   apt/test) apt_packages libgmock-dev libgtest-dev ;;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "client/cli/failure.h"
+#include "client/cli/precision.h"
 
 namespace aftermath::cli {
 namespace {
@@ -130,7 +131,17 @@ client::Tensor ToTensor(const Array& array, Kind kind) {
   return {array.shape, ToIntegers<int64_t>(array)};
 }
 
-// The only texts that a request takes are the names of enum values, which are ASCII.
+// A network's own outputs are bytes only when they are quantised, and then they mean nothing without their scale.
+void RefuseQuantised(const Array& array, const client::Field& field) {
+  constexpr std::array<std::string_view, 4> kNetworkOutputs = {"head", "prototypes", "centers", "offsets"};
+  const bool is_signed = array.type == ElementType{ElementType::kSigned, 1};
+  const bool holds_bytes = is_signed || array.type == ElementType{ElementType::kUnsigned, 1};
+  if (!holds_bytes || std::ranges::count(kNetworkOutputs, field.name) == 0) return;
+  Fail("holds {}, as a quantised model writes; expected floats, so save (q - zero_point) * scale",
+       is_signed ? "int8" : "uint8");
+}
+
+// The only texts that a request takes are the names of presets and enum values, which are ASCII.
 std::string ToText(const Array& array) {
   const Array letters{{ElementType::kUnsigned, array.type.word_bytes()}, {}, array.bytes, nullptr};
   std::string text;
@@ -222,7 +233,12 @@ client::Value ToValue(const Array& array, const client::Field& field) {
   if (array.type.is_text() != field.is_text()) {
     Fail("holds {}", array.type.is_text() ? "text; expected numbers" : "numbers; expected a name");
   }
-  if (field.is_input()) return ToTensor(array, field.kind);
+  if (field.is_input()) {
+    RefuseQuantised(array, field);
+    client::Tensor tensor = ToTensor(array, field.kind);
+    if (field.name == "boxes") CheckBoxesSurviveFp32(array);
+    return tensor;
+  }
   if (field.is_list ? array.shape.size() > 1 : array.size() != 1) {
     Fail("has the shape {}; expected {}", client::ToString(array.shape), field.is_list ? "a list" : "one value");
   }

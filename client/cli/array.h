@@ -58,8 +58,8 @@ std::pair<long double, long double> Extremes(const client::Tensor& tensor);
 // The array that JSON such as "[[0,0,10,10]]" spells.
 Array ParseArray(const std::string& json);
 
-// The array as a value of the field. Only float64 is ever rounded, to the FP32 that the operators compute in; any other
-// change of type keeps each element's value, or throws.
+// The array as a value of the field. Only float64 is ever rounded, to the FP32 that the operators compute in, and boxes
+// that this would spoil throw. Any other change of type keeps each element's value, or throws.
 client::Value ToValue(const Array& array, const client::Field& field);
 
 }  // namespace aftermath::cli

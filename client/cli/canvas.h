@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -52,9 +51,5 @@ class Canvas {
   int height_;
   std::vector<Color> pixels_;
 };
-
-// A PNG or JPEG file, as its pixels are stored: a JPEG's orientation tag is not applied.
-Canvas ReadPicture(const std::string& path);
-void WritePng(const std::string& path, const Canvas& canvas);
 
 }  // namespace aftermath::cli

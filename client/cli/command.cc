@@ -1,7 +1,6 @@
 #include "client/cli/command.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "client/cli/draw.h"
 #include "client/cli/failure.h"
@@ -16,29 +15,27 @@ bool Returns(const client::Operator& op, const std::string& output) {
   return std::ranges::count(op.outputs, output, &client::Field::name) > 0;
 }
 
-// Asks for what a picture needs: the segments of a map, and boxes in the pixels of the photos that they go on.
-void PrepareToDraw(const client::Operator& op, const std::vector<Canvas>& photos, client::Request& request) {
-  if (op.Find("with_segments") != nullptr) request.Set("with_segments", true);
-  if (photos.empty() || !request.values().contains("input_height") || request.values().contains("image_sizes")) return;
-  std::vector<int32_t> sizes;
-  for (const Canvas& photo : photos) sizes.insert(sizes.end(), {photo.height(), photo.width()});
-  request.Set("image_sizes", client::Tensor({std::ssize(photos), 2}, std::move(sizes)));
+// Spells out the request's preset, so that drawing and shrinking see its parameters as they would see options. Returns
+// false for one that the server does not list.
+bool ExpandPreset(const client::Client& client, const client::Operator& op, client::Request& request) {
+  if (!request.values().contains("preset")) return true;
+  const auto presets = client.Info().presets;
+  const auto found = presets.find(std::get<std::string>(request.values().at("preset")));
+  if (found == presets.end() || found->second.op != op.name) return false;
+  AddDefaults(op, found->second.parameters, request);
+  return true;
 }
 
-// A batch goes to PATH-0.png, PATH-1.png and so on.
-void Draw(const std::string& path, const std::vector<Canvas>& photos, Scene scene) {
-  const bool panoptic = scene.outputs.Find("panoptic") != nullptr;
-  const auto counts = scene.outputs[panoptic ? "segment_counts" : "counts"].As<int32_t>();
-  if (!photos.empty() && photos.size() != counts.size()) {
-    Fail("--image: got {} for a batch of {}; expected one for each image", photos.size(), counts.size());
-  }
-  const std::string stem = std::filesystem::path(path).replace_extension();
-  for (; scene.image < std::ssize(counts); ++scene.image) {
-    scene.first_row = std::exchange(scene.end_row, scene.end_row + counts[scene.image]);
-    if (!photos.empty()) scene.photo = photos[scene.image];
-    WritePng(counts.size() == 1 ? path : fmt::format("{}-{}.png", stem, scene.image),
-             panoptic ? DrawPanoptic(scene) : DrawDetections(scene));
-  }
+// A list may go on past the model's classes, as when it has those of a panoptic map too. But a short one is another
+// model's, one line too many is a heading or a background class, and COCO's 90 ids are not its 80 classes.
+void CheckNamesFit(const std::string& path, const ClassNames& names, const client::Request& request) {
+  if (names.empty() || !request.values().contains("num_classes")) return;
+  const auto classes = static_cast<int64_t>(std::get<double>(request.values().at("num_classes")));
+  const int64_t named = names.class_count();
+  const bool has_coco_ids = classes == 80 && (named == 90 || named == 91);
+  if (named >= classes && named != classes + 1 && !has_coco_ids) return;
+  Fail("{}: names classes 0 to {}, but num_classes is {}; expected a name for each class, and no other line", path,
+       named - 1, classes);
 }
 
 // `destination` is "PATH.npz", "NAME=PATH.npy", or "PATH.npy" for a response with one output.
@@ -57,19 +54,24 @@ void Save(const client::Operator& op, const std::string& destination, const clie
 
 }  // namespace
 
-bool CanDraw(const client::Operator& op) { return Returns(op, "boxes") || Returns(op, "panoptic"); }
-
 std::string RunOperator(const client::Client& client, const client::Operator& op, const Invocation& invocation) {
   client::Request request = GatherRequest(op, invocation.fields, invocation.files);
   const ClassNames names = invocation.names.empty() ? ClassNames() : ClassNames::Read(invocation.names);
-  std::vector<Canvas> photos;
-  std::ranges::transform(invocation.images, std::back_inserter(photos), ReadPicture);
-  if (!invocation.draw.empty()) PrepareToDraw(op, photos, request);
+  std::vector<Photo> photos;
+  photos.reserve(invocation.images.size());
+  for (const std::string& path : invocation.images) photos.push_back(ReadPhoto(path, !invocation.ignore_orientation));
+  const bool knows_parameters = ExpandPreset(client, op, request);
+  const bool draws = !invocation.draw.empty();
+  if (draws) PrepareToDraw(op, photos, request);
 
   const client::Outputs outputs = client.Call(request);
 
+  // These come after the call, since the server's refusal of a wrong preset or num_classes says more.
+  if (draws && !knows_parameters)
+    Fail("--draw: the server is too old to list a preset's parameters; give them as options");
+  CheckNamesFit(invocation.names, names, request);
   for (const std::string& destination : invocation.outputs) Save(op, destination, outputs);
-  if (!invocation.draw.empty()) Draw(invocation.draw, photos, {request, outputs, names, 0, 0, 0, std::nullopt});
+  if (draws) Draw(invocation.draw, request, outputs, names, photos);
   return invocation.json ? FormatJson(outputs) : FormatTable(outputs, names);
 }
 

@@ -17,10 +17,9 @@ struct Invocation {
   std::vector<std::string> images;
   std::string draw;
   std::string names;
+  bool ignore_orientation = false;
   bool json = false;
 };
-
-bool CanDraw(const client::Operator& op);
 
 // Writes the files that were asked for, and returns what to print.
 std::string RunOperator(const client::Client& client, const client::Operator& op, const Invocation& invocation);

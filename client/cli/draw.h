@@ -1,31 +1,24 @@
 // Results as pictures, one for each image of the batch.
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "client/cli/canvas.h"
 #include "client/cli/class_names.h"
+#include "client/cli/picture_file.h"
 #include "client/request.h"
+#include "client/schema.h"
 
 namespace aftermath::cli {
 
-// One image's share of a response, and what to draw it on.
-struct Scene {
-  const client::Request& request;
-  const client::Outputs& outputs;
-  const ClassNames& names;
-  int64_t image = 0;
-  // The image's rows of the outputs that have a row for each detection or segment.
-  int64_t first_row = 0;
-  int64_t end_row = 0;
-  std::optional<Canvas> photo;
-};
+// Whether the operator has an output that can be drawn.
+bool CanDraw(const client::Operator& op);
 
-Canvas DrawDetections(const Scene& scene);
-// The response must have its segments.
-Canvas DrawPanoptic(const Scene& scene);
+// Asks for what a picture needs: the segments of a map, and boxes in the pixels of the photos that they go on.
+void PrepareToDraw(const client::Operator& op, const std::vector<Photo>& photos, client::Request& request);
+
+// `photos` has one for each image, or none. A batch goes to PATH-0.png, PATH-1.png and so on.
+void Draw(const std::string& path, const client::Request& request, const client::Outputs& outputs,
+          const ClassNames& names, const std::vector<Photo>& photos);
 
 }  // namespace aftermath::cli

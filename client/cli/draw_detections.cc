@@ -2,11 +2,12 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <ranges>
 
 #include "client/cli/array.h"
-#include "client/cli/draw.h"
 #include "client/cli/failure.h"
+#include "client/cli/scene.h"
 #include "client/cli/style.h"
 
 namespace aftermath::cli {
@@ -69,12 +70,29 @@ struct Backdrop {
   [[nodiscard]] Point Place(Point point) const { return {point.x * scale.x, point.y * scale.y}; }
 };
 
+// Boxes that were not mapped back are in the pixels of the model's input, whose area a YOLO head gives away: its three
+// grids have 21 anchors for each square of 32 pixels, and three times as many in YOLOv5.
+void CheckPhotoCanBeTheInput(const client::Request& request, const Canvas& photo) {
+  constexpr int64_t kAnchorsPerSquare = 21;
+  constexpr int64_t kFewestAnchors = 2100;  // For 320x320. A smaller axis may be channels or queries.
+  const auto& given = request.values();
+  if (!given.contains("head") || given.contains("anchor_indices")) return;
+  const int64_t anchors = std::ranges::max(std::get<client::Tensor>(given.at("head")).shape());
+  const int64_t of_photo = kAnchorsPerSquare * ((photo.width() + 31) / 32) * ((photo.height() + 31) / 32);
+  if (anchors < kFewestAnchors || anchors % kAnchorsPerSquare != 0 || anchors == of_photo || anchors == 3 * of_photo)
+    return;
+  Fail(
+      "--image: a head of {} anchors is not from an input {} wide and {} high, as the picture is; add the model's "
+      "--input-height and --input-width",
+      anchors, photo.width(), photo.height());
+}
+
 Backdrop MakeBackdrop(const Scene& scene, const std::vector<Corners>& boxes) {
   const std::optional<Point> stated = StatedSize(scene);
   const Point farthest = FarthestCorner(boxes);
   const bool normalised =
       !scene.request.values().contains("image_sizes") && std::max(farthest.x, farthest.y) <= kLargestNormalised;
-  if (!scene.photo) {
+  if (scene.photo == nullptr) {
     constexpr float kRoom = 1.05F;
     const Point size = stated.value_or(Point{farthest.x * kRoom, farthest.y * kRoom});
     const float scale = kBlankSide / std::max(size.x, size.y);
@@ -82,14 +100,17 @@ Backdrop MakeBackdrop(const Scene& scene, const std::vector<Corners>& boxes) {
     const Point unit = normalised && stated ? size : Point{1, 1};
     return {Canvas(side(size.x), side(size.y), kBackground), {unit.x * scale, unit.y * scale}};
   }
-  const Point size{static_cast<float>(scene.photo->width()), static_cast<float>(scene.photo->height())};
+  const Canvas& photo = scene.photo->canvas;
+  const Point size{static_cast<float>(photo.width()), static_cast<float>(photo.height())};
   if (stated && (stated->x != size.x || stated->y != size.y)) {
-    Fail("--image: the picture is stored {} wide and {} high, but the boxes are for one {} wide and {} high", size.x,
-         size.y, stated->x, stated->y);
+    Fail("--image: the picture is {} {} wide and {} high, but the boxes are for one {} wide and {} high{}",
+         scene.photo->is_turned ? "upright" : "stored", size.x, size.y, stated->x, stated->y,
+         scene.photo->is_turned ? "; if the model saw it as it is stored, add --ignore-orientation" : "");
   }
-  const int enlargement = Enlargement(scene.photo->width(), scene.photo->height());
+  if (!stated && !normalised) CheckPhotoCanBeTheInput(scene.request, photo);
+  const int enlargement = Enlargement(photo.width(), photo.height());
   const Point unit = normalised ? size : Point{1, 1};
-  return {scene.photo->Enlarged(enlargement), {unit.x * enlargement, unit.y * enlargement}};
+  return {photo.Enlarged(enlargement), {unit.x * enlargement, unit.y * enlargement}};
 }
 
 // COCO's run lengths go down the columns, and start outside the mask.

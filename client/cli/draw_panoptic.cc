@@ -3,8 +3,8 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "client/cli/draw.h"
 #include "client/cli/failure.h"
+#include "client/cli/scene.h"
 #include "client/cli/style.h"
 
 namespace aftermath::cli {
@@ -14,19 +14,19 @@ struct Segment {
   int32_t class_id = 0;
   Color color;
   // The pixel that lies deepest inside, where the label goes.
-  Point heart;
+  Point label_centre;
   int depth = 0;
 };
 
 // A panoptic map stretched over a picture, with each pixel's distance from another segment or the picture's edge.
-class Regions {
+class StretchedMap {
  public:
-  Regions(const client::Tensor& maps, int64_t image, int width, int height) : width_(width), height_(height) {
+  StretchedMap(const client::Tensor& maps, int64_t image, int width, int height) : width_(width), height_(height) {
     const int64_t columns = maps.shape().back();
     const int64_t rows = maps.shape().rbegin()[1];
-    const auto map = maps.As<int32_t>().subspan(image * rows * columns);
+    const auto labels = maps.As<int32_t>().subspan(image * rows * columns);
     for (int y = 0; y < height; ++y) {
-      for (int x = 0; x < width; ++x) ids_.push_back(map[y * rows / height * columns + x * columns / width]);
+      for (int x = 0; x < width; ++x) ids_.push_back(labels[y * rows / height * columns + x * columns / width]);
     }
     depths_.assign(ids_.size(), width);
     Sweep(1);
@@ -74,10 +74,12 @@ std::unordered_map<int32_t, Segment> SegmentsOf(const Scene& scene) {
   std::unordered_map<int32_t, size_t> instances;
   for (int64_t row = scene.first_row; row < scene.end_row; ++row) {
     const auto fields = table.As<int32_t>().subspan(row * table.shape()[1]);
-    const float shade = kShades[instances[fields[1]]++ % kShades.size()];
-    const Color color = Mix(ClassColor(fields[1]), shade < 0 ? kInk : kPaper, std::abs(shade));
-    const bool is_thing = std::ranges::find(things, fields[1]) != things.end();
-    segments[fields[0]] = {fields[1], is_thing ? color : Mix(color, kGrey, 0.65F), {}, 0};
+    const int32_t id = fields[0];
+    const int32_t class_id = fields[1];
+    const float shade = kShades[instances[class_id]++ % kShades.size()];
+    const Color color = Mix(ClassColor(class_id), shade < 0 ? kInk : kPaper, std::abs(shade));
+    const bool is_thing = std::ranges::find(things, class_id) != things.end();
+    segments[id] = {class_id, is_thing ? color : Mix(color, kGrey, 0.65F), {}, 0};
   }
   return segments;
 }
@@ -93,7 +95,7 @@ void WriteLabels(const std::unordered_map<int32_t, Segment>& segments, const Cla
     const std::string text = names[segment.class_id];
     const Point size = labeller.SizeOf(text);
     if (static_cast<float>(2 * segment.depth) < size.y) break;  // The label would hide its segment.
-    labeller.Write({segment.heart.x - size.x / 2, segment.heart.y - size.y / 2}, text, kInk);
+    labeller.Write({segment.label_centre.x - size.x / 2, segment.label_centre.y - size.y / 2}, text, kInk);
   }
 }
 
@@ -102,21 +104,22 @@ void WriteLabels(const std::unordered_map<int32_t, Segment>& segments, const Cla
 Canvas DrawPanoptic(const Scene& scene) {
   const client::Tensor& maps = scene.outputs["panoptic"];
   if (maps.size() == 0) Fail("--draw: the map has no pixels");
-  const Canvas base = scene.photo ? *scene.photo : Canvas(maps.shape().back(), maps.shape().rbegin()[1], kInk);
+  const Canvas base =
+      scene.photo != nullptr ? scene.photo->canvas : Canvas(maps.shape().back(), maps.shape().rbegin()[1], kInk);
   Canvas canvas = base.Enlarged(Enlargement(base.width(), base.height()));
-  const float opacity = scene.photo ? 0.6F : 1;
-  const Regions regions(maps, scene.image, canvas.width(), canvas.height());
+  const float opacity = scene.photo != nullptr ? 0.6F : 1;
+  const StretchedMap map(maps, scene.image, canvas.width(), canvas.height());
   std::unordered_map<int32_t, Segment> segments = SegmentsOf(scene);
 
   for (int y = 0; y < canvas.height(); ++y) {
     for (int x = 0; x < canvas.width(); ++x) {
       Color& pixel = canvas.at(x, y);
-      const auto found = segments.find(regions.id(x, y));
+      const auto found = segments.find(map.id(x, y));
       pixel = Mix(pixel, found == segments.end() ? kInk : found->second.color, opacity);  // Void is no segment.
-      if (regions.on_border(x, y)) pixel = Mix(pixel, kPaper, 0.7F);
-      if (found != segments.end() && regions.depth(x, y) > found->second.depth) {
-        found->second.depth = regions.depth(x, y);
-        found->second.heart = {static_cast<float>(x), static_cast<float>(y)};
+      if (map.on_border(x, y)) pixel = Mix(pixel, kPaper, 0.7F);
+      if (found != segments.end() && map.depth(x, y) > found->second.depth) {
+        found->second.depth = map.depth(x, y);
+        found->second.label_centre = {static_cast<float>(x), static_cast<float>(y)};
       }
     }
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <filesystem>
 #include <sstream>
 
@@ -52,7 +53,8 @@ std::vector<double> ParseList(std::string text) {
     const size_t dots = item.find("..");
     const double first = ParseNumber(item.substr(0, dots));
     const double steps = dots == std::string::npos ? 0 : ParseNumber(item.substr(dots + 2)) - first;
-    if (!(steps >= 0 && steps < kLongestRange)) Fail("got \"{}\"; expected a range such as 11..18", item);
+    if (!(steps >= 0 && steps < kLongestRange) || steps != std::trunc(steps))
+      Fail("got \"{}\"; expected a range such as 11..18", item);
     for (int step = 0; step <= steps; ++step) list.push_back(first + step);
   }
   return list;
@@ -122,6 +124,15 @@ client::Request GatherRequest(const client::Operator& op, const std::map<std::st
   for (const NumpyFile& file : opened) AddNamedArrays(op, file, from_options, request);
   for (const NumpyFile& file : opened) AddUnnamedArrays(op, file, request);
   return request;
+}
+
+void AddDefaults(const client::Operator& op, const std::map<std::string, std::string>& defaults,
+                 client::Request& request) {
+  for (const auto& [name, text] : defaults) {
+    const Field* field = op.Find(name);  // A newer server may have more.
+    if (field != nullptr && !field->is_input() && !request.values().contains(name))
+      request.Set(name, ParseOption(text, *field));
+  }
 }
 
 }  // namespace aftermath::cli

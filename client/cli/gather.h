@@ -18,4 +18,8 @@ std::string OptionName(const std::string& field);
 client::Request GatherRequest(const client::Operator& op, const std::map<std::string, std::string>& options,
                               const std::vector<std::string>& files);
 
+// Sets each parameter that the request lacks, from its text as an option.
+void AddDefaults(const client::Operator& op, const std::map<std::string, std::string>& defaults,
+                 client::Request& request);
+
 }  // namespace aftermath::cli

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/cli/command.h"
+#include "client/cli/draw.h"
 #include "client/cli/failure.h"
 #include "client/cli/gather.h"
 #include "client/cli/print.h"
@@ -36,7 +37,7 @@ struct Settings {
   std::string traceparent;
   Invocation invocation;
 
-  // Not CLI11's envname, by which a subcommand would override an option that came before it.
+  // CLI11's envname would let a subcommand's variable override an option that came before the subcommand.
   void ReadVariables() {
     std::string tls_switch = "false";
     for (const auto& [name, value] : {std::pair{kServerVariable, &server},
@@ -99,11 +100,15 @@ void AddDrawing(CLI::App& command, Invocation& invocation) {
   draw->type_name("FILE.png")->check(EndsWith({".png"}));
   command
       .add_option("--image", invocation.images,
-                  "The PNG or JPEG to draw on, once for each image. With --input-height it also gives image_sizes")
+                  "The PNG or JPEG to draw on, once for each image. With an input size or image_rects it also gives "
+                  "image_sizes")
       ->type_name("FILE")
       ->allow_extra_args(false)
       ->needs(draw);
-  command.add_option("--names", invocation.names, "Class names, one a line")->type_name("FILE");
+  command.add_flag("--ignore-orientation", invocation.ignore_orientation,
+                   "Take each --image as it is stored, for a model that did not see it upright");
+  command.add_option("--names", invocation.names, "Class names: one a line, or YAML or JSON such as data.yaml")
+      ->type_name("FILE");
 }
 
 void AddOperator(CLI::App& app, const client::Operator& op, Settings& settings) {
@@ -130,7 +135,7 @@ void AddServerCommands(CLI::App& app, const Settings& settings) {
     if (!settings.Connect().Serving()) Fail("the server at {} is starting or stopping", settings.server);
     Print(settings.invocation.json ? "{\"status\": \"SERVING\"}\n" : "SERVING\n");
   });
-  app.add_subcommand("info", "The server's version, device and limits.")->group("Server")->callback([&] {
+  app.add_subcommand("info", "The server's version, device, limits and presets.")->group("Server")->callback([&] {
     const client::ServerInfo info = settings.Connect().Info();
     Print(settings.invocation.json ? FormatJson(info) : FormatTable(info));
   });

@@ -57,6 +57,16 @@ void AddMember(zip_t* archive, const std::string& name, std::string& header, con
   zip_set_file_compression(archive, index, ZIP_CM_STORE, 0);  // As numpy.savez does.
 }
 
+void WriteArchive(const std::string& path, const client::Outputs& outputs) {
+  std::deque<std::string> headers;  // Read only when the archive closes.
+  Archive archive = OpenZip(path, ZIP_CREATE | ZIP_TRUNCATE);
+  for (const auto& [name, tensor] : outputs) {
+    AddMember(archive.get(), name, headers.emplace_back(NpyHeader(tensor)), tensor);
+  }
+  if (zip_close(archive.get()) != 0) Fail("{}", zip_strerror(archive.get()));
+  std::ignore = archive.release();
+}
+
 }  // namespace
 
 NumpyFile::NumpyFile(std::string path) : path_(std::move(path)) {
@@ -98,15 +108,7 @@ void WriteNpy(const std::string& path, const client::Tensor& tensor) {
 }
 
 void WriteNpz(const std::string& path, const client::Outputs& outputs) {
-  About(path, [&] {
-    std::deque<std::string> headers;  // Read only when the archive closes.
-    Archive archive = OpenZip(path, ZIP_CREATE | ZIP_TRUNCATE);
-    for (const auto& [name, tensor] : outputs) {
-      AddMember(archive.get(), name, headers.emplace_back(NpyHeader(tensor)), tensor);
-    }
-    if (zip_close(archive.get()) != 0) Fail("{}", zip_strerror(archive.get()));
-    std::ignore = archive.release();
-  });
+  About(path, [&] { ReplaceFile(path, [&](const std::string& draft) { WriteArchive(draft, outputs); }); });
 }
 
 }  // namespace aftermath::cli

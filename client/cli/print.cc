@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "client/cli/array.h"
+#include "client/cli/gather.h"
 
 namespace aftermath::cli {
 namespace {
@@ -157,14 +158,23 @@ std::string FormatTable(const client::ServerInfo& info) {
   for (const auto& [device, count] : info.requests) text += fmt::format(" {} {}", device, count);
   text += "\nlimits:\n";
   for (const auto& [flag, limit] : info.limits) text += fmt::format("  --{:<26} {}\n", flag, limit);
+  if (!info.presets.empty()) text += "presets:\n";
+  for (const auto& [name, preset] : info.presets) {
+    text += fmt::format("  {}: {}", name, preset.op);
+    for (const auto& [field, value] : preset.parameters) text += fmt::format(" {}={}", OptionName(field), value);
+    text += '\n';
+  }
   return text;
 }
 
 std::string FormatJson(const client::ServerInfo& info) {
+  nlohmann::json presets = nlohmann::json::object();
+  for (const auto& [name, preset] : info.presets)
+    presets[name] = {{"op", preset.op}, {"parameters", preset.parameters}};
   const nlohmann::json json = {{"version", info.version},         {"device", info.device},
                                {"device_name", info.device_name}, {"operators", info.operators},
                                {"limits", info.limits},           {"requests", info.requests},
-                               {"regions", info.regions}};
+                               {"regions", info.regions},         {"presets", presets}};
   return json.dump(2) + "\n";
 }
 

@@ -3,13 +3,14 @@
 import json
 import os
 import pickle
+import resource
 import subprocess
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from servers import BIN, ROOT, running_server
 
@@ -34,9 +35,11 @@ class Command:
     def __init__(self, address):
         self.environment = {**os.environ, "AFTERMATH_SERVER": address}
 
-    def run(self, *arguments):
+    def run(self, *arguments, **options):
         command = [BIN / "aftermath", *map(str, arguments)]
-        return subprocess.run(command, env=self.environment, capture_output=True, text=True, check=False, timeout=60)
+        return subprocess.run(
+            command, env=self.environment, capture_output=True, text=True, check=False, timeout=60, **options
+        )
 
     def __call__(self, *arguments):
         result = self.run(*arguments)
@@ -54,7 +57,7 @@ class Command:
 
 @pytest.fixture(scope="module")
 def aftermath():
-    with running_server("cpu") as address:
+    with running_server("cpu", "--presets", ROOT / "examples/presets.json") as address:
         yield Command(address)
 
 
@@ -63,6 +66,21 @@ def _in_a_folder_with_boxes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("boxes.npy", BOXES)
     np.save("scores.npy", SCORES)
+
+
+def save_head(box, label=2):
+    """A YOLOv8 head for 640x640 and 80 classes, with one detection."""
+    x1, y1, x2, y2 = box
+    head = np.zeros((1, 84, 8400), np.float32)
+    head[0, :4, 0] = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+    head[0, 4 + label, 0] = 0.75
+    np.save("head.npy", head)
+
+
+def exif_with(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
 
 
 class TestReading:
@@ -83,6 +101,20 @@ class TestReading:
         scores = np.sort(rng.normal(size=50) * 10.0 ** rng.integers(-30, 30, 50))[::-1]
         np.savez("in.npz", boxes=np.zeros((50, 4)), scores=scores)
         assert np.array_equal(np.float32(aftermath.json(*NMS, "in.npz")["scores"]), np.float32(scores))
+
+    def test_float64_boxes_keep_their_answer_or_are_refused(self, aftermath, rng):
+        boxes, flags = np.array([[0, 0.3, 0.6, 0.9], [0, 0.7, 0.6, 1.3]]), ["--scores=[0.9,0.8]", "--iou-threshold=0.3"]
+        assert aftermath.json("nms", "--boxes", json.dumps(boxes.tolist()), *flags)["indices"] == [0, 1]
+        on_a_map, in_degrees = boxes + [500_000, 5_400_000] * 2, boxes * 1e-5 + [8.5, 47.3] * 2
+        as_sizes = np.hstack([on_a_map[:, :2], boxes[:, 2:] - boxes[:, :2]])
+        for far in (on_a_map, in_degrees, as_sizes):
+            np.save("far.npy", far)
+            for source in ("far.npy", json.dumps(far.tolist())):
+                assert "FP32 precision" in aftermath.refusal("nms", "--boxes", source, *flags)
+        corners = rng.uniform(0, 30_000, (100, 2))
+        sides = np.vstack([np.full((3, 2), 1e-4), rng.uniform(4, 50, (97, 2))])
+        np.savez("ordinary.npz", boxes=np.hstack([corners, corners + sides]), scores=rng.random(100))
+        assert aftermath.json(*NMS, "ordinary.npz")["counts"] == [100]
 
     @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
     def test_header_versions(self, aftermath, version):
@@ -221,6 +253,7 @@ class TestRefusing:
         [
             ("--eta=0,5", '--eta: got "0,5"; expected a number'),
             ("--top-k=1.5", "top_k: got 1.5; expected a whole number"),
+            ("--class-thresholds=0...3", "expected a range such as 11..18"),
             ("--top-k=0", "top_k"),
             ("--box-format=yxyx", "expected one of XYXY"),
             ("--labels=[[0],[1,2]]", "--labels: expected 1 elements in [1,2]"),
@@ -231,6 +264,20 @@ class TestRefusing:
     )
     def test_wrong_options(self, aftermath, option, cause):
         assert cause in aftermath.refusal(*NMS, "boxes.npy", "scores.npy", option)
+
+    @pytest.mark.parametrize("empty", ["", "[]", "none.npy"])
+    def test_an_empty_list_is_not_taken_for_every_class(self, aftermath, empty):
+        save_head([0, 0, 10, 10])
+        np.save("none.npy", np.zeros(0, int))
+        message = aftermath.refusal("detect", "head.npy", "--preset=yolo11-coco", "--keep-classes", empty)
+        assert "keep_classes: got an empty list" in message
+
+    @pytest.mark.parametrize("dtype", ["int8", "uint8"])
+    def test_a_quantised_head(self, aftermath, dtype):
+        np.savez("in.npz", head=np.ones((1, 100, 92), dtype), boxes=np.full((1, 100, 4), 0.5))
+        assert f"holds {dtype}, as a quantised model writes" in aftermath.refusal(
+            "detect", "in.npz", "--preset=detr-coco"
+        )
 
     def test_an_unknown_option(self, aftermath):
         assert "--iou" in aftermath.refusal("nms", "--iou=0.5", status=2)
@@ -248,6 +295,39 @@ class TestWriting:
         assert (saved["boxes"].dtype, saved["classes"].dtype) == (np.float32, np.int32)
         np.save("expected.npy", np.int32(KEPT["indices"]))
         assert Path("kept.npy").read_bytes() == Path("expected.npy").read_bytes()
+
+    @pytest.mark.parametrize("option", ["--output=old.npz", "--output=boxes=old.npy", "--draw=old.png"])
+    def test_an_old_file_survives_a_full_disk(self, aftermath, option):
+        old = Path(option.rpartition("=")[2])
+        old.write_bytes(b"precious" * 100)
+        before = set(Path().iterdir())
+        result = aftermath.run(
+            *NMS,
+            *["boxes.npy", "scores.npy", option],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64)),
+            restore_signals=False,  # Python ignores SIGXFSZ, so the write fails as on a full disk.
+        )
+        assert result.returncode == 1
+        assert f"{old}: " in result.stderr
+        assert "File too large" in result.stderr
+        assert old.read_bytes() == b"precious" * 100
+        assert set(Path().iterdir()) == before
+
+    @pytest.mark.parametrize("option", ["--output=link.npz", "--output=boxes=link.npy", "--draw=link.png"])
+    def test_a_replaced_file_keeps_its_links_and_permissions(self, aftermath, option):
+        link, target = Path(option.rpartition("=")[2]), Path("target")
+        target.touch(0o600)
+        link.symlink_to(target)
+        aftermath(*NMS, "boxes.npy", "scores.npy", option)
+        assert link.is_symlink()
+        assert target.stat().st_size > 0
+        assert target.stat().st_mode & 0o777 == 0o600
+
+    def test_a_pipe_is_written_and_not_replaced(self, aftermath):
+        os.mkfifo("pipe.npy")
+        with os.fdopen(os.open("pipe.npy", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+            aftermath(*NMS, "boxes.npy", "scores.npy", "--output=indices=pipe.npy")
+            assert pipe.read().endswith(np.int32(KEPT["indices"]).tobytes())
 
     def test_table(self, aftermath):
         Path("names.txt").write_text("\ufeffcat\r\ntraffic light \r\n\r\n", encoding="utf-8")
@@ -276,7 +356,121 @@ class TestWriting:
             assert "Outputs:" in aftermath(operator, "--help")
 
 
+class TestNames:
+    @pytest.mark.parametrize(
+        ("name", "text"),
+        [
+            (
+                "data.yaml",
+                "path: .\ntrain: images/train\nval: images/val\nnames:\n  0: person\n  2: car # Or van.\n  1: bike",
+            ),
+            ("data.yaml", "train: images/train\r\nval: images/val\r\nnc: 3\r\nnames: ['person', 'bike', 'car']\r\n"),
+            ("names.yml", "---\n- person\n- bike\n- car\n"),
+            ("names.json", '\ufeff[\n\t"person",\n\t"bike",\n\t"c\\u0061r"\n]'),
+            ("names.json", '{"0":"person","2":"car"}'),
+            ("config.json", '{"architectures": ["Detr"], "id2label": {"0": "N/A", "1": "person", "2": "car"}}'),
+            ("printed.txt", "{0: 'person', 1: 'bike', 2: 'car'}"),
+            ("names.txt", "[background]\nsign: stop\ncar"),
+            ("letters.txt", ",\n#\ncar"),
+            ("labels.txt", "0  person\n2  car\n3  bus"),
+        ],
+    )
+    def test_class_2_is_a_car(self, aftermath, name, text):
+        Path(name).write_text(text, encoding="utf-8")
+        table = aftermath(*NMS, "boxes.npy", "scores.npy", "--labels=[2,2,2]", "--names", name)
+        assert table.splitlines()[1].split()[-2] == "car"
+
+    @pytest.mark.parametrize(
+        ("name", "text", "cause"),
+        [
+            ("data.yaml", "train: images/train\nval: images/val\n", 'is YAML or JSON with the key "train"'),
+            ("names.json", '["person", "bike",', "is not valid YAML or JSON"),
+            ("names.json", '// Exported\n["person", "bike"]', "is not valid YAML or JSON"),
+            ("names.json", '[{"id": 1, "name": "person"}]', "class 0 has no plain name"),
+            ("names.json", '["person", "two\\nlines"]', "class 1 has no plain name"),
+            ("names.csv", "id,name\n0,person\n1,bike\n", "is a row of a table"),
+            ("map.pbtxt", "item {\n  id: 1\n  name: 'person'\n}\n", "Protocol Buffers"),
+            ("names.txt", "# My classes\nperson\n", "is a comment"),
+        ],
+    )
+    def test_other_formats_are_named(self, aftermath, name, text, cause):
+        Path(name).write_text(text)
+        assert cause in aftermath.refusal(*NMS, "boxes.npy", "scores.npy", "--names", name)
+
+    @pytest.mark.parametrize("count", [3, 81, 91])
+    def test_a_list_for_other_classes_is_refused(self, aftermath, count):
+        save_head([0, 0, 10, 10])
+        Path("names.txt").write_text("\n".join(f"class{number}" for number in range(count)))
+        message = aftermath.refusal("detect", "head.npy", "--preset=yolo11-coco", "--names=names.txt")
+        assert f"names classes 0 to {count - 1}, but num_classes is 80" in message
+
+
+class TestPresets:
+    def test_boxes_come_back_in_the_pixels_of_the_photo(self, aftermath):
+        save_head([270, 290, 370, 350])
+        Image.new("L", (1280, 720), 128).save("photo.png")
+        found = aftermath.json("detect", "head.npy", "--preset=yolo11-coco", "--image=photo.png", "--draw=out.png")
+        assert found["boxes"] == [[540, 300, 740, 420]]
+        assert (np.array(Image.open("out.png"))[360, [540, 640, 740]] != 128).any(axis=1).tolist() == [
+            True,
+            False,
+            True,
+        ]
+
+    def test_an_option_outranks_the_preset(self, aftermath):
+        save_head([270, 290, 370, 350])
+        flags = ["--preset=yolo11-coco", "--input-height=1280", "--input-width=1280", "--image-sizes=[[640,640]]"]
+        assert aftermath.json("detect", "head.npy", *flags)["boxes"] == [[135, 145, 185, 175]]
+
+    def test_a_map_is_drawn_as_with_the_options_that_info_lists(self, aftermath):
+        centers = np.zeros((1, 8, 8))
+        centers[0, 2, 2] = 1
+        np.savez(
+            "in.npz",
+            semantic=np.tile(np.repeat([13, 0], 4), (1, 8, 1)),
+            centers=centers,
+            offsets=np.zeros((1, 2, 8, 8)),
+        )
+        (line,) = (line for line in aftermath("info").splitlines() if line.startswith("  cityscapes: "))
+        by_options = aftermath(*line.split()[1:], "in.npz", "--draw=options.png")
+        assert aftermath("panoptic_deeplab", "in.npz", "--preset=cityscapes", "--draw=preset.png") == by_options
+        assert "13001" in by_options
+        assert Path("preset.png").read_bytes() == Path("options.png").read_bytes()
+
+    @pytest.mark.parametrize(
+        ("preset", "cause"), [("none-such", "expected one of"), ("cityscapes", "panoptic_deeplab")]
+    )
+    def test_a_wrong_one_gets_the_servers_error(self, aftermath, preset, cause):
+        save_head([0, 0, 10, 10])
+        assert cause in aftermath.refusal("detect", "head.npy", "--preset", preset, "--draw=out.png")
+
+
 class TestDrawing:
+    def test_a_phones_photo_is_taken_upright(self, aftermath):
+        save_head([270, 290, 370, 350])
+        Image.new("L", (1280, 720), 128).save("photo.jpg", exif=exif_with(6))
+        command = ["detect", "head.npy", "--preset=yolo11-coco", "--image=photo.jpg", "--draw=out.png"]
+        assert aftermath.json(*command)["boxes"] == [[260, 580, 460, 700]]
+        assert Image.open("out.png").size == (720, 1280)
+        assert aftermath.json(*command, "--ignore-orientation")["boxes"] == [[540, 300, 740, 420]]
+        assert "--ignore-orientation" in aftermath.refusal(*command, "--image-sizes=[[720,1280]]")
+
+    @pytest.mark.parametrize("photo", ["photo.png", "photo.jpg"])
+    @pytest.mark.parametrize("orientation", range(10))
+    def test_every_orientation_is_applied_as_pillow_does(self, aftermath, rng, photo, orientation):
+        Image.fromarray(rng.integers(0, 256, (8, 500), np.uint8)).save(photo, exif=exif_with(orientation))
+        aftermath(*NMS, "boxes.npy", "scores.npy", "--score-threshold=1", "--image", photo, "--draw=out.png")
+        expected = np.array(ImageOps.exif_transpose(Image.open(photo)), int)
+        assert np.abs(np.array(Image.open("out.png"))[..., 0] - expected).max() <= 1
+
+    def test_boxes_in_the_pixels_of_the_input_are_not_drawn_on_another_picture(self, aftermath):
+        save_head([270, 290, 370, 350])
+        command = ["detect", "head.npy", "--layout=yolov8", "--num-classes=80", "--image=photo.png", "--draw=out.png"]
+        Image.new("L", (1280, 720)).save("photo.png")
+        assert "--input-height" in aftermath.refusal(*command)
+        Image.new("L", (640, 640)).save("photo.png")
+        assert aftermath.json(*command)["boxes"] == [[270, 290, 370, 350]]
+
     @pytest.mark.parametrize("photo", ["photo.png", "photo.jpg"])
     @pytest.mark.parametrize("box", ["[[200,100,600,400]]", "[[0.2,0.2,0.6,0.8]]"])
     def test_a_box_lands_on_its_photo(self, aftermath, photo, box):
