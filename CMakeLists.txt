@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(aftermath VERSION 0.1.0 LANGUAGES CXX)
 
 option(AFTERMATH_SERVICE "Build the server and the clients, which need gRPC" ON)
+option(AFTERMATH_PYTHON "Build the module behind Python's aftermath.Engine, which needs nanobind" OFF)
 option(AFTERMATH_TESTS "Build the tests" ON)
 option(AFTERMATH_WERROR "Treat compiler warnings as errors" OFF)
 set(AFTERMATH_SANITIZE "" CACHE STRING "address (which includes undefined behaviour) or thread")
@@ -10,6 +11,10 @@ include(cmake/Toolchain.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(bench)
+
+if(AFTERMATH_PYTHON)
+  add_subdirectory(client/engine)
+endif()
 
 if(AFTERMATH_SERVICE)
   add_subdirectory(proto)

@@ -5,7 +5,7 @@ DEPS := $(DEPS)
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
-.PHONY: build demo serve bench test test-cpp test-python test-deploy bundle stage check-image lint format deps
+.PHONY: build demo serve bench test test-cpp test-python test-deploy test-stubs bundle stage check-image lint format deps
 .PHONY: clean help build-tests FORCE
 MAKEFLAGS += --no-print-directory
 
@@ -19,7 +19,8 @@ ifeq ($(DEPS),conda)
 # conda-forge's libraries need its libstdc++, which is newer than the system's.
 link_flags = -L$(CURDIR)/.deps/build/lib -Wl,-rpath,$(CURDIR)/.deps/build/lib
 route_flags = -DCMAKE_PREFIX_PATH='$(CURDIR)/.deps/build;$(CURDIR)/.deps/test' \
-  -DCMAKE_EXE_LINKER_FLAGS='$(link_flags)' -DCMAKE_SHARED_LINKER_FLAGS='$(link_flags)'
+  -DCMAKE_EXE_LINKER_FLAGS='$(link_flags)' -DCMAKE_SHARED_LINKER_FLAGS='$(link_flags)' \
+  -DCMAKE_MODULE_LINKER_FLAGS='-Wl,-rpath,$(CURDIR)/.deps/build/lib'
 endif
 ifneq ($(DEPS),none)
 route_flags += -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
@@ -50,6 +51,9 @@ test-python: build-tests $(call need,python) ## Run the Python tests; pass pytes
 
 test-deploy: build-tests $(call need,python) $(call need,deploy) ## Try deploy/ on a Kubernetes API server, and a rollout
 	AFTERMATH_BIN=$(CURDIR)/build/bin python3 -m pytest tests/deploy $(ARGS)
+
+test-stubs: $(call need,stubs) ## Generate Go and Java stubs from the .proto files, and compile them
+	tests/stubs/compile.sh
 
 bundle: build-tests ## Pack the programs and the tests for another machine as build/aftermath.tar.gz
 	scripts/bundle.sh build

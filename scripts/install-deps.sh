@@ -60,6 +60,12 @@ case $route/$group in
     .deps/python/bin/python -m pip install --quiet --root-user-action ignore \
       --requirement tests/python/requirements.txt --editable client/python
     ;;
+  # conda-forge has no protobuf libraries for Go or Java.
+  conda/stubs | apt/stubs)
+    apt_packages default-jdk-headless golang-go golang-google-grpc-dev golang-google-protobuf-dev \
+      libgeronimo-annotation-1.3-spec-java libgrpc-java libguava-java libprotobuf-java protobuf-compiler \
+      protobuf-compiler-grpc-java-plugin protoc-gen-go protoc-gen-go-grpc
+    ;;
   conda/* | apt/*) conda_environment "$group" "scripts/environments/$group.yml" ;;
   none/*) ;;
   *) fail "DEPS is '$route'; it can be conda, apt or none" ;;

@@ -1,8 +1,10 @@
 """A model that runs on the GPU before each call, so that the call pays for taking turns with it."""
 
+import copy
 import functools
 import gc
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torchvision
@@ -23,20 +25,30 @@ class Model:
     """
 
     def __init__(self, images: int, finish: Callable[[], object]) -> None:
-        network = _network()
         # The graph holds only addresses, so the tensors that it uses must stay alive.
         self._pixels = torch.zeros(images, 3, SIDE, SIDE, dtype=torch.half, device="cuda")
         self._finish = finish
+        self._graph = self._capture()
+        self._stream = torch.cuda.current_stream()
+
+    def ending_with(self, step: Callable[[], object]) -> "Model":
+        """The same model in the same memory, so that it takes the same time, with `step` captured after it."""
+        longer = copy.copy(self)
+        longer._graph = self._capture(step, self._graph.pool())
+        return longer
+
+    def _capture(self, step: Callable[[], object] = lambda: None, pool: Any = None) -> torch.cuda.CUDAGraph:
         # Libraries set themselves up on first use, and garbage may free GPU memory. A capture allows neither.
         with torch.cuda.stream(torch.cuda.Stream()):
-            network(self._pixels)
+            _network()(self._pixels)
         torch.cuda.synchronize()
         gc.collect()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-            network(self._pixels)
-            finish()
-        self._stream = torch.cuda.current_stream()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
+            _network()(self._pixels)
+            self._finish()
+            step()
+        return graph
 
     def run(self) -> None:
         self._graph.replay()

@@ -1,4 +1,4 @@
-"""Real servers, one for each device, on sockets of their own."""
+"""Real servers, one for each device, on sockets of their own; and engines in the tests' process."""
 
 import asyncio
 import contextlib
@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from aftermath import AsyncClient, Client
+from aftermath import AsyncClient, Client, Engine
 from aftermath._remote import wire
+from engines import engine_on_gpu
 from servers import ServerExitedError, running_server
 
 # Ultralytics reads these on import. It must not report usage, install anything, or touch the user's settings.
@@ -35,9 +36,27 @@ def cuda_client():
         pytest.skip(str(error).rpartition(" error ")[2])
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(scope="session")
+def engine():
+    with Engine() as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def cuda_engine():
+    return engine_on_gpu()
+
+
+@pytest.fixture
 def client(request):
-    return request.getfixturevalue(f"{request.param}_client")
+    """A `Client` and an `Engine` on each device in turn. A test marked `remote` gets only the clients."""
+    return request.getfixturevalue(request.param)
+
+
+def pytest_generate_tests(metafunc):
+    if "client" in metafunc.fixturenames:
+        engines = [] if metafunc.definition.get_closest_marker("remote") else ["engine", "cuda_engine"]
+        metafunc.parametrize("client", ["cpu_client", "cuda_client", *engines], indirect=True)
 
 
 class Awaited:

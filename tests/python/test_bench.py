@@ -156,6 +156,9 @@ class ModelOnCpu:
     def followed_by(self, step):
         return lambda: (self.run(), step())[1]
 
+    def ending_with(self, step):
+        return ModelOnCpu(0, self.followed_by(step))
+
 
 @pytest.mark.parametrize("model_writes", [True, False])
 def test_every_way_is_checked(cpu_client, monkeypatch, model_writes):
@@ -168,7 +171,7 @@ def test_every_way_is_checked(cpu_client, monkeypatch, model_writes):
     with Client(cpu_client.address, shared_memory=True) as client:
         rows = list(table.rows(head, client, "cpu", 0))
     failed = [row.way for row in rows if "FAILED" in str(row)]
-    assert failed == ([] if model_writes else ["PyTorch in the caller", "the service, from Python"])
+    assert failed == ([] if model_writes else [way.name for way in ways.WAYS[:4]])
 
 
 def test_a_figure_within_a_tenth_of_its_target_meets_it():

@@ -15,7 +15,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import heads
-from aftermath import AsyncClient, Detections, InvalidArgumentError, Mask, ResourceExhaustedError, Segment
+from aftermath import AsyncClient, Detections, Engine, InvalidArgumentError, Mask, ResourceExhaustedError, Segment
 
 BOXES = [[0, 0, 10, 10], [0, 0, 10, 9], [20, 20, 30, 40]]
 POOL = {"pooled_height": 2, "pooled_width": 2}
@@ -51,10 +51,11 @@ def test_an_empty_batch_gives_an_empty_list(client):
 def test_the_servers_refusals_are_the_packages_exceptions(client):
     with pytest.raises(InvalidArgumentError, match=r"scores\[1\]: got NaN"):
         client.nms(BOXES, [0.9, np.nan, 0.7], iou_threshold=0.5)
-    with pytest.raises(ResourceExhaustedError, match="--max-"):
+    with pytest.raises(ResourceExhaustedError, match="Engine's max_" if isinstance(client, Engine) else "--max-"):
         client.roi_pool(np.zeros((1, 4096, 1, 1)), np.zeros((100_000, 5)), **POOL)
 
 
+@pytest.mark.remote
 def test_threads_and_tasks_share_a_client(client):
     def arguments(shift):
         return {"boxes": np.add(BOXES, shift, dtype=float), "scores": [0.9, 0.8, 0.7], "iou_threshold": 0.5}

@@ -33,6 +33,8 @@ from aftermath_bench.workloads.panoptic import Scenes
 from outcomes import bits, outcome
 from servers import running_server, wait_until
 
+pytestmark = pytest.mark.remote
+
 SCENES = Scenes(batch=2, height=201, width=333, classes=19, first_thing=11, objects=12)
 WORKLOADS = {
     "nms": detection.nms(2, 3000, 10, 10, **detection.SERVE),

@@ -12,6 +12,8 @@ from aftermath_bench.workloads.panoptic import Scenes
 from aftermath_bench.workloads.real import REAL
 from outcomes import outcome
 
+pytestmark = pytest.mark.remote
+
 ODD_VALUES = [np.nan, np.inf, -np.inf, -0.0, -3, 0.25, 7]
 
 

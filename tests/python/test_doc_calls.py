@@ -10,6 +10,8 @@ import pytest
 
 from servers import BIN, ROOT
 
+pytestmark = pytest.mark.remote
+
 STATED = {
     "README.md": {"indices": [0, 2]},
     "docs/operators/nms.md": {"indices": [0, 2]},

@@ -8,6 +8,8 @@ import pytest
 
 from servers import ROOT
 
+pytestmark = pytest.mark.remote
+
 # Too large to install for the sake of one example each.
 OPTIONAL = ["deeplab2", "paddle", "tensorflow"]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torchvision
 
-from aftermath import Client, Detections
+from aftermath import Client, Detections, Engine, PaddedDetections
 from aftermath_bench.case import Array
 from aftermath_bench.model import Model
 from aftermath_bench.peers.torch_detection import APART
@@ -61,6 +61,20 @@ def pytorch(scene: Scene) -> Steps:
     return Steps(model.followed_by(lambda: _with_torchvision(head)), model.run, np.asarray)
 
 
+def engine(scene: Scene) -> Steps:
+    head, in_process = scene.plain_buffer(), Engine()
+    model = scene.model_writing(head)
+    return Steps(model.followed_by(lambda: in_process.detect(head, **PARAMETERS)), model.run, rows_of)
+
+
+def in_the_graph(scene: Scene) -> Steps:
+    """Two graphs of one model and one buffer, of which the second goes on to the fixed-size form."""
+    head, fixed_size, captured = scene.plain_buffer(), Engine().fixed_size, list[PaddedDetections]()
+    alone = scene.model_writing(head)
+    whole = alone.ending_with(lambda: captured.append(fixed_size.detect(head, **PARAMETERS)))
+    return Steps(whole.run, alone.run, lambda _: _unpadded(captured[-1]))
+
+
 def service(scene: Scene) -> Steps:
     head = scene.shared_buffer()
     model = scene.model_writing(head)
@@ -81,6 +95,8 @@ def nothing(scene: Scene) -> Steps:
 WAYS = [
     # It keeps classes and images apart by shifting their boxes, which rounds them.
     Way("PyTorch in the caller", pytorch, exact=False),
+    Way("Engine, results in hand", engine, {1: 45, 8: 53, 32: 98}),
+    Way("fixed-size, in the model's graph", in_the_graph, {1: 18, 8: 25, 32: 50}),
     Way("the service, from Python", service, {1: 270, 8: 440, 32: 490}),
     Way("the same call, no model", service_without_model),
     Way("nothing (the method's noise)", nothing),
@@ -94,6 +110,12 @@ def rows_of(batch: Sequence[Detections]) -> Array:
             for image, found in enumerate(batch)
         ]
     )
+
+
+def _unpadded(padded: PaddedDetections) -> Array:
+    columns = [column.cpu().numpy() for column in (padded.boxes, padded.scores, padded.classes, padded.indices)]
+    counts = padded.counts.tolist()
+    return rows_of([Detections(*(column[i, : max(count, 0)] for column in columns)) for i, count in enumerate(counts)])
 
 
 def _with_torchvision(head: torch.Tensor) -> Array:

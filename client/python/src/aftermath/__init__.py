@@ -1,4 +1,4 @@
-"""The client of Aftermath, a gRPC service that turns a vision model's raw output into final results."""
+"""Turns a vision model's raw output into final results: with `Engine` in this process, or with `Client` in a server."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from aftermath.errors import (
     UnavailableError,
 )
 from aftermath.masks import Mask
+from aftermath.padded import PaddedDetections, Status
 from aftermath.panoptic import Panoptic, Segment
 
 __all__ = [
@@ -28,21 +29,29 @@ __all__ = [
     "InvalidArgumentError",
     "Mask",
     "MaskTargets",
+    "PaddedDetections",
     "Panoptic",
     "ResourceExhaustedError",
     "RotatedPooling",
     "Segment",
     "ServerInfo",
+    "Status",
     "TensorLike",
     "Tls",
     "UnavailableError",
 ]
 
-# These names need gRPC, so their modules are imported when they are first used.
-_LAZY_MODULES = {"AsyncClient": "aftermath.client", "Client": "aftermath.client", "Tls": "aftermath.tls"}
+# These names need gRPC or the compiled engine, so their modules are imported when they are first used.
+_LAZY_MODULES = {
+    "AsyncClient": "aftermath.client",
+    "Client": "aftermath.client",
+    "Tls": "aftermath.tls",
+    "Engine": "aftermath.engine",
+}
 
 if TYPE_CHECKING:
     from aftermath.client import AsyncClient, Client
+    from aftermath.engine import Engine as Engine
     from aftermath.tls import Tls
 else:
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, Union
 import numpy as np
 
 from aftermath._backend import Inputs, Parameters
-from aftermath._tensors import SENT_AS, Array, Features, is_torch, kind_of
+from aftermath._tensors import SENT_AS, Array, Features, is_torch, kind_of, on_host
 from aftermath.errors import InvalidArgumentError
 
 # Makes a parameter's value plain Python, or raises a TypeError that says what is expected.
@@ -28,7 +28,7 @@ class Signature:
     def __init__(self, op: str, annotations: Mapping[str, Any]) -> None:
         self._op = op
         self._tensors = {name for name, annotation in annotations.items() if _is_tensor(annotation)}
-        self._features = [name for name, annotation in annotations.items() if annotation is Features]
+        self.features = [name for name, annotation in annotations.items() if annotation is Features]
         self._converters = {
             name: _converter(annotation) for name, annotation in annotations.items() if name not in self._tensors
         }
@@ -47,8 +47,8 @@ class Signature:
                     parameters[name] = self._converters[name](value)
                 except TypeError as error:
                     raise InvalidArgumentError(f"{name}: got {value!r:.80}; {error}") from None
-        for name in self._features:
-            _refuse_gradients(name, inputs.get(name))
+        for name in self.features:
+            refuse_gradients(name, inputs.get(name))
         return inputs, parameters, parameters.pop("timeout", None)
 
 
@@ -101,10 +101,10 @@ def _as_float64(value: Any) -> Array | None:
         return value.astype(np.float64, copy=False) if kind_of(value.dtype) in {"float64", "int64"} else None
     if not hasattr(value, "dtype") or kind_of(value.dtype) != "float64":
         return None
-    return np.asarray(value.to_dense().numpy(force=True) if is_torch(value) else value)
+    return on_host(value.to_dense() if is_torch(value) else value)
 
 
-def _refuse_gradients(name: str, value: Any) -> None:
+def refuse_gradients(name: str, value: Any) -> None:
     if is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise InvalidArgumentError(
             f"{name}: got a tensor that requires gradients, which this operator does not compute; "

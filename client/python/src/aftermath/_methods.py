@@ -18,20 +18,21 @@ class _Method(Generic[P, R]):
     """Makes a method of a declaration, with its text and its shared options spelled out for `help` and notebooks."""
 
     def __init__(self, declare: Callable[P, Call[R]]) -> None:
-        self._declare = declare
+        self.declare = declare
         declared = inspect.signature(declare)
         *named, shared = declared.parameters.values()
         (self._options,) = shared.annotation.__args__
         keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None)
         named += [keyword(name, annotation=annotation) for name, annotation in self._options.__annotations__.items()]
-        self._split = Signature(declare.__name__, {each.name: each.annotation for each in named}).split
+        signature = Signature(declare.__name__, {each.name: each.annotation for each in named})
+        self.split, self.features = signature.split, signature.features
         self._documented_signature = inspect.Signature(
             [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *named],
             return_annotation=declared.return_annotation.__args__[0],
         )
 
     def blocking(self) -> Callable[..., R]:
-        op, declare, split = self._declare.__name__, self._declare, self._split
+        op, declare, split = self.declare.__name__, self.declare, self.split
 
         def method(self: Operators, /, *args: Any, **kwargs: Any) -> R:
             arguments, finish = declare(*args, **kwargs)
@@ -46,7 +47,7 @@ class _Method(Generic[P, R]):
         return method
 
     def awaitable(self) -> Callable[..., Coroutine[Any, Any, R]]:
-        op, declare, split = self._declare.__name__, self._declare, self._split
+        op, declare, split = self.declare.__name__, self.declare, self.split
 
         async def method(self: AsyncOperators, /, *args: Any, **kwargs: Any) -> R:
             arguments, finish = declare(*args, **kwargs)
@@ -61,14 +62,14 @@ class _Method(Generic[P, R]):
         return method
 
     def _document(self, method: Any) -> None:
-        functools.update_wrapper(method, self._declare, assigned=("__name__", "__qualname__"))
+        functools.update_wrapper(method, self.declare, assigned=("__name__", "__qualname__"))
         method.__signature__ = self._documented_signature
         groups = [self._options]
         for group in groups:
             groups += [
                 base for base in getattr(group, "__orig_bases__", ()) if base.__module__.startswith("aftermath.")
             ]
-        parts = (self._declare, *groups)
+        parts = (self.declare, *groups)
         method.__doc__ = "\n\n".join(inspect.cleandoc(part.__doc__) for part in parts if part.__doc__)
 
     if TYPE_CHECKING:  # At run time the subclasses hold plain functions instead.
@@ -108,7 +109,8 @@ class AsyncOperators(_Declarations):
     _backend: AsyncBackend
 
 
-for _name, _method in vars(_Declarations).items():
-    if isinstance(_method, _Method):
-        setattr(Operators, _name, _method.blocking())
-        setattr(AsyncOperators, _name, _method.awaitable())
+METHODS = {name: method for name, method in vars(_Declarations).items() if isinstance(method, _Method)}
+
+for _name, _method in METHODS.items():
+    setattr(Operators, _name, _method.blocking())
+    setattr(AsyncOperators, _name, _method.awaitable())

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = NDArray[Any]
 TensorLike: TypeAlias = Union[Array, "torch.Tensor", Sequence[Any]]
-"""A NumPy array or a PyTorch tensor, on any device and with any strides, or nested lists of numbers."""
+"""A NumPy, PyTorch, CuPy or JAX array, on any device and with any strides, or nested lists of numbers."""
 Features = TypeVar("Features", Array, "torch.Tensor")
 """An input whose kind and device the outputs share."""
 
@@ -48,6 +48,15 @@ def is_torch(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_cupy(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def on_host(value: Any) -> Array:
+    """Any kind of array as NumPy's, copied only if it lies on a GPU."""
+    return np.asarray(value.numpy(force=True) if is_torch(value) else value.get() if is_cupy(value) else value)
+
+
 @functools.lru_cache
 def kind_of(dtype: Any) -> str:
     """NumPy's name for its own or PyTorch's type, which either takes microseconds to tell."""
@@ -59,7 +68,7 @@ def to_wire(name: str, value: Any) -> WireTensor:
     given, is_literal, from_torch = value, isinstance(value, (list, tuple)), is_torch(value)
     try:
         if not from_torch:
-            value = np.asarray(value)
+            value = on_host(value)
         kind = kind_of(value.dtype)
         if kind not in SENT_AS:
             raise TypeError(f"got elements of type {kind}; expected floats, integers or booleans")
@@ -92,14 +101,22 @@ def _why_not_a_tensor(value: Any) -> str | None:
     return None
 
 
-def like(array: Array, model: Features) -> Features:
+def like(array: Any, model: Features) -> Features:
     """An output as the same kind of array as an input, and on its device."""
     given: Any = model
-    result: Any = array
-    if is_torch(array):  # It came through GPU memory, which another input may have been the reason for.
-        if is_torch(given):
-            return result.to(given.device)  # type: ignore[no-any-return]
-        array = result = to_wire("output", array).array
+    if is_torch(array) and is_torch(given):
+        return array.to(given.device)  # type: ignore[no-any-return]
+    if type(array) is type(given) and not isinstance(array, np.ndarray):
+        return array  # type: ignore[no-any-return]
+    # An output lies on a GPU if any input does, and is then of that input's kind.
+    array = to_wire("output", array).array
     if is_torch(given):
         result = sys.modules["torch"].from_numpy(array).to(given.device)
+    elif is_cupy(given):
+        with given.device:
+            result = sys.modules["cupy"].asarray(array)
+    elif hasattr(given, "__array_namespace__") and not isinstance(given, np.ndarray):
+        result = given.__array_namespace__().asarray(array, device=given.device)
+    else:
+        result = array
     return result.view(given.dtype) if array.dtype == STORAGE["BF16"] else result  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aftermath._tensors import is_torch
+from aftermath._tensors import is_torch, on_host
 
 if TYPE_CHECKING:
     import torch
@@ -49,14 +49,19 @@ class Panoptic:
     @property
     def map(self) -> NDArray[np.int32]:
         """[H,W]: `class * label_divisor + number`, where stuff has number 0."""
-        return np.asarray(self._labels.cpu() if is_torch(self._labels) else self._labels)
+        return on_host(self._labels)
 
     @property
     def tensor(self) -> "torch.Tensor":
-        """The map for PyTorch. If the inputs went through GPU memory it is still there, and `map` copies it."""
-        import torch  # noqa: PLC0415  It is optional.
+        """The map for PyTorch. If the inputs were on a GPU it is still there, and `map` copies it."""
+        import torch.utils.dlpack  # noqa: PLC0415  It is optional.
 
-        return torch.as_tensor(self._labels)
+        return self._labels if is_torch(self._labels) else torch.utils.dlpack.from_dlpack(self._labels)
+
+    @property
+    def array(self) -> Any:
+        """The map where it lies: an array of the inputs' kind if they were on a GPU, and else `map`."""
+        return self._labels
 
     def to_coco(
         self,

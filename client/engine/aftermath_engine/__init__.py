@@ -1,0 +1,1 @@
+"""The compiled part of `aftermath.Engine`. Nothing in it is public."""

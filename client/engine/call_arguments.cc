@@ -1,0 +1,84 @@
+#include "client/engine/call_arguments.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <string>
+
+#include "kernels/core/fail.h"
+
+namespace aftermath::python {
+namespace {
+
+std::string_view Text(nb::handle text) { return nb::cast<std::string_view>(text); }
+
+Parameter ReadParameter(std::string_view name, nb::handle value) {
+  if (nb::isinstance<nb::bool_>(value)) return value.ptr() == Py_True;
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::str>(value)) {
+    std::string choice(Text(value));
+    std::ranges::transform(choice, choice.begin(), [](char c) { return c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c; });
+    return choice;
+  }
+  if (int64_t whole = 0; nb::try_cast(value, whole, /*convert=*/false)) return whole;
+  if (std::vector<int64_t> wholes; nb::try_cast(value, wholes, /*convert=*/false)) return wholes;
+  if (std::vector<double> numbers; nb::try_cast(value, numbers, /*convert=*/false)) return numbers;
+  throw Invalid("{}: got {:.80}; expected integers that fit 32 bits", name, nb::repr(value).c_str());
+}
+
+bool IsForFloats(Accepts accepts) { return accepts == Accepts::kFloats || accepts == Accepts::kFloatsOrBytes; }
+
+bool TakesOnlyFloats(const Operator& op, std::string_view name) {
+  return std::ranges::any_of(op.schema->fields(), [&](const Field* field) {
+    return field->kind == FieldKind::kInput && field->name == name &&
+           IsForFloats(static_cast<const InputField*>(field)->accepts);
+  });
+}
+
+bool IsDTypeAndShape(nb::handle value) {
+  return nb::isinstance<nb::tuple>(value) && nb::len(value) == 2 && nb::isinstance<nb::str>(value[0]);
+}
+
+}  // namespace
+
+CallArguments::CallArguments(const Operator& op, const nb::dict& inputs, const nb::dict& parameters,
+                             std::optional<int> gpu) {
+  arrays_.reserve(inputs.size());
+  for (const auto [name, value] : inputs) {
+    const TensorView tensor = ReadInput(op, name, value);
+    if (tensor.location == Device::kCuda && arrays_.back().device_id() != gpu) {
+      throw Invalid("{}: is on GPU {}; expected it on the host, or on the GPU of the other inputs", Text(name),
+                    arrays_.back().device_id());
+    }
+    arguments_.SetInput(Text(name), tensor);
+  }
+  for (const auto [name, value] : parameters) arguments_.Set(Text(name), ReadParameter(Text(name), value));
+}
+
+TensorView CallArguments::ReadInput(const Operator& op, nb::handle name, nb::handle value) {
+  ImportedArray& array = arrays_.emplace_back();
+  try {
+    if (const auto tensor = ImportArray(value, array)) return *tensor;
+    if (IsDTypeAndShape(value)) return {DTypeNamed(Text(value[0])), Shape(nb::cast<std::vector<int64_t>>(value[1]))};
+
+    const nb::object wire = nb::module_::import_("aftermath._tensors").attr("to_wire")(name, value);
+    const nb::object dtype = wire[0];
+    nb::object converted = wire[1];
+    const bool has_no_type = Text(dtype).empty();
+    if (has_no_type && TakesOnlyFloats(op, Text(name))) converted = converted.attr("astype")("float32");
+    const bool is_bf16 = Text(dtype) == Name(DType::kBf16);
+    TensorView tensor = ImportArray(is_bf16 ? converted.attr("view")("uint16") : converted, array).value();
+    if (is_bf16) tensor.dtype = DType::kBf16;
+    return tensor;
+  } catch (const Error& error) {
+    throw Invalid("{}: {}", Text(name), error.what());
+  }
+}
+
+nb::object ToPython(const Parameter& value) {
+  return std::visit([](const auto& held) { return nb::cast(held); }, value);
+}
+
+}  // namespace aftermath::python

@@ -1,0 +1,24 @@
+"""Enqueues an operator's fixed-size form, into new arrays of the inputs' kind."""
+
+from collections.abc import Mapping
+
+from aftermath._backend import Inputs, Outputs, Parameters
+from aftermath._local import core
+from aftermath._local.frameworks import Placement, framework_of
+from aftermath.errors import InvalidArgumentError
+
+
+def enqueue(op: str, inputs: Inputs, parameters: Parameters, limits: Mapping[str, int]) -> Outputs:
+    """Gives the operator's outputs, and "status"."""
+    place = Placement(inputs)
+    framework = framework_of(place.first)
+    if not framework.has_writable_arrays:
+        kind = type(place.first).__name__
+        raise InvalidArgumentError(f"got a {kind}; expected PyTorch, CuPy or NumPy arrays for the fixed-size form")
+    call = core.FixedSizeCall(op, place.inputs, parameters, limits, place.gpu)
+    outputs = {name: framework.empty(place.gpu, *described) for name, described in call.outputs.items()}
+    status, status_address = framework.empty(place.gpu, "INT32", ())
+    # The framework reuses the workspace only for later work on the same stream, or keeps it with a captured graph.
+    _workspace, workspace_address = framework.empty(place.gpu, "UINT8", (call.workspace_bytes,))
+    call.enqueue([address for _, address in outputs.values()], status_address, workspace_address, place.stream)
+    return {name: array for name, (array, _) in outputs.items()} | {"status": status}

@@ -1,0 +1,134 @@
+"""The fixed-size forms as PyTorch custom operators, `torch.ops.aftermath.*`.
+
+`engine.fixed_size` uses them while it is being compiled or exported. Import this module before loading an exported
+program that calls them.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from aftermath._arguments import refuse_gradients
+from aftermath._backend import Inputs, Outputs, Parameters
+from aftermath._local import core
+from aftermath._local.enqueue import enqueue
+from aftermath._local.frameworks import KINDS
+from aftermath._methods import METHODS
+from aftermath._tensors import SENT_AS, kind_of
+from aftermath.errors import InvalidArgumentError
+
+SCHEMA_TYPES = {
+    "input": "Tensor",
+    "bool": "bool",
+    "int": "int",
+    "float": "float",
+    "choice": "str",
+    "ints": "int[]",
+    "floats": "float[]",
+}
+LIMIT_NAMES = list(core.default_limits())
+FIELDS = core.describe_operators()
+ARGUMENT_KINDS = {op: {name: kind for name, kind in fields if kind != "output"} for op, fields in FIELDS.items()}
+OUTPUT_NAMES = {op: [*(name for name, kind in fields if kind == "output"), "status"] for op, fields in FIELDS.items()}
+FEATURES = {op: METHODS[op].features for op in FIELDS}
+
+Described = dict[str, tuple[str, tuple[Any, ...]]]
+"""The type and shape of each tensor."""
+
+
+def call(op: str, arguments: dict[str, Any], limits: dict[str, int]) -> Outputs:
+    """Calls the custom operator. `torch.compile` traces this function, so it keeps to plain Python."""
+    device = next(value.device for value in arguments.values() if isinstance(value, torch.Tensor))
+    given: dict[str, Any] = {}
+    for name, value in arguments.items():
+        kind = ARGUMENT_KINDS[op].get(name)
+        if kind == "input":
+            if name in FEATURES[op]:
+                refuse_gradients(name, value)
+            given[name] = value.detach() if isinstance(value, torch.Tensor) else torch.tensor(value, device=device)
+        elif name != "timeout":
+            given[name] = list(value) if kind in ("ints", "floats") else value
+    results = getattr(torch.ops.aftermath, op)(**given, limits=[limits[name] for name in LIMIT_NAMES])
+    return {name: result for name, result in zip(OUTPUT_NAMES[op], results, strict=True) if result is not None}
+
+
+def _fake(op: str, inputs: Inputs, parameters: Parameters, limits: dict[str, int]) -> Outputs:
+    def plan(described: Described) -> Described:
+        return core.FixedSizeCall(op, described, parameters, limits, None).outputs
+
+    for name, tensor in inputs.items():
+        if kind_of(tensor.dtype) not in SENT_AS:
+            raise InvalidArgumentError(f"{name}: got elements of type {kind_of(tensor.dtype)}; expected real numbers")
+    described = {name: (SENT_AS[kind_of(tensor.dtype)], tuple(tensor.shape)) for name, tensor in inputs.items()}
+    outputs = _plan_symbolically(plan, described) | {"status": ("INT32", ())}
+    first = next((tensor for tensor in inputs.values() if tensor.is_cuda), next(iter(inputs.values())))
+    return {
+        name: first.new_empty(shape, dtype=getattr(torch, KINDS[dtype])) for name, (dtype, shape) in outputs.items()
+    }
+
+
+def _plan_symbolically(plan: Callable[[Described], Described], inputs: Described) -> Described:
+    """Plans need plain sizes, and asking a symbolic size for its value has the program compiled again for each value.
+
+    So this tries to leave all symbolic sizes free, then only each tensor's first, and only then none.
+    """
+    for axes in (slice(None), slice(1)):
+        symbols: list[Any] = []
+        for _, shape in inputs.values():
+            for size in shape[axes]:
+                if isinstance(size, torch.SymInt) and not any(size == other for other in symbols):
+                    symbols.append(size)
+        if symbols and (outputs := _follow_symbols(plan, inputs, symbols, axes)) is not None:
+            return outputs
+    return plan({name: (dtype, tuple(map(int, shape))) for name, (dtype, shape) in inputs.items()})
+
+
+def _follow_symbols(
+    plan: Callable[[Described], Described], inputs: Described, symbols: list[Any], axes: slice
+) -> Described | None:
+    """Plans with two sets of stand-ins. Gives None unless each output size stays put or follows one symbol."""
+    stand_ins = [range(first, first + len(symbols)) for first in (2, 3 + len(symbols))]
+
+    def substitute(shape: tuple[Any, ...], values: range) -> Iterator[int]:
+        for axis, size in enumerate(shape):
+            is_free = isinstance(size, torch.SymInt) and axis in range(len(shape))[axes]
+            yield values[symbols.index(size)] if is_free else int(size)
+
+    try:
+        one, other = (
+            plan({name: (dtype, tuple(substitute(shape, values))) for name, (dtype, shape) in inputs.items()})
+            for values in stand_ins
+        )
+        by_stand_ins = dict(zip(zip(*stand_ins, strict=True), symbols, strict=True))
+        return {
+            name: (
+                dtype,
+                tuple(a if a == b else by_stand_ins[a, b] for a, b in zip(shape, other[name][1], strict=True)),
+            )
+            for name, (dtype, shape) in one.items()
+        }
+    except (InvalidArgumentError, KeyError):
+        return None
+
+
+def _register(op: str) -> None:
+    kinds = ARGUMENT_KINDS[op]
+
+    def kernel(compute: Callable[[str, Inputs, Parameters, dict[str, int]], Outputs]) -> Callable[..., Any]:
+        def run(*args: Any, limits: list[int] | None = None) -> tuple[Any, ...]:
+            inputs, parameters, _ = METHODS[op].split(dict(zip(kinds, args, strict=False)))
+            outputs = compute(op, inputs, parameters, dict(zip(LIMIT_NAMES, limits or (), strict=False)))
+            return tuple(outputs.get(name) for name in OUTPUT_NAMES[op])
+
+        return run
+
+    arguments = ", ".join(f"{SCHEMA_TYPES[kind]}? {name}=None" for name, kind in kinds.items())
+    results = ", ".join(f"Tensor? {name}_out" for name in OUTPUT_NAMES[op])
+    schema = f"({arguments}, *, int[]? limits=None) -> ({results})"
+    operator = torch.library.custom_op(f"aftermath::{op}", kernel(enqueue), mutates_args=(), schema=schema)
+    operator.register_fake(kernel(_fake))
+
+
+for _op in FIELDS:
+    _register(_op)
