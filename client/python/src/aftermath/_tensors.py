@@ -108,8 +108,8 @@ def like(array: Any, model: Features) -> Features:
         return array.to(given.device)  # type: ignore[no-any-return]
     if type(array) is type(given) and not isinstance(array, np.ndarray):
         return array  # type: ignore[no-any-return]
-    # An output lies on a GPU if any input does, and is then of that input's kind.
-    array = to_wire("output", array).array
+    if not isinstance(array, np.ndarray):  # It lies on a GPU because another input does, and is of that one's kind.
+        array = to_wire("output", array).array
     if is_torch(given):
         result = sys.modules["torch"].from_numpy(array).to(given.device)
     elif is_cupy(given):
