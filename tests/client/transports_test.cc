@@ -178,6 +178,7 @@ TEST_P(Transports, BuffersWorkAlikeSharedOrNot) {
     const Buffer input = client.Allocate(DType::kUint8, {1, 3});
     const Buffer output = client.Allocate(DType::kInt32, {4});
     EXPECT_EQ(client.Info().regions, shared ? 2 : 0);
+    EXPECT_EQ(input.is_shared(), shared);
     const Request request = Merge(input).SetOutput("panoptic", output);
     for (const uint8_t label : {2, 3}) {
       input.Mutable<uint8_t>()[1] = label;
@@ -202,24 +203,28 @@ TEST_P(Transports, ARegionLeavesNothingBehind) {
   EXPECT_EQ(client.Info().regions, 0);
 }
 
-TEST_P(Transports, GpuMemoryGoesInAndOutWithoutTheHost) {
+TEST_P(Transports, GpuMemoryGoesInAndOutWhetherOrNotTheServerCanOpenIt) {
   if (GetParam() == Device::kCpu) {
     return ExpectError([&] { return Connect().ShareGpuMemory(DType::kInt32, {1}, nullptr); }, Status::kPermissionDenied,
                        HasSubstr("shared_memory"));
   }
-  const Client client = Connect({.shared_memory = true});
-  const Memory memory = Memory::OnGpu(4096);
-  const CudaStream stream;
-  std::vector<int32_t> labels = {0, 1, 2, 1};
-  const Buffer input = client.ShareGpuMemory(DType::kInt32, {2, 2}, memory.data() + 256);
-  const Buffer output = client.ShareGpuMemory(DType::kInt32, {2, 2}, memory.data() + 1024);
-  stream.Copy(input.mutable_bytes().data(), labels.data(), input.bytes().size());
-  stream.Wait();
-  const Tensor result = client.Call(Merge(input).SetOutput("panoptic", output))["panoptic"];
-  stream.Copy(labels.data(), result.bytes().data(), result.bytes().size());
-  stream.Wait();
-  EXPECT_THAT(labels, ElementsAre(0, 1001, 2000, 1001));
-  ExpectError([&] { return result.As<int32_t>(); }, Status::kInvalidArgument, HasSubstr("on the GPU"));
+  const test::ServerProcess without_gpu;
+  for (const bool shared : {true, false}) {
+    const Client client(shared ? server_->address() : without_gpu.address(), {.shared_memory = true});
+    const Memory memory = Memory::OnGpu(4096);
+    const CudaStream stream;
+    std::vector<int32_t> labels = {0, 1, 2, shared ? 1 : 3};
+    const Buffer input = client.ShareGpuMemory(DType::kInt32, {2, 2}, memory.data() + 256);
+    const Buffer output = client.ShareGpuMemory(DType::kInt32, {2, 2}, memory.data() + 1024);
+    EXPECT_EQ(input.is_shared(), shared);
+    stream.Copy(input.mutable_bytes().data(), labels.data(), input.bytes().size());
+    stream.Wait();
+    const Tensor result = client.Call(Merge(input).SetOutput("panoptic", output))["panoptic"];
+    stream.Copy(labels.data(), result.bytes().data(), result.bytes().size());
+    stream.Wait();
+    EXPECT_THAT(labels, ElementsAre(0, 1001, 2000, shared ? 1001 : 3000));
+    ExpectError([&] { return result.As<int32_t>(); }, Status::kInvalidArgument, HasSubstr("on the GPU"));
+  }
 }
 
 AFTERMATH_ON_EACH_DEVICE(Transports);
