@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 #include <utility>
@@ -150,7 +151,10 @@ void HttpServer::PauseAccepting() {
 std::string HttpServer::Respond(std::string_view request_line) const {
   constexpr std::string_view kGet = "GET ";
   if (!request_line.starts_with(kGet)) return Response("501 Not Implemented");
-  const std::string_view target = request_line.substr(kGet.size());
+  std::string_view target = request_line.substr(kGet.size());
+  // A proxy may send the whole URL.
+  constexpr std::string_view kScheme = "http://";
+  if (target.starts_with(kScheme)) target.remove_prefix(std::min(target.find('/', kScheme.size()), target.size()));
   const auto found = pages_.find(target.substr(0, target.find_first_of("? ")));
   if (found == pages_.end()) return Response("404 Not Found");
   try {

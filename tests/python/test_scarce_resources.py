@@ -108,7 +108,7 @@ def test_without_a_free_descriptor_the_http_listener_waits(start):
         usual = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, usual[1]))
         with connect_http(server) as connection:
-            connection.sendall(b"GET /livez HTTP/1.1\r\n\r\n")
+            connection.sendall(b"GET http://localhost/livez HTTP/1.1\r\n\r\n")
             before = cpu_seconds(server)
             time.sleep(1)
             assert cpu_seconds(server) - before < 0.1

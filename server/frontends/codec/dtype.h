@@ -1,4 +1,4 @@
-// Between the kernels' element types and the API's, which are in the same order.
+// Converts between the kernels' element types and the API's, which are in the same order.
 #pragma once
 
 #include "kernels/core/tensor.h"

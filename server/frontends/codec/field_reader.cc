@@ -47,7 +47,7 @@ void Bytes::TakeInto(std::span<std::byte> destination) {
 
 void Bytes::StreamInto(std::span<std::byte> destination) {
 #ifdef __SSE2__
-  // Whole cache lines that lie in one chunk are streamed, and the odd ones between are copied.
+  // Whole cache lines that lie in one chunk are streamed, and lines that span two chunks are copied.
   constexpr size_t kLine = 64;
   constexpr size_t kPrefetchDistance = 2048;
   while (destination.size() >= kLine) {

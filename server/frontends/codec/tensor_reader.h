@@ -23,8 +23,8 @@ class TensorReader {
   // The tensor is field `number` of `request`.
   TensorReader(std::string_view name, const Bytes& request, int number)
       : name_(name), request_(request), number_(number) {}
-  // For another protocol's tensor, whose type is known and whose numbers, if any, are field `list` of field `number`.
-  // Its parts are given one by one, as the fields of a Tensor that mean the same.
+  // For a tensor of another protocol. Its type is known, and any numbers are in subfield `list` of field `number`. The
+  // caller translates its other parts into fields of a Tensor, and passes those to MergeField.
   TensorReader(std::string_view name, const Bytes& request, int number, DType dtype, int list)
       : name_(name), request_(request), number_(number), list_(list), dtype_(dtype) {}
 

@@ -48,7 +48,7 @@ class Dispatcher::GrpcCall final : public Call {
     void (GrpcCall::*on_complete)(bool ok);
     std::shared_ptr<CallContext> call = nullptr;
     // Stored last as a step begins and loaded first as it ends, so that the thread sanitizer, which cannot look into
-    // gRPC's queue, sees the call change hands.
+    // gRPC's queue, sees the call pass between threads.
     std::atomic<Clock::time_point> due = kNever;
     bool may_block = false;
 
@@ -268,7 +268,7 @@ Clock::time_point Dispatcher::CancelStalledCalls() {
     if (due <= now) call->CancelAsStalled();
     next_due = std::min(next_due, due);
   }
-  // A call stays overdue until it has really ended.
+  // A cancelled call stays overdue while its write is stuck in a full socket, and only closing that ends it.
   next_due <= now || drain_timed_out_ ? stalled_connections_.Sweep() : stalled_connections_.Forget();
   return next_due;
 }

@@ -39,7 +39,7 @@ void StalledConnections::Sweep() {
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
     const int number = std::stoi(entry.path().filename());
     if (number <= STDERR_FILENO || !entry.is_socket(ignored)) continue;
-    // A copy stays the same socket, whatever gRPC closes and opens meanwhile.
+    // A duplicate descriptor refers to the same socket, whatever gRPC closes and opens meanwhile.
     const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);
     if (copy < 0) continue;
     struct stat status{};

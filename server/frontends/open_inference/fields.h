@@ -31,7 +31,8 @@ struct TextParameter {
 };
 TextParameter ReadParameter(const Bytes& entry);
 
-// Where the parameters in field `number` of an input or output put it, if in a region. A size of 0 is as it was sent.
+// Where the parameters in field `number` of an input or output put it, if in a region. A size of 0 is returned
+// unchanged.
 std::optional<RegionSlice> ReadSlice(const Bytes& tensor, int number, std::string_view name);
 
 }  // namespace aftermath::server::open_inference

@@ -17,9 +17,9 @@ class RequestReader {
   // Throws if the request is wrong. Tensors that lie in regions go through `regions`.
   RequestReader(const Model& model, const Bytes& request, RequestRegions& regions, int64_t max_list_length);
 
-  // With the preset's, if the model is one.
+  // Includes the preset's parameters, if the model is a preset.
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
-  // Empty if the caller wants all.
+  // The names of the requested outputs. Empty if the caller wants all of them.
   [[nodiscard]] std::span<const std::string_view> outputs() const { return outputs_; }
 
   void Stage(const Input& input, std::span<std::byte> staging, const CpuContext& context, Device device) const;

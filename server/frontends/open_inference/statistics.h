@@ -8,7 +8,7 @@
 
 namespace aftermath::server::open_inference {
 
-// One model's, as Triton's statistics extension reports them. Thread-safe.
+// One model's counts and times, as Triton's statistics extension reports them. Thread-safe.
 class Statistics {
  public:
   void Count(const RequestOutcome& outcome);

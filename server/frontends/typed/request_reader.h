@@ -24,7 +24,7 @@ class RequestReader {
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
   [[nodiscard]] const std::optional<std::string>& preset() const { return preset_; }
   void Inherit(const Arguments& parameters) { arguments_.Inherit(parameters); }
-  // Never unspecified.
+  // Never ENCODING_UNSPECIFIED: the default has been applied.
   [[nodiscard]] v1::Tensor::Encoding output_encoding() const { return output_encoding_; }
 
   [[nodiscard]] const TensorReader& tensor(const Input& input) const;

@@ -156,7 +156,7 @@ Executor::AttemptResult Executor::RunInSlot(Submission& request, const Slot& slo
   const Checkpoint checkpoint = [&] {
     const Clock::duration held = RunCheckpoint(*request.task, start);
     if (held < kSlowAfter) return;
-    // One slot always stays for quick requests.
+    // One slot is always kept free of slow requests.
     if (!slow.exchange(true) && ++slow_in_slots_ >= options_.slots) latest_slow_ = &slot;
     if (slow_in_slots_ >= options_.slots && latest_slow_ == &slot && ShouldEvict(held)) {
       evicted = true;
@@ -182,7 +182,7 @@ void Executor::RunLane(const CudaStream* stream) {
   if (stream != nullptr) UseGpu(gpu_);
   Lock lock(mutex_);
   while (!stopping_) {
-    // First come, first served, so that a stream of lesser requests cannot starve the largest.
+    // First come, first served, so that a stream of smaller requests cannot starve the largest.
     std::deque<Submission>* queue = QueueForLanes();
     const auto lease = queue == nullptr ? std::nullopt : large_pool_.Reserve(queue->front().job.memory_needs());
     if (!lease) {

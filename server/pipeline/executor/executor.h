@@ -36,10 +36,10 @@ class Executor {
   Executor(const Target& target, int gpu, const ExecutorOptions& options, DeviceLost device_lost);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
-  // Every task must have finished.
+  // Every task must have finished by then.
   ~Executor();
 
-  // What to make plans for.
+  // The device, limits and threads that plans are made for.
   [[nodiscard]] const Target& target() const { return target_; }
 
   // Prepares and warms the calling thread. Every thread that submits must call this before the first Submit.

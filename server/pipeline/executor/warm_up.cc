@@ -7,7 +7,7 @@
 namespace aftermath::server {
 
 void WarmUp(Target target, const Processors& processors, const Arena& arena, size_t arena_bytes) {
-  target.limits = {};  // However tight the user's are.
+  target.limits = {};  // The samples must run even under limits that would refuse them.
   for (const Operator& op : Operators()) {
     Job job(op.MakePlan(op.sample(), target));
     while (std::max(job.memory_needs().host_bytes, job.memory_needs().device_bytes) <= arena_bytes) {

@@ -24,7 +24,7 @@ class RequestRegions {
   RequestRegions(const RegionRegistry& registry, bool caller_is_local)
       : registry_(registry), is_local_(caller_is_local) {}
 
-  // The input, with its data.
+  // Returns a view of the input that points into its region.
   TensorView AddInput(std::string_view name, DType dtype, const Shape& shape, const RegionSlice& slice);
   void AddOutput(std::string_view name, const RegionSlice& slice);
   // A slice without a region's name has no bytes.
