@@ -1,4 +1,5 @@
-// Updates of a word that other threads may be updating, on either device.
+// Updates of a word, on either device. The three structs have the same members, so that code which fills a table is
+// written once, as a template over how it shares that table.
 #pragma once
 
 #include <atomic>
@@ -10,7 +11,7 @@ namespace aftermath {
 
 using Word64 = unsigned long long;  // The type that CUDA's atomics take.
 
-// For memory that one thread has to itself.
+// Plain updates, for memory that one thread has to itself.
 struct NonAtomic {
   template <class T>
   static AFTERMATH_HD T Load(T& word) {
@@ -40,7 +41,7 @@ struct NonAtomic {
   }
 };
 
-// The same operations, atomic and unordered.
+// Atomic updates with relaxed ordering.
 struct Atomic {
   template <class T>
   static AFTERMATH_HD T Load(T& word) {
@@ -85,8 +86,8 @@ struct Atomic {
   }
 };
 
-// Atomic too, but looks first: a word that is already claimed, or high enough, stays so. The look may be served by a
-// cache, and costs a trip to memory when it is not.
+// Atomic updates that read first, and skip the atomic if the word is already taken or already high enough. That suits
+// words that seldom change, because a cache can serve the read.
 struct ReadFirstAtomic : Atomic {
   template <class T>
   static AFTERMATH_HD T StoreIfZero(T& word, T value) {
@@ -100,7 +101,7 @@ struct ReadFirstAtomic : Atomic {
   }
 
 #ifdef __CUDA_ARCH__
-  // The lanes that count the same word share one atomic.
+  // Lanes that increment the same word share one atomic.
   static __device__ __forceinline__ uint32_t Increment(uint32_t& word) {
     const unsigned lanes = __match_any_sync(__activemask(), reinterpret_cast<Word64>(&word));
     const int below = __popc(lanes & ((1U << threadIdx.x % warpSize) - 1));

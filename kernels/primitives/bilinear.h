@@ -1,4 +1,4 @@
-// Bilinear sampling, for every operator and both devices. It is separable, so it is written for one axis.
+// Bilinear sampling on both devices. It is separable, so it is written for one axis.
 #pragma once
 
 #include "kernels/core/portable.h"

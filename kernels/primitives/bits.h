@@ -1,4 +1,4 @@
-// Bit scans, a search and a loop hint, for code that both devices run.
+// Bit scans and binary searches, for code that both devices run.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace aftermath {
 
-// Neither takes zero.
+// The index of the lowest or highest set bit. `bits` must not be zero.
 template <class Bits>
 AFTERMATH_HD int LowestBit(Bits bits) {
 #ifdef __CUDA_ARCH__

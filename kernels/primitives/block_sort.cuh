@@ -1,3 +1,5 @@
+// Sorting by one block, when neither the number of keys nor the block's size is known at compile time, as CUB's block
+// sorts need.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +9,7 @@
 
 namespace aftermath {
 
-// For at most one key a thread.
+// Each thread counts the keys that come before its own. There must be no more keys than threads.
 template <class Key>
 __device__ __forceinline__ void SortByCounting(Key* keys, uint32_t count) {
   const bool active = threadIdx.x < count;
@@ -42,7 +44,7 @@ template <class Key>
 __device__ __forceinline__ void SortByNetwork(Key* keys, uint32_t count) {
   for (uint32_t half = 1; half < count; half *= 2) {
     for (uint32_t stride = half; stride > 0; stride /= 2) {
-      // A warp keeps to its own keys while the stride is at most its size.
+      // While the stride is at most a warp, each warp touches only its own keys, and needs no barrier of the block.
       Min(2 * stride, half) > kWarpSize ? __syncthreads() : __syncwarp();
       OrderPairs(keys, count, stride, stride == half ? 2 * half - 1 : stride);
     }

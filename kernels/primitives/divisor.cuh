@@ -1,3 +1,4 @@
+// Integer division by a divisor that is used many times.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -1,3 +1,4 @@
+// Scratch memory for each thread of a CpuContext.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +8,7 @@
 
 namespace aftermath {
 
-// Scratch memory for each thread of a CpuContext, described once by `Scratch(Carver&, const Problem&)`.
+// `Scratch(Carver&, const Problem&)` describes one thread's arrays.
 template <class Scratch, class Problem>
 class PerThread {
  public:

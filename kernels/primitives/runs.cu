@@ -1,10 +1,12 @@
-// Expanding: each thread finds the run of its first element by bisection, and writes 16 bytes.
-// Finding: the map is cut into a fixed number of segments, a warp to each. One pass counts the runs that end in each
-// segment; a second, which finds the map in L2, writes them after those of the segments before.
+// To expand runs, each thread finds the run of its first element by binary search, and writes 16 bytes.
+//
+// To find runs, the map is cut into a fixed number of segments, with a warp for each. One pass counts the runs that end
+// in each segment. A second, which finds the map in the L2 cache, writes them after those of the earlier segments.
 
 #include "kernels/core/element.h"
 #include "kernels/core/launch.cuh"
 #include "kernels/primitives/bits.h"
+#include "kernels/primitives/reduce.cuh"
 #include "kernels/primitives/runs.h"
 
 namespace aftermath {
@@ -41,11 +43,10 @@ __global__ void Expand(const LabelRun* runs, int64_t count, Vector<T>* vectors, 
 __device__ int64_t RunsBefore(const RunSearch& search, int segment) {
   int64_t sum = 0;
   for (int earlier = Lane(); earlier < segment; earlier += kWarpSize) sum += search.in_segment[earlier];
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(kWholeWarp, sum, distance);
-  return sum;
+  return WarpReduce(sum, cooperative_groups::plus<int64_t>());
 }
 
-// Counts when `runs` is null.
+// Without `runs` this is the first pass, which only counts.
 __global__ void FindEnds(const int32_t* map, int64_t elements, RunSearch* search, LabelRun* runs, int64_t capacity) {
   const int segment = static_cast<int>(blockIdx.x) * kWarps + Warp();
   const int64_t length = RoundUp(CeilDiv(elements, RunSearch::kSegments), kWarpSize);

@@ -43,7 +43,11 @@ def deeplab(semantic: torch.Tensor, heat: torch.Tensor, offsets: torch.Tensor, p
     if semantic.is_floating_point():
         semantic = semantic.argmax(channel_axis).int()
     window = params["nms_kernel"]
-    peaks = (heat == functional.max_pool2d(heat[None], window, 1, window // 2)[0]) & (heat > params["center_threshold"])
+    maxima, first = functional.max_pool2d(heat[None], window, 1, window // 2, return_indices=True)
+    # The index is that of the window's first maximum, so a flat peak is one centre.
+    peaks = (first[0] == torch.arange(heat.numel(), device=heat.device).view_as(heat)) & (
+        maxima[0] > params["center_threshold"]
+    )
     hottest = heat[peaks].argsort(descending=True, stable=True)[: params["max_centers"]]
     centres = peaks.nonzero()[hottest.sort().values].float()
     rows, columns = torch.isin(semantic, semantic.new_tensor(params["thing_ids"])).nonzero(as_tuple=True)

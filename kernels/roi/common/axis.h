@@ -1,5 +1,8 @@
-// Which pixels each bin of a RoI reads. Both poolings are separable: a bin reduces the pixels where its rows cross its
-// columns. So the geometry is worked out per axis, once for all channels, as a list of taps for each bin.
+// Which pixels each bin of a RoI reads. Max pooling and RoI Align are both separable: a bin reduces the pixels where
+// its rows cross its columns. So the geometry is worked out for each axis, once for all channels.
+//
+// A tap is a row or column that a bin reads, with its weight. A record is one bin's taps along one axis, as they lie in
+// a table. MaxAxis and MeanAxis have the same members, and every kernel is a template over the two.
 #pragma once
 
 #include <cfloat>
@@ -17,7 +20,6 @@ struct Sampling {
   bool aligned = false;
 };
 
-// A row or column that a bin reads.
 struct alignas(8) Tap {
   int pixel;
   float weight;
@@ -46,7 +48,7 @@ struct Samples {
   int end;
 };
 
-// What one of them reads. The taps are on the map even if the sample is not.
+// The taps of one sample. They lie on the map even if the sample does not, so reading them is always safe.
 template <int kTaps>
 struct Sample {
   Tap taps[kTaps];
@@ -69,10 +71,10 @@ class MaxAxis {
 #endif
   }
 
-  // Which of two zeros wins depends on the order of the pixels, so the sum makes either +0.
+  // Which of -0 and +0 wins depends on the order of the pixels, so this adds +0 to turn either into +0.
   AFTERMATH_HD static float Finish(float reduced, bool empty) { return empty ? 0 : reduced + 0.0F; }
 
-  // A bin's taps as they lie in a table.
+  // Reads a record, which is one Tap that holds the first pixel and, in place of a weight, the number of pixels.
   struct Taps {
     int first;
     int count;
@@ -87,6 +89,7 @@ class MaxAxis {
         bins_(bins),
         size_(size) {}
 
+  // The samples of all bins along this axis, as the limit counts them.
   [[nodiscard]] AFTERMATH_HD double samples() const {
     return static_cast<double>(bins_) + (ClampToMap(end_, size_) - ClampToMap(start_, size_));
   }
@@ -154,7 +157,7 @@ class MeanAxis {
 
   AFTERMATH_HD static float Finish(float reduced, bool empty) { return empty ? 0 : reduced; }
 
-  // A bin's taps as they lie in a table: their number, then each of them.
+  // Reads a record, whose first Tap holds the number of those that follow.
   struct Taps {
     const Tap* taps;
     int count;
@@ -188,7 +191,7 @@ class MeanAxis {
     return 1 + ClampToMap(adaptive_ ? grid_ + 3 : 2 * grid_, size_);
   }
 
-  // Returns how many of the `room` entries it used.
+  // Writes a bin's record, and returns how many of the `room` entries it used.
   AFTERMATH_HD int Record(int bin, Tap* record, int room) const {
     int used = 1;
     ForEachTap(bin, [&](const Tap& tap) {
@@ -219,7 +222,7 @@ class MeanAxis {
     return {{{around.low, share * (1 - around.fraction)}, {around.high, share * around.fraction}}, OnMap(position)};
   }
 
-  // By ascending pixel.
+  // Visits a bin's taps by ascending pixel, each pixel once.
   template <class Visit>
   AFTERMATH_HD void ForEachTap(int bin, const Visit& visit) const {
     const Samples samples = SamplesOf(bin);
@@ -256,7 +259,7 @@ class MeanAxis {
     return origin + (static_cast<float>(sample) + 0.5F) * bin_size_ / grid_;
   }
 
-  // Any other sample counts as zero.
+  // A sample that is not on the map counts as zero.
   [[nodiscard]] AFTERMATH_HD bool OnMap(float position) const {
     return position >= -1 && position <= static_cast<float>(size_);
   }

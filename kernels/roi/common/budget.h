@@ -1,8 +1,9 @@
-// The limit on samples, and how the GPU shares them out over rounds. How many a RoI takes depends on the data.
+// The limit on samples, and how the GPU divides them among rounds. A round is one batch of launches, after which the
+// host looks at the deadline. How many samples a RoI takes depends on its coordinates, which only the device sees.
 //
-// Counting first would cost every request a launch. So round 0 does each RoI that is within an equal share of the limit
-// and of one round, which is usually all of them. Only if it has left one out does round 1 count, and either refuse the
-// request or give each remaining RoI its round.
+// Counting them first would cost every request a launch. So round 0 pools each RoI that is within an equal share of
+// both the limit and one round's work, which is usually all of them. If it has left one out, round 1 first adds up all
+// the samples, and either refuses the request or assigns each remaining RoI a round.
 #pragma once
 
 #include <cstdint>
@@ -16,13 +17,13 @@ enum class FaultKind : uint8_t { kRoi, kMatch, kClass, kOrder, kBinSamples, kSam
 
 // Counts are doubles: they are exact up to any limit that could be met, and cannot overflow.
 struct Budget {
-  // Some milliseconds of a GPU's time.
+  // A round's work: some milliseconds of a GPU's time.
   static constexpr double kRoundSamples = 0x1p33;
 
   double limit = 0;
-  double share = 0;
+  double share = 0;  // The most samples that a RoI may have in round 0.
   int round = 0;
-  int32_t* rounds = nullptr;  // Each RoI's, from round 1 on.
+  int32_t* rounds = nullptr;  // The round of each RoI. Round 1 fills it.
 
   // `table` has room for an INT32 for each RoI.
   static Budget For(int64_t limit, int64_t rois, int round, void* table) {
@@ -39,14 +40,14 @@ struct Budget {
     return round > 0 && (Idle(report) || report.failed() || rounds[roi] != round);
   }
 
-  // Whether this round does a RoI.
+  // Whether this round pools a RoI. If round 0 leaves it out, this asks for round 1.
   [[nodiscard]] AFTERMATH_HD bool Admits(int64_t roi, double samples, Report& report) const {
     if (round > 0) return !Skips(roi, report);
     if (samples > share) report.Continue(0);
     return samples <= share;
   }
 
-  // For a kernel that starts at round 1, and so also takes what round 0 would have.
+  // The same for a kernel that is not launched in round 0. In round 1 it also takes the RoIs of round 0.
   [[nodiscard]] AFTERMATH_HD bool AdmitsLate(int64_t roi, const Report& report) const {
     return !report.failed() && Max(rounds[roi], 1) == round;
   }

@@ -8,7 +8,7 @@
 namespace aftermath::roi {
 namespace {
 
-// An empty axis does not excuse the others, which are still counted in 32 bits.
+// Counts an empty axis as 1, because kernels still multiply the other sizes in 32 bits.
 int64_t ProductOfFilled(std::span<const int64_t> sizes) {
   int64_t product = 1;
   for (const int64_t size : sizes) product = Product({product, std::max<int64_t>(size, 1)});

@@ -1,3 +1,4 @@
+// The feature maps that RoIs are pooled from.
 #pragma once
 
 #include <cstdint>

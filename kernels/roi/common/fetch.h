@@ -1,5 +1,5 @@
-// Reading a RoI's inputs in two steps. Nothing looks at a value until all are asked for, so a GPU waits for memory
-// once.
+// Reads a RoI's inputs in two steps: first every load is issued, and only then is any value used. So a GPU thread waits
+// for memory once.
 #pragma once
 
 #include <cfloat>
@@ -12,7 +12,8 @@
 
 namespace aftermath::roi {
 
-// One element of any type. The widths have members of their own, since joining them would wait for the value.
+// One element of a tensor of any type. Each width has its own member, because converting to a common one would wait for
+// the load.
 class FetchedNumber {
  public:
   FetchedNumber() = default;
@@ -51,7 +52,7 @@ struct alignas(kCount % 4 == 0 ? 16 : 4) Coordinates {
     return row;
   }
 
-  // Reports the first that is not finite, and then returns false.
+  // Returns false if a coordinate is not finite, and reports the first such.
   AFTERMATH_HD bool Check(int64_t index, Report& report) const {
     int first = kCount;
     for (int i = kCount - 1; i >= 0; --i) first = fabsf(at[i]) <= FLT_MAX ? first : i;

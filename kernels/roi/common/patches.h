@@ -1,17 +1,18 @@
-// Reading a bin without a table, on either device: a patch of a fixed size at a time, with no branch inside it.
+// Pools a bin without a table of taps, on either device. The bin is read in patches of a fixed number of rows and
+// columns, so that no branch stands between a patch's loads.
 #pragma once
 
 #include "kernels/roi/common/grid.h"
 
 namespace aftermath::roi {
 
-// `kPixels` rows or columns of a bin: those of every `step`th sample from `first` on.
+// The next `kPixels` taps of a bin along one axis: those of every `step`th sample from `first` on.
 template <class Axis, int kPixels>
 struct TapRun {
   static constexpr int kSamples = kPixels / Axis::kSampleTaps;
 
   Tap taps[kPixels];
-  bool counts[kPixels];
+  bool counts[kPixels];  // False for a sample that is off the map or past the bin.
 
   // Past the bin's end the last sample is read again, which spares a branch between the reads.
   AFTERMATH_HD TapRun(const Axis& axis, const Samples& samples, int first, int step) {

@@ -1,3 +1,4 @@
+// The base of the four RoI plans.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +10,8 @@
 
 namespace aftermath::roi {
 
-// What the RoI operators' plans share: their budget of samples, and the way to their back ends. Beside a Problem stand
-// the functions CpuWorkspaceBytes, ComputeOnCpu and EnqueueOnGpu.
+// Gives a request its budget of samples, and calls its back ends. A Problem is a request as those see it, and its
+// header declares the functions CpuWorkspaceBytes, ComputeOnCpu and EnqueueOnGpu for it.
 template <class Problem>
 class RoiPlan : public Plan {
  public:

@@ -1,9 +1,9 @@
 // mask_targets on the GPU, in one launch. Each pixel of a target is sampled once, and one thread then writes it and its
 // weight for every class; a warp's writes are neighbours.
 //
-// Per class, the writes set the time. Compact, it is three waits for memory: the RoI, the mask and the target. So the
-// default sampling ratio has a kernel of its own, which has all of its reads of the masks in flight at once; it then
-// takes them at memory's full rate. Other ratios go through pool_bins.cuh.
+// With a copy for each class, the writes set the time. In the compact form it is set by three dependent trips to
+// memory: the RoI, the mask and the target. So the default sampling ratio of 2 has its own kernel, which has all its
+// reads of the masks in flight at once. Other ratios use common/gpu/general.cuh.
 #include <type_traits>
 
 #include "kernels/roi/common/gpu/access.cuh"
@@ -18,11 +18,11 @@ constexpr int kRatio = 2;
 // The rows, and the columns, that a target's pixel reads at that ratio.
 constexpr int kTaps = 2 * kRatio;
 constexpr int kMaxWidth = 256;
-// Of a target, in a block: as many as give each thread one pixel.
+// A block takes this many rows of a target, so that it has as many pixels as it has threads.
 constexpr int kBlockRows = kTaps;
-// Of the widest blocks: a full multiprocessor, so that the RoIs of a training step are all in flight at once.
+// Even the widest blocks fill a multiprocessor, so that the RoIs of a training step are all in flight at once.
 constexpr int kResidentBlocks = roi::kCompiledResidentThreads / (kTaps * kMaxWidth);
-// Bounds a thread's writes. Each further block samples the target again.
+// Bounds a thread's writes. More classes take more blocks, each of which samples the target again.
 constexpr int kClassesPerBlock = 128;
 
 template <class T>
@@ -67,7 +67,7 @@ struct alignas(16) PixelTaps {
 __host__ __device__ int TapCount(int width) { return width + kBlockRows; }
 size_t SharedBytes(int width) { return TapCount(width) * sizeof(PixelTaps) + kBlockRows * width * sizeof(float4); }
 
-// Those of a column of the target, or past its width of one of the block's rows.
+// The taps of the target's column `number`. Numbers from the target's width on stand for the block's rows.
 __device__ PixelTaps PlaceTaps(const Problem& problem, const roi::Coordinates<4>& box, int number) {
   const roi::Binning& binning = problem.binning;
   const bool down = number >= binning.width;
@@ -86,7 +86,8 @@ __device__ PixelTaps PlaceTaps(const Problem& problem, const roi::Coordinates<4>
   return taps;
 }
 
-// Takes the thread's column of the mask through the block's rows, and keeps its part of a pixel of each in `parts`.
+// Each thread reduces one column of the mask over the taps of each of the block's rows. Four neighbouring threads' sums
+// make one float4 of `parts`, whose total is a pixel of the target.
 template <class T>
 __device__ void SumColumn(const T* mask, int mask_width, const PixelTaps* taps, int width, float4* parts) {
   const auto tap = Min<unsigned>(threadIdx.x, kTaps * width - 1);  // Spare threads repeat the last.
@@ -99,7 +100,7 @@ __device__ void SumColumn(const T* mask, int mask_width, const PixelTaps* taps, 
 #pragma unroll
     for (int i = 0; i < kTaps; ++i) pixels[row][i] = *roi::AdvanceRows(column, down[row].pixels[i], mask_width);
   }
-  __syncthreads();  // Or the compiler saves registers by waiting for a few reads at a time.
+  __syncthreads();  // Without this, the compiler saves registers by waiting for a few loads at a time.
   if (tap != threadIdx.x) return;
   const float weight = across.weights[tap % kTaps];
 #pragma unroll
@@ -116,9 +117,9 @@ __device__ void SumColumn(const T* mask, int mask_width, const PixelTaps* taps, 
   }
 }
 
-// Blocks: RoIs, by runs of kBlockRows rows, by runs of classes. A thread first takes one column of the mask through
-// those rows, so that a warp's reads share cache lines; and then one pixel, the sum of kTaps such columns.
-// The plan has already held a fixed ratio to the limit on samples.
+// blockIdx.x is the RoI, blockIdx.y chooses kBlockRows rows of its target, and blockIdx.z the classes to write. A
+// thread first takes one column of the mask, so that a warp's reads share cache lines, and then one pixel of the
+// target. The plan has already held a fixed ratio to the limit on samples, so round 0 does every RoI.
 template <class T>
 __global__ void __launch_bounds__(kTaps* kMaxWidth, kResidentBlocks) MakeTargetsAtRatio2(const Problem problem) {
   __shared__ const T* masks;
@@ -128,7 +129,8 @@ __global__ void __launch_bounds__(kTaps* kMaxWidth, kResidentBlocks) MakeTargets
   auto* taps = DynamicShared<PixelTaps>();
   auto* parts = reinterpret_cast<float4*>(taps + TapCount(width));
   const int thread = static_cast<int>(threadIdx.x);
-  // Three jobs that need nothing of each other, for three warps. The taps are on the mask whatever the RoI holds.
+  // Three independent steps go to different warps, so that their loads overlap. The taps lie on the mask even if the
+  // RoI proves invalid.
   if (thread < TapCount(width)) {
     taps[thread] = PlaceTaps(problem, roi::Coordinates<4>::Fetch(problem.rois, blockIdx.x), thread);
   }
@@ -149,7 +151,7 @@ __global__ void __launch_bounds__(kTaps* kMaxWidth, kResidentBlocks) MakeTargets
   WriteBin(problem, label, bin, (own.x + own.y) + (own.z + own.w));
 }
 
-// Blocks: RoIs, by slices at their pixels, by runs of classes.
+// blockIdx.x is the RoI. The blocks along y share its pixels, and blockIdx.z chooses the classes to write.
 template <class T>
 __global__ void __launch_bounds__(roi::general::kThreads, roi::general::kResidentBlocks)
     MakeTargetsAtAnyRatio(const Problem problem, const float samples_per_lane) {

@@ -37,7 +37,7 @@ struct Problem {
   roi::Budget budget;
   Report* report = nullptr;
 
-  // Reports what is wrong with the RoI, and then returns false.
+  // Reads a RoI. If it is invalid, reports why and returns false.
   AFTERMATH_HD bool Read(int64_t index, Assignment& assignment) const {
     const roi::FetchedNumber match(matches, index);
     const roi::FetchedNumber label(classes, index);

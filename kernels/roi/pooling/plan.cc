@@ -50,7 +50,7 @@ class PoolingPlan final : public RoiPlan<Pooling> {
 
  private:
   [[nodiscard]] size_t gpu_scratch_bytes() const override {
-    // Only where the output is several times the size of the tables.
+    // Memory for prepared tables is set aside only where the output is several times their size.
     constexpr int kMinOutputs = 4096;
     const bool worthwhile = pooled_.capacity.elements() >= int64_t{problem_.roi_count} * kMinOutputs;
     return worthwhile ? size_t{Pooling::kPreparedBytes} * problem_.roi_count : 0;

@@ -32,11 +32,12 @@ struct Pooling {
   AnyArray rois;
   int roi_count = 0;
   void* pooled = nullptr;
-  void* prepared = nullptr;  // If the GPU may make the RoIs' tables ahead: kPreparedBytes for each.
+  // Null, or kPreparedBytes for each RoI, in which the GPU may make its tables ahead.
+  void* prepared = nullptr;
   Budget budget;
   Report* report = nullptr;
 
-  // Reports what is wrong with the RoI, and then returns false.
+  // Reads a RoI. If it is invalid, reports why and returns false.
   AFTERMATH_HD bool Read(int64_t index, Roi& roi) const {
     const auto row = Coordinates<kRoiValues>::Fetch(rois, index);
     const bool finite = row.Check(index, *report);
@@ -62,7 +63,7 @@ struct Pooling {
     return Read(index, roi) ? Samples(roi) : 0;
   }
 
-  // Of one channel, for a RoI that covers the map.
+  // The most pixels that one bin reads in one channel, if no RoI is larger than the map.
   [[nodiscard]] int64_t MaxReadsPerBin() const {
     constexpr int64_t kReadsPerSample = 4;
     const int64_t pixels = int64_t{features.height / binning.height + 1} * (features.width / binning.width + 1);

@@ -113,11 +113,12 @@ struct Workspace {
         threads(carver, problem, std::min<int64_t>(thread_count, TaskCount(problem))) {}
 };
 
+// Copies the quads, and holds them to the limits. Their bins are counted only if a quick bound is not enough.
 void ReadQuads(const Problem& problem, Quad* quads, const CpuContext& context) {
   bool surely_within_limits = true;
   for (int index = 0; index < problem.roi_count; ++index) {
     if (!problem.Read(index, quads[index])) continue;
-    const double bound = quads[index].SampleBound();
+    const double bound = quads[index].SampleBound(problem.down, problem.across);
     surely_within_limits &= bound <= problem.max_bin_samples && problem.cost.Of(bound) <= problem.budget.share;
   }
   if (problem.report->failed() || surely_within_limits) return;

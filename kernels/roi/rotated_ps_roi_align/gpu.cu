@@ -1,11 +1,11 @@
 // rotated_ps_roi_align on the GPU, in one launch. A bin reads only its own bank of channels, so a block takes one bin
-// of one image through many RoIs. Their samples are scattered, which costs global memory a cache line each; so where
-// there are enough of them the block first copies its planes to shared memory, and the features are read once, in
+// of one image through many RoIs. Their samples are scattered, and each costs a cache line of global memory. So where
+// there are enough of them, the block first copies its planes to shared memory, which reads the features once and in
 // order.
 //
-// While the copy runs, a thread works out each RoI's samples, and the block sorts the RoIs by their number. Then
-// neighbouring threads take neighbouring channels, so that they loop alike and write together. Where a few RoIs
-// read a large map in place, several threads share each bin.
+// While the copy runs, each thread works out one RoI's samples, and the block sorts the RoIs by how many they have.
+// Then neighbouring threads take neighbouring pairs of channels, so that they loop equally often and write together.
+// Where a few RoIs read a large map in place, several lanes share each bin.
 #include "kernels/primitives/divisor.cuh"
 #include "kernels/roi/common/gpu/budget.cuh"
 #include "kernels/roi/rotated_ps_roi_align/problem.h"
@@ -27,7 +27,7 @@ struct alignas(16) Task {
   int roi;
 };
 
-// What one block takes. Blocks run through RoIs, then channels, then bins, then images.
+// How the request is divided among blocks. blockIdx.x runs through the RoIs fastest, then channels, bins and images.
 struct Split {
   int rois;
   int roi_runs;
@@ -55,8 +55,8 @@ __device__ void Store(T* to, const Pair<T>& pair, bool both, bool aligned) {
   if (both) to[1] = pair.at[1];
 }
 
-// Every thread calls this, with its RoI if `valid`. Lists the bins that this round does, the longest first, and returns
-// their number.
+// Every thread calls this, and brings a RoI if `valid`. Lists those that this round takes, by a counting sort with the
+// most samples first, and returns their number.
 __device__ int ListTasks(const Problem& problem, bool valid, int roi, const Quad& quad, int bin, int buckets,
                          Task* tasks) {
   __shared__ int sizes[kBuckets];
@@ -76,8 +76,8 @@ __device__ int ListTasks(const Problem& problem, bool valid, int roi, const Quad
   return count;
 }
 
-// Pools two neighbouring channels, which share the work of placing the samples. Without `both` they are the same.
-// Each of the `lanes_per_bin` reads every so many samples, and all take them in order, which keeps the CPU's rounding.
+// Pools two neighbouring channels, which share the work of placing the samples. Without `both` there is only one. The
+// lanes of a bin read its samples in turn, and then each adds all of them in order, which keeps the CPU's rounding.
 template <Mode kMode, class T>
 __device__ void PoolPair(const Problem& problem, const Pair<const T*>& planes, int pixel_stride,
                          const BinSamples& samples, int lanes_per_bin, bool both, int64_t output) {
@@ -89,7 +89,7 @@ __device__ void PoolPair(const Problem& problem, const Pair<const T*>& planes, i
   // One loop, so that a warp runs as long as its longest bin and not its tallest times its widest.
 #pragma unroll 1
   for (int first = 0, row = 0, column = own; first < count; first += lanes_per_bin, column += lanes_per_bin) {
-    // The bound on steps slices this into one test for a thread that has the bin to itself.
+    // Carries columns over into rows. The bound on steps makes this a single test where a bin has one lane.
 #pragma unroll 1
     for (int step = 0; step < lanes_per_bin && column >= samples.columns.count; ++step) {
       column -= samples.columns.count;
@@ -169,7 +169,8 @@ __global__ void __launch_bounds__(kStaged ? kMaxThreads : kDirectThreads)
   }
 }
 
-// Where a thread for each pair of channels would leave the GPU idle, the longest bin would set the time.
+// If one thread for each pair of channels would leave the GPU idle, the longest bin would set the time, so lanes share
+// it.
 int LanesPerBin(const Problem& problem, int pairs_in_block, const CudaContext& context) {
   const int64_t pairs = int64_t{problem.roi_count} * problem.bins() * pairs_in_block;
   const int most =

@@ -40,7 +40,7 @@ struct Problem {
   int rois_per_image = 0;
   GridSide down;
   GridSide across;
-  int bank = 0;  // Channels in each bin.
+  int bank = 0;  // How many channels each bin pools.
   Mode mode = Mode::kMax;
   double max_bin_samples = 0;
   SampleCost cost;
@@ -51,7 +51,7 @@ struct Problem {
 
   [[nodiscard]] AFTERMATH_HD int bins() const { return down.bins * across.bins; }
 
-  // Reports what is wrong with the RoI, and then returns false.
+  // Reads a quad. If it is invalid, reports why and returns false.
   AFTERMATH_HD bool Read(int64_t index, Quad& quad) const {
     const auto fetched_order = orders ? roi::FetchedNumber(orders, index) : roi::FetchedNumber();
     const auto corners = roi::Coordinates<Quad::kValues>::Fetch(rois, index);
@@ -63,7 +63,7 @@ struct Problem {
     return finite && ordered;
   }
 
-  // Reports a bin with too many samples, and gives it none.
+  // A bin with too many samples is reported, and gets none.
   [[nodiscard]] AFTERMATH_HD BinSamples SamplesOf(int64_t index, const Quad& quad, int bin) const {
     const BinSamples samples = quad.Samples(bin / across.bins, bin % across.bins, down, across);
     if (samples.count() <= max_bin_samples) return samples;
@@ -71,7 +71,8 @@ struct Problem {
     return {};
   }
 
-  // A quad counts as if every bin were its largest, so that any one bin can tell when the quad is past its share.
+  // What a quad counts against the limit. Every bin counts as the largest, so that a GPU block, which sees one bin, can
+  // tell when the quad is past its share.
   [[nodiscard]] AFTERMATH_HD double Samples(int64_t index, const Quad& quad) const {
     double most = 0;
     for (int bin = 0; bin < bins(); ++bin) most = Max(most, SamplesOf(index, quad, bin).count());

@@ -1,5 +1,5 @@
-// Where a quad's bins take their samples. Trained models depend on these positions, and a bin's number of samples on
-// the last place of its corners, so the order and precision of the operations matter.
+// Where a quad's bins take their samples. Trained models depend on these positions, and a bin's number of samples can
+// depend on the last bit of its corners. So the order and precision of the operations matter.
 #pragma once
 
 #include <cfloat>
@@ -63,7 +63,7 @@ class Quad {
     }
   }
 
-  // Of the bin in `row` and `column` of a grid `down` high and `across` wide.
+  // The samples of the bin in `row` and `column`, in a grid `down` high and `across` wide.
   [[nodiscard]] AFTERMATH_HD BinSamples Samples(int row, int column, GridSide down, GridSide across) const {
     if (empty_) return {};
     // y is cut first down the left and right sides; x first along the top and bottom.
@@ -77,9 +77,12 @@ class Quad {
   }
 
   // No bin has more samples than this, rounding included.
-  [[nodiscard]] AFTERMATH_HD double SampleBound() const {
+  [[nodiscard]] AFTERMATH_HD double SampleBound(GridSide down, GridSide across) const {
+    float largest = 0;
+    for (int i = 0; i < kCorners; ++i) largest = Max(largest, Max(fabsf(y_[i]), fabsf(x_[i])));
+    const double rounding = 0x1p-18 * largest;  // Cut() moves each end of a side by under 16 units in the last place.
     const double extent = Min(Extent(y_), Extent(x_));
-    return 4 * (extent + 1) * (extent + 1);
+    return (extent * down.reciprocal + rounding + 1) * (extent * across.reciprocal + rounding + 1);
   }
 
  private:
@@ -88,7 +91,7 @@ class Quad {
     float at[2][2];
   };
 
-  // Small enough that a side's square is finite.
+  // Clamped so that a side's square stays finite.
   AFTERMATH_HD static float ToPixels(float normalised, int size) {
     return Clamp(normalised * static_cast<float>(size), -1e18F, 1e18F);
   }

@@ -11,7 +11,8 @@ inline constexpr uint32_t kDefaultVoidLabel = 255;
 inline constexpr uint32_t kMaxInstance = 0x7fffffffU;
 inline constexpr uint32_t kMaxPairs = 1U << 18;  // Distinct pairs of a thing class and an instance, in one image.
 
-// In the order of the steps that find them, so that a step which ran on faulty data cannot hide the cause.
+// Kinds are in the order of the steps that find them, so that a step which ran on faulty data cannot hide the cause.
+// Each comment says what Fault::position holds.
 enum class FaultKind : uint8_t {
   kNanLogit,        // At an element.
   kNanHeat,         // At an element.
@@ -26,7 +27,7 @@ enum class FaultKind : uint8_t {
   kVoidTooLarge,    // At an image.
 };
 
-// What grows on demand: three capacities for each image, and the rounds of grouping on the GPU.
+// What a run can ask to have enlarged: three arrays of each image, and the rounds of grouping on the GPU.
 enum class Capacity : uint8_t { kRegions, kPairs, kPeaks, kRounds };
 
 }  // namespace aftermath::panoptic

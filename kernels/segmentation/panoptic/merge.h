@@ -1,9 +1,11 @@
 // The merge of a class map and an instance map into panoptic labels: its definition, which both back ends call.
 //
-// Both make three passes over the batch as one flat array. The first cuts it into runs of equal pixels and counts the
-// runs in the tables; it keeps a bit for each pixel that starts a run, and each run's region at the front of the
-// chunk of output that the runs cover. The second numbers each image's regions. The third paints the runs. So the
-// inputs are read once and the output is written once.
+// Both make three passes over the batch as one flat array:
+// 1. Cut it into runs of equal pixels, and count the runs in the tables of tables.h. Keep a bit for each pixel that
+// starts a run. Park the slots of the runs' regions at the front of the piece of output that the runs cover.
+// 2. Sort each image's regions, which gives each its label.
+// 3. Paint each run with its region's label.
+// So the inputs are read once, and the output is written little more than once.
 #pragma once
 
 #include <cstdint>
@@ -12,59 +14,15 @@
 #include "kernels/core/element.h"
 #include "kernels/core/report.h"
 #include "kernels/primitives/bits.h"
+#include "kernels/segmentation/panoptic/maps.h"
 #include "kernels/segmentation/panoptic/tables.h"
+#include "kernels/segmentation/panoptic/thing_set.h"
 
 namespace aftermath {
 class CpuContext;
 }
 
 namespace aftermath::panoptic {
-
-// A batch of maps. It has at most 2^30 pixels, so that positions and slots fit 32 bits.
-struct Maps {
-  uint32_t images;
-  uint32_t height;
-  uint32_t width;
-
-  [[nodiscard]] AFTERMATH_HD uint32_t image_pixels() const { return height * width; }
-  [[nodiscard]] AFTERMATH_HD uint32_t pixels() const { return images * image_pixels(); }
-};
-
-// Any integer as 32 bits; one that does not fit stays too large for a class or an instance.
-template <class T>
-AFTERMATH_HD uint32_t Saturated(T value) {
-  if constexpr (sizeof(T) > sizeof(uint32_t)) return static_cast<uint32_t>(Min<uint64_t>(value, UINT32_MAX));
-  return static_cast<uint32_t>(value);
-}
-
-// Calls `visit` with a pointer to the elements of an integer map.
-template <class Visit>
-AFTERMATH_HD void VisitLabels(const AnyArray& map, const Visit& visit) {
-  if (map.dtype == DType::kInt32) return visit(map.As<int32_t>());
-  if (map.dtype == DType::kInt64) return visit(map.As<int64_t>());
-  return map.dtype == DType::kUint16 ? visit(map.As<uint16_t>()) : visit(map.As<uint8_t>());
-}
-
-// The thing classes, a bit each. Ordinary classes travel with the kernel's arguments, which saves a copy.
-struct ThingSet {
-  static constexpr uint32_t kInlineWords = 64;
-
-  uint32_t lowest;
-  uint32_t range;  // No thing is at or above lowest + range.
-  bool gapless;    // Every class in the range is a thing.
-  const uint32_t* extra_words;
-  uint32_t words[kInlineWords];
-
-  [[nodiscard]] AFTERMATH_HD bool MayContain(uint32_t label) const { return label - lowest < range; }
-
-  // 1 for a thing, else 0. Arithmetic, since noise would defeat a branch.
-  [[nodiscard]] AFTERMATH_HD uint32_t Bit(uint32_t label) const {
-    const uint32_t possible = MayContain(label);
-    if (gapless) return possible;
-    const uint32_t word = label / 32 & -possible;
-    return (word < kInlineWords ? words[word] : extra_words[word - kInlineWords]) >> (label % 32) & possible;
-  }
-};
 
 struct MergeParameters {
   int32_t label_divisor;
@@ -74,7 +32,7 @@ struct MergeParameters {
   bool ignore_instance_zero;
 };
 
-// Null unless segments are wanted.
+// The outputs that describe segments. All are null unless those are wanted.
 struct Segments {
   static constexpr int kColumns = 7;
 
@@ -103,13 +61,13 @@ struct Merge {
   Report* report;
 
   Tables tables;
-  EntryCounts max_entries;  // No image of this size that keeps to the limit on pairs has more entries.
+  EntryCounts max_entries;  // The most entries that an image of this size can need within the limit on pairs.
   uint64_t* run_starts;     // A bit for each pixel, in an order of the back end's choosing.
   PairKey* sort_keys;       // [images, capacity.regions]
-  int32_t* labels;          // Beside each region.
+  int32_t* labels;          // The final label of each slot of Tables::regions.
   ThingSet things;
 
-  // Runs stop at multiples of this: images' ends, and rows' too where boxes are wanted.
+  // No run crosses a multiple of this: the end of an image, or of a row if bounding boxes are wanted.
   [[nodiscard]] AFTERMATH_HD uint32_t run_period() const {
     return tables.boxes != nullptr ? maps.width : maps.image_pixels();
   }
@@ -131,7 +89,7 @@ struct Merge {
     return {~x, ~y, x + length, y + 1};
   }
 
-  // Whether an image's tables hold all of it. If not, asks for more room or reports it.
+  // Whether an image's entries all fit its tables. If not, asks for larger ones, or reports the limit on pairs.
   [[nodiscard]] AFTERMATH_HD bool CheckFits(uint32_t image, const EntryCounts& count) const {
     const EntryCounts& capacity = tables.capacity;
     if (count.regions <= capacity.regions && count.pairs <= capacity.pairs) return true;
@@ -150,7 +108,7 @@ struct Merge {
     if (seen.default_void != 0 && seen.highest != 0) report->Fail(FaultKind::kAmbiguousVoid, seen.highest);
   }
 
-  // A region's final class above its id. Labels ascend as these keys do.
+  // A region's final class in the high word and its id in the low word. Labels ascend as these keys do.
   [[nodiscard]] AFTERMATH_HD PairKey SortKey(const Region& region) const {
     if (IsThing(region.key)) {
       const uint32_t instance = tables.InstanceOf(region);
@@ -163,7 +121,7 @@ struct Merge {
     return is_void ? kVoidKey : StuffKey(label);
   }
 
-  // Labels the region in `slot`. Of the image's sort keys, `row` are below its own and `class_row` of a lower class.
+  // Labels the region in `slot`. `row` of the image's sort keys are below `key`, and `class_row` have a lower class.
   AFTERMATH_HD void Label(uint32_t image, uint32_t slot, PairKey key, uint32_t row, uint32_t class_row) const {
     const bool is_void = key == kVoidKey;
     const int64_t number = IsThing(key) && !is_void ? row - class_row + 1 : 0;

@@ -12,13 +12,14 @@ namespace {
 
 constexpr int64_t kMaxPixels = int64_t{1} << 30;
 
-// Tables are cleared for every request, so they start small beside the maps: with room for an entry in every few
-// hundred pixels, and plenty in a small batch, which hardly notices.
+// Tables are cleared for every request, so they start small: one entry for every few hundred pixels. A small batch gets
+// more, which costs it little.
 constexpr uint32_t kPixelsPerRegion = 512;
 constexpr uint32_t kPixelsPerPair = 128;
 
 constexpr EntryCounts kMinPerBatch{8192, 32768};
-// An attempt that runs out of room cannot tell by how much, and another costs more than a few megabytes of tables.
+// A run that overflows cannot tell by how much, and a further run costs more than a few megabytes of tables. So they
+// grow in large steps.
 constexpr uint32_t kGrowth = 8;
 constexpr uint32_t kMinPerGrownBatch = 1 << 19;
 

@@ -21,7 +21,7 @@ class MergePlan : public Plan {
   // Reads the merge's parameters and the input `semantic`. The derived plan then calls SetShape.
   MergePlan(ArgumentReader& reader, const MergeSchema& schema, const InputField& semantic);
 
-  // The room for entries in each image: what is wanted, or more in a tiny image or a small batch, up to `most`.
+  // A capacity for each image: what is wanted, or more in a tiny image or a small batch, and at most `most`.
   static uint32_t CapacityPerImage(uint32_t wanted, uint32_t min_per_batch, uint32_t images, uint32_t most);
 
   // `shape` is [N,H,W] or [H,W].
@@ -29,7 +29,7 @@ class MergePlan : public Plan {
 
   // Takes the merge's scratch memory.
   Merge Carve(Carver& carver, std::byte* zeroed = nullptr) const;
-  // A merge that lacks only its instance map. `zeroed` is the GPU's.
+  // Fills in everything but the instance map. `zeroed` is CudaContext::zeroed, or null on the CPU.
   Merge Bind(Carver& carver, const Buffers& buffers, std::byte* zeroed = nullptr) const;
 
   [[nodiscard]] const Input& semantic() const { return semantic_; }

@@ -1,8 +1,8 @@
 // What the merge learns about each image, in two hash tables that both devices fill the same way.
 //
 // A region is the pixels that will share a label: one stuff class, or one instance. A pair is the pixels of one thing
-// class in one instance. A pair's count only grows, so an instance that keeps the largest count it has been told of
-// ends with its most frequent class, and nothing has to read the pairs afterwards.
+// class in one instance. Whenever a pair's count grows, its region keeps the largest count so far with that pair's
+// class. So each region ends with its most frequent class, and no pass over the pairs is needed.
 #pragma once
 
 #include <cstddef>
@@ -13,10 +13,10 @@
 
 namespace aftermath::panoptic {
 
-// A region's id is never zero: a stuff class plus one, or an instance with this bit.
+// A region's key is a stuff class plus one, or an instance id with this bit set. Zero marks an empty slot.
 inline constexpr uint32_t kThingBit = 0x80000000U;
 
-// A class above the id of a region.
+// A class in the high word, and a region's key in the low word.
 using PairKey = Word64;
 inline constexpr uint32_t kPairKeyBits = 32 + kClassBits;
 
@@ -29,7 +29,8 @@ AFTERMATH_HD bool IsThing(PairKey key) { return (key & kThingBit) != 0; }
 struct alignas(16) Region {
   uint32_t key;
   uint32_t area;
-  Word64 vote;  // The largest count of one class, above the inverse of that class.
+  // The largest count of one class, and in the low bits that class inverted, so that the lowest wins a tie.
+  Word64 vote;
 };
 
 struct alignas(16) Pair {
@@ -53,7 +54,7 @@ struct alignas(16) BoundingBox {
   }
 };
 
-// Counts of one image's entries, or the room for them.
+// How many entries one image has, or has room for, in each table.
 struct EntryCounts {
   uint32_t regions;
   uint32_t pairs;
@@ -72,23 +73,23 @@ struct Slots {
 };
 
 struct Tables {
-  EntryCounts capacity;  // An image that has more is left incomplete.
-  EntryCounts slots;     // For each image; more than the capacity.
+  EntryCounts capacity;  // An image with more entries is left incomplete.
+  EntryCounts slots;     // The size of each image's tables, which is more than the capacity.
   uint32_t salt;         // Keeps a caller from choosing keys that collide. No result depends on it.
 
   bool ids_per_class;
 
-  // Consecutive, and all zeros to begin with.
+  // These five lie together in `zeroed_bytes`, which are all zero when a run starts.
   EntryCounts* entry_counts;
   HighClasses* high_classes;
   Region* regions;
   Pair* pairs;
-  BoundingBox* boxes;  // Beside each region, if segments are wanted.
+  BoundingBox* boxes;  // Parallel to `regions`. Null unless segments are wanted.
   size_t zeroed_bytes;
 
   uint32_t* used_slots;  // [images, capacity.regions]: the slot of each region, in no order.
 
-  // May lag behind other threads.
+  // Whether an image is past its capacity. The answer may lag behind other threads.
   [[nodiscard]] AFTERMATH_HD bool Overflows(uint32_t image) const {
     const EntryCounts count{ReadFirstAtomic::LoadCached(entry_counts[image].regions),
                             ReadFirstAtomic::LoadCached(entry_counts[image].pairs)};
@@ -142,6 +143,7 @@ struct Tables {
     return found;
   }
 
+  // Adds `area` pixels within `box` to the entries that Locate has found.
   template <class Access>
   AFTERMATH_HD void Count(const Slots& at, PairKey key, uint32_t area, const BoundingBox& box) const {
     Region& region = regions[at.region];
@@ -177,7 +179,8 @@ struct Tables {
       held = Access::StoreIfZero(table[slot].key, key);
     }
 
-    // Whether the entry is new. Gives up at some other key's slot once the image is past its capacity.
+    // Probes on until the key is found or inserted, and returns whether it is new. A full table would never end the
+    // search, so once the image is past its capacity this gives up at some other key's slot.
     template <class Access>
     AFTERMATH_HD bool Finish(uint32_t& entries, uint32_t max_entries) {
       for (uint32_t probes = 1; held != 0 && held != key; ++probes) {

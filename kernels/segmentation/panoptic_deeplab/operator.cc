@@ -12,7 +12,7 @@ namespace aftermath::panoptic_deeplab {
 namespace {
 
 constexpr int kMaxWindow = 255;
-// Capacity to begin with: noise under a window of 9 has fewer peaks.
+// The first capacity for peaks. Even noise has fewer under a window of 9.
 constexpr uint32_t kPixelsPerPeak = 64;
 constexpr uint32_t kMinPeaksPerBatch = 16384;
 
@@ -194,7 +194,8 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     deeplab.things = merge.things;
 
     merge.instance = {deeplab.instances, DType::kInt32};
-    merge.parameters.ignore_instance_zero = true;  // The instance of thing pixels in an image without centres.
+    // Only thing pixels of an image without centres have instance 0.
+    merge.parameters.ignore_instance_zero = true;
     if (with_segments()) {
       merge.segments.scores = buffers.output<float>(Fields().segment_scores);
       merge.segments.instance_scores = deeplab.center_scores;

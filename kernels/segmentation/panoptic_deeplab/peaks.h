@@ -12,8 +12,9 @@
 #include <cstdint>
 
 #include "kernels/core/element.h"
+#include "kernels/primitives/atomics.h"
 #include "kernels/primitives/bits.h"
-#include "kernels/segmentation/panoptic/merge.h"
+#include "kernels/segmentation/panoptic/maps.h"
 
 namespace aftermath::panoptic_deeplab {
 

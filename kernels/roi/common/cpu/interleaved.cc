@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace aftermath::roi::HWY_NAMESPACE {
 namespace {
 
-// One vector of channels of one bin.
+// Pools one vector of channels in one bin.
 template <class Axis>
 HWY_INLINE Vector PoolBin(const Interleaved& pixels, int channel, std::span<const Tap> rows,
                           std::span<const Tap> columns) {
@@ -34,7 +34,7 @@ HWY_INLINE Vector PoolBin(const Interleaved& pixels, int channel, std::span<cons
 
 using BinBatch = float[kTileChannels][kMaxInterleavedChannels + kTileChannels];
 
-// The output has each channel's bins side by side, so a batch of bins is turned on its way out.
+// The output has each channel's bins side by side, so a batch of bins is transposed as it is written.
 HWY_NOINLINE void WriteBatch(const BinBatch& batch, int count, int channels, int bins, const Destination& pooled) {
   const int lanes = LaneCount();
   int whole = 0;
@@ -76,12 +76,12 @@ void PoolInterleavedBy(Interleaved pixels, int channels, const TapTable& table, 
 
 void FillTile(const Features& map, int64_t start, int channels, const Window& window, float* tile) {
   const int lanes = LaneCount();
-  // The hardware does not see rows this short coming.
+  // The hardware prefetcher misses rows this short.
   constexpr int kShortRow = 128;
   constexpr int kRowsAhead = 2;
   const int width = window.right - window.left;
   const AnyArray values = map.values;
-  int64_t planes[kTileChannels];  // The last stands in for any that are missing.
+  int64_t planes[kTileChannels];  // The map's last channel is repeated for any that it lacks.
   for (int i = 0; i < kTileChannels; ++i) planes[i] = start + int64_t{std::min(i, channels - 1)} * map.pixels();
   for (int y = window.top; y < window.bottom; ++y, tile += width * kTileChannels) {
     const int row = y * map.width + window.left;

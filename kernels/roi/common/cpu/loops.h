@@ -1,5 +1,6 @@
-// The CPU's inner loops, whose instructions are chosen at run time. A RoI is too narrow to fill vectors along its rows,
-// so they run along the channels wherever that is worth interleaving them.
+// The CPU's inner loops, whose instruction set is chosen at run time. A RoI is usually too narrow to fill a vector
+// along its rows, so vectors run along the channels where that is worth a copy. That copy is a tile: a window of the
+// map with kTileChannels floats for each pixel.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 namespace aftermath::roi {
 
-// The channels of a tile: a cache line a pixel, and the widest vector.
+// One cache line of floats, which is also the widest vector.
 inline constexpr int kTileChannels = 16;
 // A tile is at most 4 MiB, to stay in the last level of cache.
 inline constexpr int kMaxTilePixels = 1 << 16;
@@ -59,7 +60,7 @@ struct Destination {
 // Copies a window of channels-first features, from `channel` on, into a tile of kTileChannels floats a pixel.
 Interleaved FillTile(const Features& map, int64_t image, int channel, const Window& window, float* tile);
 
-// Pools the first `channels`, at most kMaxInterleavedChannels. It reads at least kTileChannels.
+// Pools the first `channels`, at most kMaxInterleavedChannels. Each pixel must have at least kTileChannels to read.
 void PoolInterleaved(const Interleaved& pixels, int channels, const TapTable& table, const Destination& pooled);
 
 // Pools one channel of any layout and type where it lies.

@@ -1,4 +1,5 @@
-// Pooling one channel where it lies, a band of bin rows at a time: first down the rows, then along the columns.
+// Pools one channel without copying it, a band of four bin rows at a time. The first pass reduces each bin row's pixel
+// rows to one line; the second reduces each bin's columns of that line.
 #include <algorithm>
 #include <array>
 #include <span>
@@ -26,7 +27,7 @@ bool ReadsWholeRows(const Features& map, const AxisTable& columns) {
          columns.end() - columns.first() <= columns.taps() * tuning::roi_cpu_row_pixels_per_tap();
 }
 
-// The taps of the rows of bins that are pooled together. Any past the last has none.
+// The taps of each bin row in a band. A row past the RoI's last has none.
 using Band = std::array<std::span<const Tap>, TapTable::kLines>;
 
 Band BandFrom(const AxisTable& rows, int first) {
@@ -35,7 +36,7 @@ Band BandFrom(const AxisTable& rows, int first) {
   return band;
 }
 
-// Reduces each of the band's bins to one of table.lines, in every column that the RoI spans.
+// The first pass, by vectors over every column that the RoI spans. It fills table.lines.
 template <class Axis>
 HWY_INLINE void ReduceWholeRows(const Features& map, int64_t plane, const Band& band, const TapTable& table) {
   const int lanes = LaneCount();
@@ -54,7 +55,7 @@ HWY_INLINE void ReduceWholeRows(const Features& map, int64_t plane, const Band& 
   }
 }
 
-// Likewise, in only the columns that it samples.
+// The first pass, one value at a time over only the columns that the RoI samples.
 template <class Axis>
 HWY_INLINE void ReduceSampledRows(const Features& map, int64_t plane, const Band& band, const TapTable& table) {
   const AnyArray values = map.values;
@@ -89,7 +90,7 @@ HWY_INLINE void PrefetchWholeRows(const Features& map, int64_t plane, std::span<
   }
 }
 
-// A column's lines lie side by side, so one short vector serves the band's bins.
+// table.lines is interleaved by column, so the second pass pools a band's four bins as one short vector.
 template <class Axis>
 void PoolPlaneBy(const Features map, int64_t plane, const TapTable table, Destination pooled) {
   constexpr int kLines = TapTable::kLines;

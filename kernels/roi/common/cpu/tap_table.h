@@ -42,7 +42,7 @@ class AxisTable {
   std::span<const Tap> operator[](int bin) const { return {taps_ + starts_[bin], taps_ + starts_[bin + 1]}; }
   [[nodiscard]] std::span<const Tap> all() const { return {taps_, taps_ + taps()}; }
 
-  // The pixels that the taps lie among.
+  // All taps lie from first() to below end().
   [[nodiscard]] int first() const { return first_; }
   [[nodiscard]] int end() const { return end_; }
 
@@ -61,7 +61,7 @@ struct TapTable {
 
   AxisTable rows;
   AxisTable columns;
-  float* lines;  // kLines values for each column of the map.
+  float* lines;  // Scratch for PoolPlane: kLines values for each column of the map.
   bool weighted = false;
 
   TapTable(Carver& carver, const Binning& binning, const Features& map)

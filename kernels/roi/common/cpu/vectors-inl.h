@@ -74,8 +74,8 @@ HWY_INLINE void Prefetch(const AnyArray& values, int64_t first, int count) {
   hwy::Prefetch(bytes + (count - 1) * size);
 }
 
-// Turns the square whose rows `load(i)` gives, and hands its columns to `store(j, column)`. Each pass moves one bit of
-// an element's place from its column to its row.
+// Transposes the square whose rows `load(i)` gives, and hands its columns to `store(j, column)`. Each pass moves one
+// bit of an element's index from its column to its row.
 template <class Load, class Store>
 HWY_INLINE void Transpose(const Load& load, const Store& store) {
   const Floats floats;

@@ -1,4 +1,4 @@
-// Global memory as the RoI kernels use it: many single values, a row or a plane apart.
+// Loads and stores for kernels that touch many single values, a row or a plane apart.
 #pragma once
 
 #include "kernels/core/element.h"
@@ -7,7 +7,7 @@
 
 namespace aftermath::roi {
 
-// `pointer + rows * width`, also in one instruction.
+// `pointer + rows * width` in one instruction.
 template <class T>
 __device__ __forceinline__ const T* AdvanceRows(const T* pointer, int rows, int width) {
   const auto row_bytes = static_cast<unsigned>(width * sizeof(T));
@@ -28,7 +28,7 @@ __device__ __forceinline__ float LoadPixel(const T* address) {
   return Widen(*address);
 }
 
-// Marks the value as the first to leave the cache, which the features need.
+// A streaming store: the value is the first to be evicted, which leaves the cache to the features.
 template <class T>
 __device__ __forceinline__ void StoreOnce(T* address, T value) {
 #ifdef __CUDA_ARCH__

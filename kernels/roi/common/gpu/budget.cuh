@@ -8,7 +8,8 @@ namespace aftermath::roi {
 
 inline constexpr int kScheduleThreads = 128;
 
-// A thread for each RoI. The order in which they add to the total decides their rounds, and nothing else.
+// Assigns each RoI its round, with one thread for each. The order in which threads add to the total decides only which
+// round a RoI gets.
 template <class Problem>
 __global__ void __launch_bounds__(kScheduleThreads) Schedule(const Problem problem, double* total) {
   const int64_t roi = int64_t{blockIdx.x} * kScheduleThreads + threadIdx.x;

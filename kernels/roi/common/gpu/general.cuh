@@ -1,8 +1,9 @@
-// Pooling with no tables, shared memory or barriers: each thread works out its own bin's samples. That is quickest
-// where few channels would share a table. It also takes any RoI and any number of bins, so it does what the other
-// kernels have no room for.
+// The general pooling kernel's body, for any RoI and any number of bins. It has no tables, shared memory or barriers:
+// each thread works out its own bin's samples. That is quickest where few channels would share a table, and it also
+// takes what does not fit the other kernels.
 //
-// A thread reads several rows and columns at once, and threads share a large bin, so that none waits long for memory.
+// To hide the latency of memory, a thread loads several rows and columns at once, and the lanes of a warp share a large
+// bin.
 #pragma once
 
 #include "kernels/core/launch.cuh"
@@ -13,11 +14,11 @@
 namespace aftermath::roi::general {
 
 inline constexpr int kThreads = 128;
-// Leaves a thread the registers for its reads.
+// Few enough blocks that a thread has the registers for all its loads.
 inline constexpr int kResidentBlocks = 6;
 inline constexpr int kRowsAtOnce = 4;
 
-// Neighbouring threads take the columns of a bin in turn: 2 to this power of them, at most a warp.
+// Neighbouring lanes take the columns of a large bin in turn. Returns the logarithm of how many do, at most a warp's.
 template <class Axis>
 __host__ __device__ int Log2LanesPerBin(const BinGrid<Axis>& grid, const Binning& binning, float samples_per_lane) {
   const auto across = static_cast<float>(grid.columns.samples());
@@ -34,8 +35,8 @@ __host__ __device__ int Log2LanesPerBin(const BinGrid<Axis>& grid, const Binning
 
 inline float SamplesPerLane() { return static_cast<float>(tuning::roi_samples_per_lane()); }
 
-// How many blocks take slices at the bins of each of `count` RoIs. One that covers the map can use the most. Smaller
-// ones leave some idle, so those are launched only while the GPU has room.
+// How many blocks share the bins of each of `count` RoIs. A RoI that covers the map can use the most. Smaller RoIs
+// leave some of them idle, so that many are launched only while the GPU has room.
 template <class Axis>
 int BlocksPerRoi(Binning binning, const Features& map, int count) {
   constexpr int kManyBlocks = 4096;
@@ -46,7 +47,7 @@ int BlocksPerRoi(Binning binning, const Features& map, int count) {
   return Min(Max(Min(most, kManyBlocks / count), CeilDiv(binning.bins(), kThreads)), kMaxGridSide);
 }
 
-// Reduces some columns of each plane down the bin, and then into it.
+// Reduces some columns of each plane over the bin's rows, and adds the results to `bin`.
 template <class Axis, int kColumns, int kPlanes, class Pixel>
 __device__ void AddColumns(const Axis& axis, const Samples& down, const TapRun<Axis, kColumns>& columns,
                            const Pixel& pixel, float (&bin)[kPlanes]) {
@@ -75,7 +76,7 @@ __device__ void AddColumns(const Axis& axis, const Samples& down, const TapRun<A
   }
 }
 
-// Every thread of a warp calls this, and all `lanes_per_bin` of a bin get its values.
+// Every lane of a warp calls this. All lanes that share a bin get its values.
 template <class Axis, int kPlanes, class Pixel>
 __device__ void PoolBin(const BinGrid<Axis>& grid, const Samples& down, const Samples& across, int lanes_per_bin,
                         const Pixel& pixel, float (&bin)[kPlanes]) {
@@ -96,7 +97,7 @@ __device__ void PoolBin(const BinGrid<Axis>& grid, const Samples& down, const Sa
   for (float& value : bin) value = Axis::Finish(value, down.first >= down.end || across.first >= across.end);
 }
 
-// The blocks along y pool a RoI's bins in `kPlanes` planes. `pixel(plane, y, x)` reads the map, and
+// Pools a RoI's bins in `kPlanes` planes. The blocks along y share the bins. `pixel(plane, y, x)` reads the map, and
 // `write(plane, bin, value)` takes each result.
 template <int kPlanes, class Axis, class Pixel, class Write>
 __device__ void Pool(const BinGrid<Axis>& grid, const Binning& binning, float samples_per_lane, const Pixel& pixel,

@@ -1,6 +1,6 @@
-// roi_pool and roi_align on the CPU. Light RoIs are pooled as they come. The others are sorted down each image and
-// taken in batches, a group of channels at a time. Where a batch reads its part of a channels-first map densely, that
-// part is first interleaved into a tile.
+// roi_pool and roi_align on the CPU. Small RoIs are pooled directly. The others are sorted by image and top edge, and
+// neighbours form batches. A task takes one batch through one group of channels. If the batch reads its window of a
+// channels-first map densely, the task first copies that window to a tile.
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -21,7 +21,7 @@ namespace {
 // Work for a task, in taps of one vector: about a millisecond.
 constexpr int64_t kTaskTaps = 1 << 19;
 constexpr int kRoisPerTask = 1024;
-// Less than this is not worth waking a thread for.
+// A request with fewer samples is not worth waking a thread for.
 constexpr double kSharedSamples = 1 << 18;
 
 // Starting on a plane of a RoI costs as much as this many taps.
@@ -29,6 +29,7 @@ constexpr int kTapsPerStart = 32;
 // Finding the pixels that a RoI reads costs as much as interleaving this many.
 constexpr double kPixelsPerPlacing = 16;
 
+// A RoI with the window of the map that it reads.
 struct PlacedRoi {
   Roi roi;
   int index;
@@ -37,6 +38,7 @@ struct PlacedRoi {
   bool is_small;
 };
 
+// Consecutive RoIs of one image, and the window around them all.
 struct Batch {
   int first;
   int count;
@@ -77,8 +79,8 @@ struct Workspace {
                 std::min<int64_t>(thread_count, int64_t{pooling.roi_count} * ChannelGroups(pooling.features))) {}
 };
 
-// Up to this many samples, a RoI is pooled in less time than it takes to place it and make its table. Interpolating
-// without a table repeats work in every bin.
+// A RoI with up to this many samples is pooled in less time than it takes to find its window and make its table. RoI
+// Align gains only with few bins, because without a table it repeats work in every bin.
 int64_t SmallRoiSamples(const Pooling& pooling) {
   constexpr int kFewBins = 4;
   constexpr int kNone = -1;
@@ -91,8 +93,8 @@ int64_t SmallRoiSamples(const Pooling& pooling) {
                                                       : tuning::roi_cpu_small_max_samples();
 }
 
-// Copies the RoIs, which their sender may still change, and returns their samples. Each is placed roughly: its window
-// is the whole map, and its samples stand for its taps.
+// Copies the RoIs, which their sender may still change, holds them to the limit, and returns their samples. For now
+// each RoI's window is the whole map, and its taps are estimated from its samples.
 double ReadRois(const Pooling& pooling, std::span<PlacedRoi> rois) {
   const Features& map = pooling.features;
   const double small_samples = static_cast<double>(Min<int64_t>(SmallRoiSamples(pooling), kMaxSmallRoiSamples));
@@ -124,7 +126,7 @@ void ForEachRoi(std::span<PlacedRoi> rois, const Workspace& workspace, const Cpu
   });
 }
 
-// Returns the other RoIs.
+// Returns the RoIs that remain.
 std::span<PlacedRoi> PoolSmallRois(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
   const std::span<PlacedRoi> small = std::ranges::partition(workspace.rois, std::logical_not(), &PlacedRoi::is_small);
   ForEachRoi(small, workspace, context,
@@ -132,6 +134,7 @@ std::span<PlacedRoi> PoolSmallRois(const Pooling& pooling, const Workspace& work
   return workspace.rois.first(workspace.rois.size() - small.size());
 }
 
+// Finds each RoI's true window and taps.
 void PlaceExactly(const Pooling& pooling, const Workspace& workspace, const CpuContext& context) {
   ForEachRoi(workspace.rois, workspace, context, [&](PlacedRoi& placed, TapTable& table) {
     FillTaps(pooling, placed.roi, table);
@@ -184,7 +187,8 @@ std::span<const Batch> MakeBatches(const Pooling& pooling, const Workspace& work
 bool TilePays(const Pooling& pooling, const Batch& batch, int channels) {
   const int64_t pixels = batch.window.pixels();
   if (pooling.features.channels_last || channels < 2 || pixels > kMaxTilePixels) return false;
-  // A plane's vectors run along its rows, and leave one line for each row of bins. A tile spends one on each tap.
+  // In place, one vector covers many columns of a row, and only one line for each bin row is reduced further. A tile
+  // spends a vector on every tap, which for few channels and tall bins is more.
   const double rows_per_bin = std::sqrt(static_cast<double>(batch.taps) / batch.count / pooling.binning.bins());
   constexpr double kCostOfALine = 2.5;
   if (tuning::roi_cpu_tall_bins() != 0 && channels * (rows_per_bin / kTileChannels + 1) * kCostOfALine < rows_per_bin)

@@ -20,7 +20,7 @@ template <class Axis, class T, int kPlanes>
   const Features map = pooling.features;
   const Binning binning = pooling.binning;
   const auto grid = pooling.GridOf<Axis>(roi);
-  // Worked out ahead, so that no wrongly guessed branch waits for a division.
+  // The columns' samples are worked out ahead, so that no mispredicted branch also waits for a division.
   std::array<Samples, kMaxSmallRoiSamples> across;
   for (int x = 0; x < binning.width; ++x) across[x] = grid.columns.SamplesOf(x);
   for (int y = 0; y < binning.height; ++y) {

@@ -1,3 +1,4 @@
+// A thread's accumulators for eight channels of one bin.
 #pragma once
 
 #include "kernels/roi/common/gpu/access.cuh"
@@ -7,7 +8,7 @@ namespace aftermath::roi {
 // A thread takes this many channels, which share their addresses and weights.
 inline constexpr int kGroupChannels = 8;
 
-// A group of channels while it is reduced. In shared memory it is two float4s, `apart` from each other.
+// In shared memory a group is a cell: two float4s that lie `apart` from each other.
 template <class Axis>
 class ChannelGroup {
  public:
@@ -32,7 +33,7 @@ class ChannelGroup {
     cell[apart] = {reduced_[4], reduced_[5], reduced_[6], reduced_[7]};
   }
 
-  // Writes one bin of the first `channels`, `stride` apart.
+  // Writes the first `channels` of the group, `stride` elements apart.
   template <class T>
   __device__ void Write(bool empty, T* pooled, int stride, int channels) const {
 #pragma unroll

@@ -1,9 +1,9 @@
 // roi_pool and roi_align on the GPU: the choice of kernel. An ordinary request is one launch, or two that overlap.
 //
-//   pool_planes.cuh      many RoIs on a map that fits in shared memory
-//   pool_small_bins.cuh  bins that cannot be large, if there are few in all, or few bins or channels in a RoI
-//   pool_windows.cuh     any other RoI of more than a few channels whose tables and lines fit in shared memory
-//   pool_bins.cuh        the rest; in a later round, if it is the data that did not fit
+//   staged.cuh              many RoIs on a map that fits in shared memory
+//   small_bins.cuh          bins of few pixels, if the request is small or a RoI has few bins or channels
+//   separable.cuh           any other RoI of more than a few channels whose tables and lines fit in shared memory
+//   common/gpu/general.cuh  the rest; in round 1 or later, if only the RoI's coordinates show that it does not fit
 #include <optional>
 
 #include "kernels/roi/common/gpu/budget.cuh"
@@ -17,13 +17,13 @@
 namespace aftermath::roi {
 namespace {
 
-// Up to this many channels, as of a photo, would leave the lines of pool_windows.cuh mostly empty.
+// The general kernel pools this many channels at a time.
 constexpr int kFewChannels = 4;
 // A table of taps takes at most 8 KiB an axis.
 constexpr int kMaxTable = 1024;
 
-// Blocks: RoIs, by slices at their bins, by slices at their channels. If `late`, it takes only the RoIs that do not fit
-// the layout `after`.
+// blockIdx.x is the RoI. The blocks along y share its bins, and those along z its channels. If `late`, the separable
+// kernel has run with the layout `after`, and this takes only the RoIs that did not fit it.
 template <class Axis, class T, int kPlanes>
 __global__ void __launch_bounds__(general::kThreads, general::kResidentBlocks)
     PoolGeneral(const Pooling pooling, const float samples_per_lane, bool late, const separable::Layout after) {
@@ -71,8 +71,8 @@ int LargeRoiRecordSize(int bins, int size, const Sampling& sampling) {
   return Axis(0, 1.5F * static_cast<float>(size), bins, size, {1, sampling.ratio}).record_size();
 }
 
-// With few blocks, a RoI is also cut into runs of bin rows. Each keeps a bin for every thread, unless bins can be so
-// large that reading them is the work.
+// A request with few blocks also splits each RoI by bin rows. A block keeps enough rows to give every thread a bin,
+// unless bins can be so large that the first pass is most of the work.
 int RowsPerBlock(const Pooling& pooling, const CudaContext& context) {
   const Binning& binning = pooling.binning;
   const auto rows_for = [&](int64_t blocks_each) {
@@ -130,7 +130,7 @@ std::optional<SeparableLaunch> PlanSeparable(const Pooling& pooling, const CudaC
   return {{{blocks, separable::kThreads, layout.shared_bytes()}, layout}};
 }
 
-// A launch to make the tables pays once each multiprocessor would otherwise make many.
+// Makes the tables in a launch of their own, if each multiprocessor would otherwise make the same ones many times.
 template <class Axis>
 void PrepareIfWorthwhile(const Pooling& pooling, SeparableLaunch& launch, const CudaContext& context) {
   static_assert(Pooling::kPreparedBytes == separable::kThreads * sizeof(uint4),
@@ -147,7 +147,7 @@ void PrepareIfWorthwhile(const Pooling& pooling, SeparableLaunch& launch, const 
   Launch(separable::Prepare<Axis>, {blocks.x, separable::kTabulatingThreads, bytes}, context, pooling, launch.layout);
 }
 
-// False if the request does not suit the kernel.
+// Launches the staged kernel, or returns false if the request does not suit it.
 template <class Axis, class T>
 bool TryStaged(const Pooling& pooling, const CudaContext& context) {
   const Features& map = pooling.features;
@@ -159,8 +159,7 @@ bool TryStaged(const Pooling& pooling, const CudaContext& context) {
       Max(binning.height, binning.width) > kMaxSide) {
     return false;
   }
-  // There must be enough bins to pay for copying the planes, and to keep a block busy while one thread takes a large
-  // one.
+  // There must be enough bins to pay for copying the planes, and to keep a block busy while one thread has a large bin.
 
   constexpr int kMinBinsPerBlock = 256;
   const int channel_runs = CeilDiv(map.channels, kGroupChannels);

@@ -1,9 +1,10 @@
-// The usual pooling kernel. A block takes one RoI through a few channels, in two passes, since pooling is separable.
-// The first reduces each bin row's pixel rows to one line in shared memory, with neighbouring threads on neighbouring
-// addresses; the second reduces each bin's columns of that line, with neighbouring threads on neighbouring outputs.
+// The main pooling kernel. A block takes one RoI through a few groups of channels, in two passes. The first reduces
+// each bin row's pixel rows to one line in shared memory, with neighbouring threads on neighbouring addresses. The
+// second reduces each bin's columns of that line, with neighbouring threads on neighbouring outputs.
 //
-// RoIs overlap, so the requests to the L2 cache set the time. Blocks run through all RoIs before the next channels, so
-// that what one fetches is still there for the others.
+// Requests to the L2 cache set the time. blockIdx.x is the RoI, so all RoIs of some channels run before the next
+// channels, and what one RoI fetches is still cached for those that overlap it. blockIdx.y chooses the channels, and
+// blockIdx.z the bin rows.
 #pragma once
 
 #include "kernels/roi/pooling/gpu/channel_group.cuh"
@@ -13,10 +14,10 @@ namespace aftermath::roi::separable {
 
 inline constexpr int kThreads = 128;
 inline constexpr int kResidentBlocks = 8;
-// With its group of channels, what a thread has in flight. Most bins have three rows.
+// A thread has the loads of this many rows in flight, for a whole group of channels. Most bins have three rows.
 inline constexpr int kRowsAtOnce = 3;
 
-// Loads a pixel's group of channels. Only a `kWhole` group is sure to have them all, and to be aligned.
+// Loads a group of channels of one pixel. With `kWhole` all eight exist, and in a channels-last map they are aligned.
 template <class T, bool kChannelsLast, bool kWhole>
 __device__ __forceinline__ void LoadGroup(const T* pixel, int stride, int channels, float (&values)[kGroupChannels]) {
   if constexpr (kChannelsLast && kWhole) {
@@ -78,7 +79,7 @@ class Lines {
 
   [[nodiscard]] __device__ int count() const { return CeilDiv(channels_, kGroupChannels) * layout_.rows; }
 
-  // The first pass, over `lines` from `first` on.
+  // The first pass: fills `lines` lines of shared memory, from number `first` on.
   __device__ void PoolRows(int first, int lines) const {
     const bool whole = (kChannelsLast ? map_.channels : channels_) % kGroupChannels == 0;
     const Divisor by_minor = kChannelsLast ? Divisor(lines) : window_.by_pitch;
@@ -99,7 +100,7 @@ class Lines {
     }
   }
 
-  // The second pass.
+  // The second pass: pools the bins of those lines, and writes them.
   __device__ void PoolColumns(int first, int lines) const {
     for (int item = static_cast<int>(threadIdx.x); item < lines * binning_.width; item += kThreads) {
       const auto [line, x] = layout_.by_width.Divide(item);
@@ -119,7 +120,7 @@ class Lines {
   }
 
  private:
-  // A line's first channel and its bin row. Lines that read neighbouring addresses are neighbours.
+  // Returns a line's first channel and its bin row. Lines are ordered so that neighbours read neighbouring addresses.
   [[nodiscard]] __device__ int2 Locate(int line) const {
     const auto [outer, inner] = by_inner_.Divide(line);
     return kChannelsLast ? int2{inner * kGroupChannels, outer} : int2{outer * kGroupChannels, inner};
@@ -140,12 +141,12 @@ class Lines {
   T* pooled_;
 };
 
-// Blocks are RoIs, by runs of channels, by runs of bin rows, of which the last may overlap the one before.
+// The block's first bin row. Every block has Layout::rows of them, so a RoI's last block may overlap the one before.
 __device__ __forceinline__ int FirstRow(const Pooling& pooling, const Layout& layout) {
   return Min(static_cast<int>(blockIdx.z) * layout.rows, pooling.binning.height - layout.rows);
 }
 
-// Makes or fetches the block's tables. False if it has nothing to do in this round.
+// Makes the block's tables, or fetches prepared ones. Returns false if it has nothing to do in this round.
 template <class Axis>
 __device__ __forceinline__ bool Begin(const Pooling& pooling, const Layout& layout) {
   AwaitPreviousKernel();

@@ -1,4 +1,4 @@
-// What a block of pool_windows.cuh works out about its RoI before it reads a pixel, and where it keeps that.
+// What a block of separable.cuh works out about its RoI before it reads a pixel, and how that lies in shared memory.
 #pragma once
 
 #include "kernels/core/launch.cuh"
@@ -14,31 +14,32 @@ struct AxisSummary {
   int record_size;  // 0 if the RoI is wrong or does not fit.
 };
 
+// The part of the map that a RoI reads, and how its lines lie in shared memory.
 struct alignas(16) Window {
   AxisSummary rows;
   AxisSummary columns;
   int image;
-  int left;  // The column in the tables that is a line's first.
+  int left;  // The column at which a line starts, as the records number columns.
   int width;
-  int pitch;  // From one line to the next.
+  int pitch;  // Cells from the start of one line to the next.
   int lines_at_once;
   bool gathers;
   Divisor by_pitch;
 };
 
-// The shape of a block's work and of its shared memory.
+// The host's choice of a block's work, and of the sizes of its arrays in shared memory.
 struct Layout {
-  int groups;     // Of channels, in a block.
-  int rows;       // Of bins, in a block.
-  int cells;      // The lines' columns that shared memory holds at once.
-  int row_table;  // Its size in taps.
+  int groups;     // Groups of channels in a block.
+  int rows;       // Bin rows in a block.
+  int cells;      // Capacity for lines. A cell is one column of one line.
+  int row_table;  // Capacity for the rows' records, in taps.
   int column_table;
   Divisor by_rows;
   Divisor by_width;
   int gather_margin;
   uint4* prepared = nullptr;  // Each RoI's tables, if a kernel before has made them.
 
-  // With the Window, in units of 16 bytes.
+  // The size of the Window and the tables together, in units of 16 bytes.
   [[nodiscard]] __host__ __device__ int table_units() const {
     const size_t bytes = sizeof(Window) + (row_table + column_table) * sizeof(Tap) + column_table * sizeof(int);
     return static_cast<int>(CeilDiv(bytes, sizeof(uint4)));
@@ -59,7 +60,8 @@ struct Layout {
            (Gathers(axis, bins) ? GatheredColumns(axis, bins) : axis.span()) < cells;
   }
 
-  // A line has every column between the RoI's sides, unless its samples are so far apart that it gathers out theirs.
+  // A line normally has every column between the RoI's sides. If the samples are far apart, it gathers only the columns
+  // that they read.
   template <class Axis>
   [[nodiscard]] __device__ bool Gathers(const Axis& axis, int bins) const {
     return Axis::kWeighted && GatheredColumns(axis, bins) + gather_margin < axis.span();
@@ -71,12 +73,13 @@ struct Layout {
   }
 };
 
+// The arrays in dynamic shared memory.
 struct Shared {
   Window* window;
   Tap* rows;
   Tap* columns;
-  int* gathered;  // The map's column for each of a line's.
-  float4* cells;  // A group's first four channels, and from Layout::cells on its others.
+  int* gathered;  // If lines gather, the map's column for each of theirs.
+  float4* cells;  // The first four channels of each cell; the other four are Layout::cells further on.
 
   __device__ explicit Shared(const Layout& layout)
       : window(DynamicShared<Window>()),
@@ -86,7 +89,7 @@ struct Shared {
         cells(DynamicShared<float4>() + layout.table_units()) {}
 };
 
-// Gives a bin's taps the `room` columns of a line from `first` on.
+// Points a bin's taps at the `room` cells of a line from `first` on, and notes which column of the map each gathers.
 __device__ __forceinline__ void GatherColumns(Tap* record, int first, int room, int* gathered) {
   const int count = record->pixel;
   int pixel = 0;
@@ -100,7 +103,8 @@ __device__ __forceinline__ void GatherColumns(Tap* record, int first, int room, 
   }
 }
 
-// The first warp tabulates the block's rows; the second the columns, and describes the window.
+// Warp 0 writes the records of the block's bin rows. Warp 1 writes those of the bin columns, and the Window. A RoI that
+// does not fit is left to the general kernel in a later round.
 template <class Axis>
 __device__ void Tabulate(const Pooling& pooling, const Layout& layout, int first_row) {
   const Shared shared(layout);

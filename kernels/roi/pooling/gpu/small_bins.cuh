@@ -1,6 +1,6 @@
-// Pooling in bins that cannot be large. A thread takes one bin through one plane or a few, and threads run through the
-// output in order, whatever its RoIs. That is quickest for a small request, and where a RoI has too few bins or
-// channels to pay for a table and a block of its own.
+// The pooling kernel for bins of few pixels. A thread pools one bin of one plane or a few, and consecutive threads take
+// consecutive outputs, across RoIs. That is quickest for a small request, and where a RoI has too few bins or channels
+// to pay for a table and a block of its own.
 #pragma once
 
 #include "kernels/roi/common/gpu/access.cuh"
@@ -15,8 +15,8 @@ namespace aftermath::roi::small_bins {
 inline constexpr int kThreads = 128;
 inline constexpr int kPlanesPerThread = 3;
 
-// How many planes a thread should take, or 0 if another kernel is quicker. Planes share the work on the RoI, but a
-// thread waits for one patch after another, which only a full GPU hides. The bounds were fitted to 850 random shapes.
+// How many planes a thread should take, or 0 if another kernel is quicker. With several, a thread works out its bin
+// once for all of them, but waits for one patch of loads after another, which only a full GPU hides.
 inline int PlanesPerThread(const Pooling& pooling, const CudaContext& context) {
   const int channels = pooling.features.channels;
   const int bins = pooling.binning.bins();
@@ -42,7 +42,7 @@ template <int kColumns, class Axis, int kPlanes, class Pixel>
 __device__ void PoolBin(const Pooling& pooling, const BinGrid<Axis>& grid, const Samples& down, const Samples& across,
                         const Pixel& pixel, int planes, int widest_bin, float (&values)[kPlanes]) {
   constexpr int kRows = 2 * Axis::kSampleTaps;
-  // Of wider bins, the L1 cache holds the rows of only one plane.
+  // If bins are wide, the L1 cache holds the rows of only one plane, so the planes are pooled one after another.
 
   if (kPlanes == 1 || Axis::kWeighted || pooling.features.channels_last ||
       grid.columns.span() <= int64_t{widest_bin} * pooling.binning.width) {
@@ -58,7 +58,7 @@ __device__ void PoolBin(const Pooling& pooling, const BinGrid<Axis>& grid, const
   }
 }
 
-// Threads: bins, by runs of kPlanes channels, by RoIs.
+// The thread index runs through the bins fastest, then the groups of kPlanes channels, then the RoIs.
 template <class Axis, class T, int kPlanes, int kColumns>
 __global__ void __launch_bounds__(kThreads)
     Pool(const Pooling pooling, const unsigned threads_per_roi, const int widest_bin) {
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// False if the request does not suit the kernel.
+// Returns false, and launches nothing, if the request does not suit this kernel.
 template <class Axis, class T>
 bool TryToEnqueue(const Pooling& pooling, const CudaContext& context) {
   const int planes = PlanesPerThread(pooling, context);

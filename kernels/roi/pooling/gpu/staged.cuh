@@ -1,5 +1,6 @@
-// Pooling for many RoIs on a small map. A block copies eight whole planes of one image to shared memory, and takes them
-// through the RoIs with a thread for each bin. The features are read once, and shared memory's banks set the time.
+// The pooling kernel for many RoIs on a small map. A block copies eight whole planes of one image to shared memory, and
+// pools that image's RoIs from there, with a thread for each bin. The features are read from global memory once, and
+// bank conflicts set the time.
 #pragma once
 
 #include "kernels/core/launch.cuh"
@@ -11,10 +12,10 @@ namespace aftermath::roi::staged {
 
 inline constexpr int kThreads = 1024;
 
-// The shape of a block's work and of its shared memory. Every bin's record has one size.
+// Dynamic shared memory holds the planes, and after them the records of `rois_at_once` RoIs.
 struct Layout {
   int rois_at_once;
-  int record;
+  int record;  // The size of every record, in taps.
   Divisor by_height;
   Divisor by_width;
   Divisor by_records;
@@ -26,7 +27,7 @@ struct ListedRoi {
   float box[4];
 };
 
-// `planes` gets the first four channels of every pixel, and then the others.
+// Copies the block's channels to `planes`: a float4 of the first four for every pixel, and then one of the other four.
 template <class T>
 __device__ void Stage(const Features& map, const T* first, int channels, float4* planes) {
 #pragma unroll 2
@@ -41,7 +42,7 @@ __device__ void Stage(const Features& map, const T* first, int channels, float4*
   }
 }
 
-// Each thread offers a RoI. Lists those that this block does, and returns their number.
+// Each thread reads the RoI `index`. Lists those that belong to this image and round, and returns their number.
 template <class Axis>
 __device__ int List(const Pooling& pooling, int index, int image, ListedRoi* listed) {
   __shared__ int count;
@@ -55,7 +56,7 @@ __device__ int List(const Pooling& pooling, int index, int image, ListedRoi* lis
   return __syncthreads_count(mine);
 }
 
-// Each RoI has a record for each of its bin rows, then for each of its bin columns.
+// Writes a record for each of a RoI's bin rows, then for each of its bin columns, RoI after RoI.
 template <class Axis>
 __device__ void Tabulate(const Pooling& pooling, const Layout& layout, const ListedRoi* listed, int rois, Tap* tables) {
   const Binning& binning = pooling.binning;
@@ -86,7 +87,8 @@ __device__ ChannelGroup<Axis> PoolBin(const Features& map, const float4* planes,
   return bin;
 }
 
-// Blocks: runs of channels, by images, by slices. RoIs are dealt out in turn, since they often come sorted by image.
+// blockIdx.x is the group of channels and blockIdx.y the image. The blocks along z take every gridDim.z-th RoI, not a
+// range, because RoIs often come sorted by image.
 template <class Axis, class T>
 __global__ void __launch_bounds__(kThreads, 1) Pool(const Pooling pooling, const Layout layout) {
   __shared__ ListedRoi listed[kThreads];

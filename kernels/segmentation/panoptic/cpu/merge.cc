@@ -12,10 +12,10 @@
 namespace aftermath::panoptic {
 namespace {
 
-// Tens of microseconds of work, and few enough that a task's images differ in their low 16 bits.
+// Tens of microseconds of work. It also keeps a task within 2^16 images, whose low bits Run::tag has room for.
 constexpr uint32_t kTaskPixels = 1 << 16;
 
-// Noise fills tables larger than the caches.
+// Noisy maps fill tables that are larger than the caches, so slots are prefetched this many runs ahead.
 constexpr size_t kPrefetchedRuns = 16;
 
 struct Run {
@@ -26,13 +26,15 @@ struct Run {
   [[nodiscard]] PairKey tag() const { return key | PairKey{image} << kPairKeyBits; }
 };
 
-// The counts of the first pairs that a task meets. Others go straight to the tables: then there are many, each rare.
+// A direct-mapped cache of the counts of the first pairs that a task meets. A pair whose entry is taken goes straight
+// to the shared tables. That happens when there are many pairs, and then each is rare, so threads seldom contend.
 template <class Access>
 class PairCache {
  public:
   explicit PairCache(const Tables& tables) : tables_(tables) {}
 
-  // Adds a run if its pair is here, and gives its region's slot. Takes no branch on that, which noise would defeat.
+  // If the run's pair is cached, adds the run, sets `region` to its region's slot and returns true. There is no branch,
+  // which noisy maps would mispredict.
   bool TryAdd(const Run& run, int32_t& region) {
     Entry& entry = entries_[IndexOf(run.tag())];
     const bool found = entry.tag == run.tag();
@@ -83,7 +85,7 @@ class PairCache {
 
   static size_t IndexOf(PairKey tag) { return (tag + (tag >> 21)) * 0x9e3779b97f4a7c15ULL >> (64 - kIndexBits); }
 
-  // Most pairs are known, and lie at home.
+  // Tables::Locate with a shortcut: most pairs exist already, and lie in the first slot that is probed.
   Slots Locate(const Run& run, uint32_t home) {
     const uint32_t table = run.image * tables_.slots.regions;
     const uint32_t region_key = tables_.RegionKey(run.key, home);
@@ -98,14 +100,16 @@ class PairCache {
   }
 
   const Tables& tables_;
-  std::array<uint32_t, 1 << kIndexBits> region_guesses_{};  // By id: where such a region last was in its image's table.
+  // By a hash of its key, the slot in which a region was last found within its image's table.
+  std::array<uint32_t, 1 << kIndexBits> region_guesses_{};
   std::array<Entry, 1 << kIndexBits> entries_{};
   std::array<Rest, 1 << kIndexBits> rests_;
   std::array<uint16_t, 1 << kIndexBits> used_;
   size_t used_count_ = 0;
 };
 
-// Counts a chunk's runs from number `begin` to the end of their image, and returns the number of the next.
+// Counts a chunk's runs from number `begin` to the end of their image, and returns the number of the next run. Runs
+// that the cache lacks are set aside, so that their slots can be prefetched.
 template <class Access>
 uint32_t CountInImage(const Merge& merge, uint32_t first, const Runs& runs, uint32_t begin, uint32_t image,
                       PairCache<Access>& cache) {

@@ -20,6 +20,7 @@ using aftermath::HWY_NAMESPACE::kCacheLineBytes;
 using aftermath::HWY_NAMESPACE::Prefetch;
 using aftermath::HWY_NAMESPACE::PrefetchAhead;
 
+// A word is the pixels whose run-start bits share one uint64_t.
 constexpr uint32_t kWordPixels = 64;
 constexpr uint32_t kChunkWords = kChunkPixels / kWordPixels;
 constexpr uint32_t kLabelPadding = 8;
@@ -54,8 +55,8 @@ HWY_INLINE uint64_t ChangesIn(const T* pixels, uint32_t count, uint32_t word) {
   return changes;
 }
 
-// Returns the words that may hold things, and starts fetching their instance ids. The processor does not see scattered
-// words coming, and asking for them all at once afterwards leaves it waiting.
+// Marks where the class changes. Returns a bit for each word that may hold things, and prefetches those words' instance
+// ids, which are too scattered for the hardware prefetcher.
 template <class T>
 uint64_t MarkClassChanges(const Merge& merge, uint32_t first, uint32_t count, uint64_t* starts) {
   const T* labels = merge.semantic.As<T>() + first;
@@ -68,7 +69,8 @@ uint64_t MarkClassChanges(const Merge& merge, uint32_t first, uint32_t count, ui
     starts[word] = ChangesIn(labels, count, word);
     const bool has_things = (starts[word] >> 1 | merge.things.Bit(Saturated(*own))) != 0;
     words_with_things |= uint64_t{has_things} << word;
-    const size_t offset = has_things ? word * word_bytes : 0;  // The first word stands in, which saves a branch.
+    // Other words prefetch the first again, which saves a branch.
+    const size_t offset = has_things ? word * word_bytes : 0;
     for (size_t i = 0; i < word_bytes; i += kCacheLineBytes) Prefetch(ids, offset + i);
   }
   return words_with_things;
@@ -94,7 +96,8 @@ void MarkRunStarts(const Merge& merge, uint32_t first, uint32_t count, uint64_t*
   }
 }
 
-// Returns how many bits are set. It lists a few at a time, junk included, since no branch predicts how many a word has.
+// Lists the offsets of the set bits, and returns their number. It writes them four at a time, with junk after the last,
+// because no branch predicts how many a word has.
 uint32_t ListStarts(const uint64_t* starts, uint16_t* offsets) {
   uint64_t used_words = 0;
   for (uint32_t word = 0; word < kChunkWords; ++word) used_words |= uint64_t{starts[word] != 0} << word;
@@ -133,7 +136,8 @@ void Gather(const AnyArray& map, uint32_t first, const Runs& runs, uint32_t* val
   Gather(merge.semantic, first, runs, labels.data());
   Gather(merge.instance, first, runs, ids.data());
 
-  // Cut to their ranges, pixels have no fault to branch on, and the compiler makes vectors of the loop.
+  // With the labels masked to their ranges, KeyOf has no fault to branch on, and the compiler vectorises the loop. If
+  // the masks changed anything, a second loop uses the true values.
   uint32_t cut = 0;
   for (size_t i = 0; i < runs.count; ++i) {
     runs.keys[i] = merge.KeyOf(labels[i] & kMaxClass, ids[i] & kMaxInstance, 0);
@@ -149,8 +153,8 @@ void Gather(const AnyArray& map, uint32_t first, const Runs& runs, uint32_t* val
   for (const PairKey key : keys) *homes++ = static_cast<uint32_t>(tables.HomeSlot(image, key) - tables.pairs);
 }
 
-// Without a branch on the data but for whole words: a vector of pixels is a shuffle of the labels from its first run
-// on.
+// Writes each pixel its run's label. A vector of pixels is a shuffle of the labels from its first run on, looked up by
+// its run-start bits. The only branch on the data skips words in which no run starts.
 void ExpandRuns(const uint64_t* starts, const int32_t* labels, uint32_t count, int32_t* pixels) {
   static constexpr auto kRunsPassed = [] {
     std::array<std::array<int32_t, kLabelPadding>, 1 << (kLabelPadding - 1)> table{};

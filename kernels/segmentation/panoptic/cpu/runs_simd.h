@@ -17,13 +17,13 @@ struct Runs {
   std::array<PairKey, kChunkPixels> keys;
 };
 
-// Also marks their starts in `merge`, and reports faulty pixels.
+// Lists the chunk's runs, marks their starts in Merge::run_starts, and reports faulty pixels.
 void FindRuns(const Merge& merge, uint32_t first, uint32_t count, Runs& runs);
 
 // The slot at which the search for each of an image's pairs starts.
 void FindHomeSlots(const Tables& tables, uint32_t image, std::span<const PairKey> keys, uint32_t* homes);
 
-// Replaces the regions of the runs, at the front of the chunk's output, with the labels of all its pixels.
+// Replaces the runs' region slots, which lie at the front of the chunk's output, with the labels of all its pixels.
 void FillRuns(const Merge& merge, uint32_t first, uint32_t count);
 
 }  // namespace aftermath::panoptic

@@ -1,7 +1,7 @@
-// The merge's first pass on the GPU. A warp compares neighbours in registers and lists its span's runs, so that all
-// later work is done once a run, a lane to each. A block adds its runs up in a small table in shared memory, and visits
-// the image's tables once for each distinct pair. Pairs that find no room there, as in noise, go straight to the
-// image's tables; they are many and each is rare, so they do not contend.
+// The merge's first pass on the GPU. A warp compares neighbouring pixels in registers and lists its span's runs, so
+// that all later work is done once for each run. A block adds its runs up in a small hash table in shared memory, and
+// then updates the image's tables once for each distinct pair. Pairs that find no room there, as in noise, go straight
+// to the image's tables; they are many and each is rare, so they do not contend.
 #include "kernels/segmentation/panoptic/gpu/spans.cuh"
 #include "kernels/segmentation/tuning.h"
 
@@ -22,13 +22,15 @@ struct alignas(8) Run {
   static constexpr uint32_t kOffsetBits = 10;
 
   uint32_t class_and_offset;
-  // First the instance; then the slot of the run's region, or the inverse of the block_table entry that will know it.
+  // At first the instance id. AddRun replaces it with the slot of the run's region, or with the inverted index of the
+  // entry of BlockTable that will learn that slot.
   uint32_t value;
 
   [[nodiscard]] __device__ uint32_t offset() const { return class_and_offset & ((1U << kOffsetBits) - 1); }
 };
 
-// A block's sums, an entry for each thread. A key carries its image, counted from the block's first.
+// The block's hash table, with one entry for each thread. A key's top bits are its image, counted from the block's
+// first.
 struct BlockTable {
   PairKey keys[kThreads];
   BoundingBox boxes[kThreads];
@@ -50,7 +52,7 @@ __device__ __forceinline__ void LoadQuads(const T* span, uint32_t wanted_quads, 
   }
 }
 
-// The batch's last span, whose pixels past the end repeat the last one.
+// Loads the batch's last span. Pixels past the end repeat the last one.
 template <class T>
 __device__ __forceinline__ void LoadShortSpan(const T* span, uint32_t length, Pixels& pixels) {
 #pragma unroll
@@ -71,6 +73,7 @@ __device__ __forceinline__ Pixels LoadSpan(const AnyArray& map, uint32_t first, 
   return pixels;
 }
 
+// A bit for each of the lane's quads that may hold a thing. Only those load their instance ids.
 __device__ __forceinline__ uint32_t QuadsWithThings(const Pixels& classes, const ThingSet& things) {
   uint32_t quads = 0;
 #pragma unroll
@@ -98,7 +101,7 @@ __device__ __forceinline__ uint32_t Changes(const Pixels& pixels) {
   return changes;
 }
 
-// A bit for each pixel that starts a run whatever it holds: at a row of the span, or a multiple of `period`.
+// A bit for each pixel that starts a run whatever it holds: the first of a row of the span, or a multiple of `period`.
 __device__ __forceinline__ uint32_t ForcedStarts(uint32_t first, uint32_t length, uint32_t period) {
   uint32_t starts = 0;
 #pragma unroll
@@ -143,7 +146,7 @@ __device__ __forceinline__ uint32_t AddToTables(const Tables& tables, uint32_t i
   return slots.region;
 }
 
-// Returns the run's next Run::value.
+// Counts a run in the block's table, or failing that in the image's. Returns its new Run::value.
 __device__ __forceinline__ uint32_t AddRun(const Merge& merge, uint32_t first_image, uint32_t first, const Run* run,
                                            BlockTable& block_table) {
   const uint32_t position = first + run->offset();
@@ -167,7 +170,8 @@ __device__ __forceinline__ uint32_t AddRun(const Merge& merge, uint32_t first_im
   return AddToTables<ReadFirstAtomic>(merge.tables, image, key, length, box);
 }
 
-// A block takes a span for each warp; or one, which its first warp lists and whose runs all then share.
+// With kSpans equal to kWarps, each warp takes a span of its own. With 1, the first warp lists the block's only span,
+// and all threads share its runs.
 template <uint32_t kSpans>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks) CountRuns(const __grid_constant__ Merge merge) {
   static_assert(kSpans == kWarps || kSpans == 1);
@@ -218,7 +222,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks) CountRuns(const __g
 }  // namespace
 
 void EnqueueCountRuns(const Merge& merge, const CudaContext& context) {
-  // Only an instance map that an earlier kernel of this request makes is worth starting early for.
+  // An early start gains only if an earlier kernel of this request makes the instance map.
   const bool follows_kernel = merge.instance.data == merge.panoptic;
   // In noise a thread waits for the tables once for each of its runs, so a small batch is spread over the whole GPU.
   const uint32_t spans = CeilDiv(merge.maps.pixels(), kSpanPixels);

@@ -1,5 +1,5 @@
-// The merge on the GPU, after count_runs.cu: a block numbers each image's regions, and a warp paints each span. Every
-// kernel starts while the one before it runs, and nothing visits the host.
+// The merge's second and third passes on the GPU. A block numbers each image's regions, and a warp paints each span.
+// Every kernel starts while the one before it runs, and nothing visits the host.
 #include "kernels/primitives/block_sort.cuh"
 #include "kernels/segmentation/panoptic/gpu/spans.cuh"
 #include "kernels/segmentation/tuning.h"
@@ -14,7 +14,7 @@ constexpr uint32_t kMaxSegmentSlices = 64;
 constexpr uint32_t kPaintThreads = 256;
 constexpr uint32_t kPaintPixels = kPaintThreads / kWarpSize * kSpanPixels;
 
-// For at most one region a thread. Returns how many are not void.
+// Labels at most one region for each thread, by counting the keys below its own. Returns how many are not void.
 __device__ __forceinline__ uint32_t NumberByCounting(const Merge& merge, const uint32_t* used_slots, uint32_t count) {
   auto* keys = DynamicShared<PairKey>();
   const bool active = threadIdx.x < count;
@@ -35,6 +35,7 @@ __device__ __forceinline__ uint32_t NumberByCounting(const Merge& merge, const u
   return segments;
 }
 
+// The same for any number of regions, by sorting their keys in `keys`.
 __device__ __forceinline__ uint32_t NumberBySorting(const Merge& merge, const uint32_t* used_slots, uint32_t count,
                                                     PairKey* keys) {
   const Region* regions = merge.tables.regions;
@@ -48,16 +49,17 @@ __device__ __forceinline__ uint32_t NumberBySorting(const Merge& merge, const ui
 }
 
 __global__ void __launch_bounds__(kMaxNumberingThreads)
+    // blockIdx.x is the image.
     NumberRegions(const __grid_constant__ Merge merge, uint32_t few_regions) {
   AwaitPreviousKernel();
-  LetNextKernelStart();  // In this order, so that Paint may read the runs before it waits.
+  LetNextKernelStart();  // After the wait, so that Paint may read what CountRuns wrote before it waits itself.
   const Tables& tables = merge.tables;
   const uint32_t image = blockIdx.x;
   const EntryCounts entry_counts = tables.entry_counts[image];
   const size_t first = size_t{image} * tables.capacity.regions;
   uint32_t segments = 0;
   if (!merge.CheckFits(image, entry_counts)) {
-    // Paint runs all the same.
+    // Paint runs even so, and must not read uninitialised labels.
     for (uint32_t i = threadIdx.x; i < tables.slots.regions; i += blockDim.x) {
       merge.labels[image * tables.slots.regions + i] = 0;
     }
@@ -73,9 +75,10 @@ __global__ void __launch_bounds__(kMaxNumberingThreads)
     merge.segments.counts[image] = static_cast<int32_t>(segments);
 }
 
-// The blocks of one blockIdx.x share the segments of kSegmentThreads images.
+// blockIdx.x chooses kSegmentThreads images, and the blocks along y share their segments.
 __global__ void __launch_bounds__(kSegmentThreads) WriteSegments(const __grid_constant__ Merge merge) {
-  __shared__ uint32_t ends[kSegmentThreads];  // Of each image's rows, from the first of these images.
+  // Where each image's rows end, counted from the first of these images.
+  __shared__ uint32_t ends[kSegmentThreads];
   AwaitPreviousKernel();
   LetNextKernelStart();
 
@@ -119,7 +122,8 @@ __device__ __forceinline__ void PaintSpan(int32_t* span, uint32_t length, uint32
   }
 }
 
-// Also leaves the first `used_vectors` of the tables zero.
+// Paints each run with its region's label. It also clears the first `used_vectors` of the tables, to leave
+// CudaContext::zeroed as it was.
 __global__ void __launch_bounds__(kPaintThreads) Paint(const __grid_constant__ Merge merge, uint32_t used_vectors) {
   __shared__ int32_t span_labels[kPaintThreads / kWarpSize][kSpanPixels];
   int32_t* labels = span_labels[Warp()];

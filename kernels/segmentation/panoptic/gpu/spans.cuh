@@ -1,5 +1,5 @@
-// How the GPU's threads share a flat map. A warp takes a span of 512 pixels as four rows of 128, in which each lane
-// has four neighbours, so every access is 16 bytes a thread and coalesced.
+// How the GPU's threads share a flat map. A warp takes a span of 512 pixels, as four rows of 128. In each row a lane
+// has a quad of four neighbouring pixels, so that every access is coalesced and 16 bytes a thread.
 #pragma once
 
 #include <cstdint>

@@ -27,7 +27,7 @@ void ForEachPiece(const CpuContext& context, const Maps& maps, int64_t pieces, i
   });
 }
 
-// The largest of each pixel's channels, for at most kBatchPixels.
+// The largest of each pixel's channels and its index, for at most kBatchPixels. Reports any NaN.
 struct Largest {
   std::array<float, kBatchPixels> values;
   std::array<int32_t, kBatchPixels> channels;
@@ -51,6 +51,7 @@ void FindBestClasses(const Deeplab& deeplab, uint32_t image, uint32_t first) {
   std::copy_n(largest.channels.begin(), count, deeplab.best_classes + size_t{image} * pixels + first);
 }
 
+// Fills one row of cells. Its pixel rows are treated as channels, so that Largest reduces them by vectors.
 void FindCellMaxima(const Deeplab& deeplab, uint32_t image, uint32_t row) {
   const Maps& maps = deeplab.maps;
   const uint32_t side = deeplab.cells.side;

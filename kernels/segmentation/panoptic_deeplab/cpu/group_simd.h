@@ -11,7 +11,7 @@ namespace aftermath::panoptic_deeplab {
 // The pixels that one call works on. A multiple of any vector's length.
 inline constexpr uint32_t kBatchPixels = 512;
 
-// The thing pixels of a tile, and the nearest centre that each has met.
+// The votes of the thing pixels in a tile, and the nearest centre so far of each.
 struct Votes {
   uint32_t count = 0;
   std::array<float, kBatchPixels> y{};
@@ -20,7 +20,7 @@ struct Votes {
   std::array<int32_t, kBatchPixels> instance{};
 };
 
-// Moves the votes that are strictly nearer to `center` over to it.
+// Assigns `instance` to each vote that is strictly nearer to `center` than to its nearest so far.
 void UpdateNearest(Point center, int32_t instance, Votes& votes);
 
 // For `count` pixels from position `start`, at most kBatchPixels: the largest of `planes.channels` values, and the

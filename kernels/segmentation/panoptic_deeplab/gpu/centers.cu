@@ -1,6 +1,7 @@
-// The centres of each image on the GPU. The heat is read once for its cells' maxima; a thread for each cell lists its
-// peaks, as peaks.h describes; and a block for each image keeps the hottest by radix selection and sorts them by
-// position. A list too long for one block, as a plateau gives, is first selected by a block for each chunk of it.
+// The centres of each image on the GPU, in three kernels. The first reads the heat once for its cells' maxima. In the
+// second, a thread for each cell lists its peak, as peaks.h describes. In the third, a block for each image keeps the
+// hottest peaks by radix selection and sorts them by position. A list too long for one block, as noise gives, is first
+// shortened by selecting within each chunk of it.
 #include <utility>
 
 #include "kernels/primitives/block_sort.cuh"
@@ -104,13 +105,13 @@ __global__ void __launch_bounds__(kPeakThreads, kResidentPeakBlocks)
   if (is_peak && place < deeplab.peak_capacity) deeplab.peaks[size_t{image} * deeplab.peak_capacity + place] = key;
 }
 
-// A bound that exactly `keep` of the keys reach, found a byte at a time by the whole block. Keys are distinct.
+// Returns a bound that exactly `keep` of the distinct keys reach. The whole block finds it, a byte at a time.
 __device__ __forceinline__ PeakKey RadixSelect(const PeakKey* keys, uint32_t count, uint32_t keep) {
   constexpr uint32_t kDigits = 256;
   constexpr uint32_t kDigitsPerLane = kDigits / kWarpSize;
   __shared__ uint32_t histogram[kDigits];
   __shared__ uint32_t chosen_digit;
-  __shared__ uint32_t still_to_keep;  // Among keys of that digit; 0 if all of them.
+  __shared__ uint32_t still_to_keep;  // How many keys with that digit stay; 0 if all do.
   PeakKey least = 0;
   for (int shift = 56; keep > 0; shift -= 8) {
     for (uint32_t digit = threadIdx.x; digit < kDigits; digit += blockDim.x) histogram[digit] = 0;
@@ -157,7 +158,7 @@ __device__ __forceinline__ void KeepHottest(const PeakKey* keys, uint32_t count,
   }
 }
 
-// Each image's peaks after some thinning.
+// Each image's peaks after `passes` launches of SelectInChunks.
 struct PeakLists {
   PeakKey* keys;
   uint32_t capacity;
@@ -172,6 +173,7 @@ struct PeakLists {
   }
 };
 
+// Each block keeps the `max_centers` hottest peaks of one chunk of one image.
 __global__ void __launch_bounds__(kMaxChoosingThreads)
     SelectInChunks(const __grid_constant__ Deeplab deeplab, PeakLists from, PeakLists to) {
   const uint32_t keep = deeplab.max_centers;
@@ -193,7 +195,8 @@ __global__ void __launch_bounds__(kMaxChoosingThreads)
   __shared__ uint32_t admitted;
   const uint32_t image = blockIdx.x;
   AwaitPreviousKernel();
-  LetNextKernelStart();  // In this order, so that grouping may read the classes before it waits.
+  // After the wait, so that the grouping kernel may read the classes before it waits itself.
+  LetNextKernelStart();
   const uint32_t peak_count = deeplab.peak_counts[image];
   if (threadIdx.x == 0) admitted = deeplab.center_counts[image] = deeplab.AdmitCenters(peak_count);
   __syncthreads();

@@ -8,7 +8,7 @@ namespace aftermath::panoptic_deeplab {
 namespace {
 
 constexpr uint32_t kThreads = 256;
-// A thread has the loads of all these in flight together.
+// A thread has the loads of all these pixels and channels in flight together.
 constexpr uint32_t kPixelsPerThread = 4;
 constexpr uint32_t kChannelsAtOnce = 4;
 constexpr uint32_t kMaxChannelsPerLane = 8;
@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 
 #pragma unroll 1
   for (uint32_t channel = first_channel; channel < logits.channels; channel += kChannelsAtOnce * lanes) {
-    // Meeting the last channel again changes nothing, and spares a branch between the loads.
+    // Reading the last channel again changes nothing, and spares a branch between the loads.
     const auto label = [&](uint32_t j) { return Min(channel + j * lanes, logits.channels - 1); };
     float loaded[kChannelsAtOnce][kPixelsPerThread];
 #pragma unroll

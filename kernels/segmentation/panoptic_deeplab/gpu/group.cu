@@ -1,7 +1,8 @@
-// Each thing pixel's nearest centre, on the GPU. A warp takes a tile of 32 x 8 pixels, a column to a lane. Its votes
-// mostly fall close together, so the lanes first sift the centres against the box around them, and the pixels meet
-// only the few that remain. Among many centres, the votes of a tile that spans several objects go a cluster at a time.
-// At worst every pixel meets every centre, which the work limit and the rounds bound.
+// Each thing pixel's nearest centre, on the GPU. A warp takes a tile of 32 by 8 pixels, with a column for each lane.
+// The lanes first test 32 centres at a time against the box around the tile's votes, and the pixels are then compared
+// with only the few that pass. If there are many centres, a tile that spans several objects is taken one cluster of
+// votes at a time, so that each box stays small. At worst every pixel is compared with every centre, which the limit on
+// tests bounds.
 #include "kernels/core/launch.cuh"
 #include "kernels/primitives/bits.h"
 #include "kernels/primitives/reduce.cuh"
@@ -16,14 +17,14 @@ constexpr uint32_t kTilesPerBlock = kThreads / kWarpSize;
 constexpr uint32_t kRows = 8;
 // Each cluster costs a sifting, which pays only where a wide box would hold many centres.
 
-constexpr float kClusterReach = 24;  // In pixels from its first vote.
+constexpr float kClusterReach = 24;  // How far a cluster's votes lie from its first, in pixels.
 
-// A lane's pixels.
+// A lane's column of the tile. Sets of its pixels are bit masks of rows.
 struct Column {
   uint32_t image;
   uint32_t top;
   uint32_t x;
-  uint32_t rows;  // That lie in the image.
+  uint32_t rows;  // How many lie in the image.
 };
 
 // A bit for each row that is a thing.
@@ -77,7 +78,7 @@ __device__ __forceinline__ VoteBox WarpBox(const Point (&votes)[kRows], uint32_t
   return {{WarpMin(box.low.y), WarpMin(box.low.x)}, {-WarpMin(-box.high.y), -WarpMin(-box.high.x)}};
 }
 
-// Those of `rows` that vote near the first of them in the warp.
+// Returns those of `rows` that vote near one seed, which the first lane with any rows supplies.
 __device__ __forceinline__ uint32_t FirstCluster(const Point (&votes)[kRows], uint32_t rows) {
   Point seed{};
 #pragma unroll
@@ -91,7 +92,7 @@ __device__ __forceinline__ uint32_t FirstCluster(const Point (&votes)[kRows], ui
   return rows;
 }
 
-// Sets the instances of `rows`.
+// Sets the instance of each of `rows` to its nearest centre, counted from 1.
 __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count, bool search,
                                             const Point (&votes)[kRows], uint32_t rows, int32_t (&instances)[kRows]) {
   const VoteBox box = WarpBox(votes, rows);
@@ -130,7 +131,8 @@ __device__ __forceinline__ void FindNearest(const Point* centers, uint32_t count
   }
 }
 
-// Every round checks all the offsets, so that the first finds the first fault, and groups its share of the blocks.
+// Every round checks all the offsets, so that round 0 finds the first NaN. Each then groups only its share of the
+// blocks.
 template <class T>
 __global__ void __launch_bounds__(kThreads, 8)
     Group(const __grid_constant__ Deeplab deeplab, int round, int max_clusters) {
