@@ -40,10 +40,13 @@ class LocalBackend:
         self, op: str, place: Placement, parameters: Parameters, timeout: float | None
     ) -> Outputs:
         framework = framework_of(place.first)
-        empty = None if place.gpu is None else functools.partial(framework.empty, place.gpu)
+        # A kind of array that can be neither written nor made from DLPack gets its dense outputs on the host.
+        adopts = not framework.has_writable_arrays and hasattr(place.first, "__array_namespace__")
+        stays = place.gpu is not None and (framework.has_writable_arrays or adopts)
+        empty = functools.partial(framework.empty, place.gpu) if stays else None
         outputs = self._engine.run(op, place.inputs, parameters, timeout, place.gpu, place.stream, empty)
         self._answered["cpu" if place.gpu is None else "cuda"] += 1
-        if framework.has_writable_arrays:
+        if not adopts:
             return outputs
         adopt = place.first.__array_namespace__().from_dlpack
         return {name: array if type(array) is np.ndarray else adopt(array) for name, array in outputs.items()}

@@ -13,6 +13,8 @@ from aftermath.errors import InvalidArgumentError
 
 # The frameworks' names for the API's types.
 KINDS = {name: np.dtype(storage).name for name, storage in STORAGE.items()} | {"BF16": "bfloat16"}
+# What each kind of element becomes on its own device. uint64 goes by the host, which checks its range.
+CONVERTED_TO = {kind: KINDS[dtype] for kind, dtype in SENT_AS.items() if kind != "uint64"}
 # DLPack's numbers for plain and managed CUDA memory, and for the default stream.
 CUDA_DEVICE_TYPES = (2, 13)
 DEFAULT_STREAM = 1
@@ -21,7 +23,7 @@ Shape = tuple[int, ...]
 
 
 class Framework:
-    """Any array with `__dlpack__`, such as JAX's. It has no current stream, and its arrays may not be written."""
+    """Any array with `__dlpack__`, such as JAX's. It has no current stream, and may not be written."""
 
     has_writable_arrays = False
 
@@ -32,11 +34,19 @@ class Framework:
     def current_stream(self, gpu: int) -> int:  # noqa: ARG002
         return 0
 
-    def export(self, value: Any, dtype: str, stream: int | None) -> Any:
-        """Gives a DLPack capsule of `dtype` in C order, ready for `stream`, which is None for an array on the host."""
-        if kind_of(value.dtype) != KINDS[dtype]:
-            value = value.astype(KINDS[dtype])
+    def export(self, value: Any, stream: int | None) -> Any:
+        """Gives a DLPack capsule in C order and of one of the API's types, or `value` if the host must convert it.
+
+        Its data is ready on `stream`, which is None for an array on the host.
+        """
+        if hasattr(value, "astype"):
+            if (kind := kind_of(value.dtype)) not in CONVERTED_TO:
+                return value
+            value = self._converted(value, CONVERTED_TO[kind])
         return value.__dlpack__(stream=None if stream is None else stream or DEFAULT_STREAM)
+
+    def _converted(self, value: Any, kind: str) -> Any:
+        return value if kind_of(value.dtype) == kind else value.astype(kind)
 
     def empty(self, gpu: int | None, dtype: str, shape: Shape) -> tuple[Any, int]:
         """Gives a new array and its address."""
@@ -58,6 +68,7 @@ class Torch(Framework):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self._types = {dtype: getattr(self._torch, kind) for dtype, kind in KINDS.items()}
+        self._converted_to = {getattr(self._torch, a): getattr(self._torch, b) for a, b in CONVERTED_TO.items()}
 
     def gpu_of(self, value: Any) -> int | None:
         return value.get_device() if value.is_cuda else None
@@ -65,12 +76,11 @@ class Torch(Framework):
     def current_stream(self, gpu: int) -> int:
         return int(self._torch.cuda.current_stream(gpu).cuda_stream)
 
-    def export(self, value: Any, dtype: str, stream: int | None) -> Any:  # noqa: ARG002
-        if value.layout is not self._torch.strided or not (value.is_cuda or value.is_cpu):
+    def export(self, value: Any, stream: int | None) -> Any:  # noqa: ARG002
+        dtype = self._converted_to.get(value.dtype)
+        if dtype is None or value.layout is not self._torch.strided or not (value.is_cuda or value.is_cpu):
             return value
-        if value.dtype is not self._types[dtype]:
-            value = value.to(self._types[dtype])
-        return self._torch.utils.dlpack.to_dlpack(value.contiguous())
+        return self._torch.utils.dlpack.to_dlpack((value if value.dtype is dtype else value.to(dtype)).contiguous())
 
     def empty(self, gpu: int | None, dtype: str, shape: Shape) -> tuple[Any, int]:
         tensor = self._torch.empty(shape, dtype=self._types[dtype], device="cpu" if gpu is None else f"cuda:{gpu}")
@@ -86,9 +96,12 @@ class Cupy(Framework):
     def current_stream(self, gpu: int) -> int:
         return int(self._cupy.cuda.get_current_stream(gpu).ptr)
 
-    def export(self, value: Any, dtype: str, stream: int | None) -> Any:
+    def export(self, value: Any, stream: int | None) -> Any:
         with value.device:
-            return super().export(value.astype(KINDS[dtype], order="C", copy=False), dtype, stream)
+            return super().export(value, stream)
+
+    def _converted(self, value: Any, kind: str) -> Any:
+        return value.astype(kind, order="C", copy=False)
 
     def empty(self, gpu: int | None, dtype: str, shape: Shape) -> tuple[Any, int]:
         with self._cupy.cuda.Device(gpu):
@@ -112,8 +125,7 @@ def _recognise(value: Any) -> Framework:
         return _one(Torch)
     if is_cupy(value):
         return _one(Cupy)
-    speaks_dlpack = hasattr(value, "__dlpack__") and hasattr(value, "__array_namespace__")
-    return _one(Framework) if speaks_dlpack and not isinstance(value, np.ndarray) else NUMPY
+    return _one(Framework) if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray) else NUMPY
 
 
 @functools.cache
@@ -144,9 +156,6 @@ class Placement:
                 raise InvalidArgumentError(
                     f"{name}: its framework's current stream is not that of the other inputs; expected one stream"
                 )
-            kind = kind_of(value.dtype)
-            if kind not in SENT_AS or kind == "uint64":
-                return value
-            return framework.export(value, SENT_AS[kind], None if gpu is None else self.stream)
+            return framework.export(value, None if gpu is None else self.stream)
         except BufferError as error:
             raise InvalidArgumentError(f"{name}: {error}") from error
