@@ -6,8 +6,10 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
 .PHONY: build demo serve bench test test-cpp test-python test-deploy test-stubs bundle stage check-image lint format deps
-.PHONY: clean help build-tests FORCE
+.PHONY: clean help with-engine build-tests build-all FORCE
 MAKEFLAGS += --no-print-directory
+# Targets share one build folder. JOBS sets the parallelism inside each.
+.NOTPARALLEL:
 
 # $(call need,GROUP) is a file that exists once that group of dependencies is installed.
 need = .deps/$(DEPS)-$(1).installed
@@ -15,6 +17,7 @@ space := $() $()
 export PATH := $(subst $(space),,$(foreach group,lint compiler build test python deploy,$(CURDIR)/.deps/$(group)/bin:))$(PATH)
 
 compile = cmake --build build --parallel $(JOBS) --target
+pytest = AFTERMATH_BIN=$(CURDIR)/build/bin PYTHONPATH=$(CURDIR)/build/lib$${PYTHONPATH:+:$$PYTHONPATH} python3 -m pytest
 ifeq ($(DEPS),conda)
 # conda-forge's libraries need its libstdc++, which is newer than the system's.
 link_flags = -L$(CURDIR)/.deps/build/lib -Wl,-rpath,$(CURDIR)/.deps/build/lib
@@ -24,10 +27,11 @@ route_flags = -DCMAKE_PREFIX_PATH='$(CURDIR)/.deps/build;$(CURDIR)/.deps/test' \
 endif
 ifneq ($(DEPS),none)
 route_flags += -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
+python_flags = -DPython_EXECUTABLE=$(CURDIR)/.deps/engine/bin/python
 endif
 
-build: build/options $(call need,bench) ## Build the server, the command line and the benchmark into build/bin
-	$(compile) server/all client/all bench/all bench/calls/all
+build: with-engine ## Build the server, the command line and the benchmark into build/bin, and Python's engine
+	$(compile) server/all client/all client/engine/all bench/all bench/calls/all
 
 demo: build/options ## Send a detection and a panoptic request to a server of its own, and draw the results
 	$(compile) server/all client/all
@@ -37,8 +41,8 @@ serve: build/options ## Run the server; pass flags as ARGS="--device cpu"
 	$(compile) server/all
 	build/bin/aftermath-server $(ARGS)
 
-bench: build/options $(call need,python) ## Time the operators beside their peers; pass flags as ARGS="nms/"
-	$(compile) server/all bench/all bench/calls/all
+bench: with-engine $(call need,python) ## Time the operators beside their peers; pass flags as ARGS="nms/"
+	$(compile) server/all client/engine/all bench/all bench/calls/all
 	build/bin/aftermath-bench $(ARGS)
 
 test: test-cpp test-python ## Run the C++ and the Python tests
@@ -46,16 +50,16 @@ test: test-cpp test-python ## Run the C++ and the Python tests
 test-cpp: build-tests ## Run the C++ tests; pass CTest's flags as ARGS="-R Nms"
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error --timeout 600 $(ARGS)
 
-test-python: build-tests $(call need,python) ## Run the Python tests; pass pytest's flags as ARGS="-k detect"
-	AFTERMATH_BIN=$(CURDIR)/build/bin python3 -m pytest tests/python client/python $(ARGS)
+test-python: build-all $(call need,python) ## Run the Python tests; pass pytest's flags as ARGS="-k detect"
+	$(pytest) tests/python client/python $(ARGS)
 
-test-deploy: build-tests $(call need,python) $(call need,deploy) ## Try deploy/ on a Kubernetes API server, and a rollout
-	AFTERMATH_BIN=$(CURDIR)/build/bin python3 -m pytest tests/deploy $(ARGS)
+test-deploy: build-all $(call need,python) $(call need,deploy) ## Try deploy/ on a Kubernetes API server, and a rollout
+	$(pytest) tests/deploy $(ARGS)
 
 test-stubs: $(call need,stubs) ## Generate Go and Java stubs from the .proto files, and compile them
 	tests/stubs/compile.sh
 
-bundle: build-tests ## Pack the programs and the tests for another machine as build/aftermath.tar.gz
+bundle: build-all ## Pack the programs and the tests for another machine as build/aftermath.tar.gz
 	scripts/bundle.sh build
 
 stage: build/options ## Put the server, the command line and their libraries in build/stage, as the image has them
@@ -66,8 +70,8 @@ stage: build/options ## Put the server, the command line and their libraries in 
 check-image: $(call need,image) ## Run the Dockerfile's steps without Docker, as root, and try the result
 	JOBS=$(JOBS) PATH=$(CURDIR)/.deps/image/bin:$$PATH scripts/check-image.sh
 
-lint: build/options $(foreach group,test lint python deploy,$(call need,$(group))) ## Run the linters; narrow with FILES="..."
-	@$(enable_tests)
+lint: with-engine $(foreach group,test lint python deploy,$(call need,$(group))) ## Run the linters; narrow with FILES="..."
+	@$(call enable,TESTS)
 	@$(MAKE) -f scripts/lint.mk --jobs $(JOBS) --keep-going --output-sync lint
 
 format: $(call need,lint) $(call need,python) ## Format the sources; narrow with FILES="..."
@@ -81,10 +85,17 @@ clean: ## Remove the build, and keep the dependencies
 help:
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
 
-enable_tests = grep -q '^AFTERMATH_TESTS:BOOL=ON' build/CMakeCache.txt || cmake -S . -B build -DAFTERMATH_TESTS=ON
+# $(call enable,PART,FLAGS) adds a part to the build when a target first needs it, so that the others do not wait for it.
+enable = grep -q '^AFTERMATH_$(1):BOOL=ON' build/CMakeCache.txt || cmake -S . -B build -DAFTERMATH_$(1)=ON $(2)
+
+with-engine: build/options $(call need,engine)
+	@$(call enable,PYTHON,$(python_flags))
 
 build-tests: build/options $(call need,test)
-	@$(enable_tests)
+	@$(call enable,TESTS)
+	$(compile) all
+
+build-all: with-engine build-tests
 	$(compile) all
 
 # Holds the options that CMake last ran with, so that it runs again when they change.
@@ -96,14 +107,15 @@ build/options: $(call need,build)
 	cmake -S . -B build -G Ninja $(if $(wildcard build/CMakeCache.txt),,-DAFTERMATH_TESTS=OFF) $(options)
 	@echo "$(options)" > $@
 
+python_sources = client/engine/requirements.txt client/python/pyproject.toml $(wildcard proto/aftermath/v1/*.proto)
 $(call need,build): environment.yml
 $(call need,test): scripts/environments/test.yml
-$(call need,bench): scripts/environments/bench.yml
+$(call need,engine-interpreter): scripts/environments/engine.yml
+$(call need,engine): $(call need,engine-interpreter) $(python_sources)
 $(call need,lint): scripts/environments/lint.yml
 $(call need,deploy): scripts/environments/deploy.yml
 $(call need,image): scripts/environments/image.yml
-$(call need,python): $(call need,interpreter) tests/python/requirements.txt client/python/pyproject.toml \
-  $(wildcard proto/aftermath/v1/*.proto)
+$(call need,python): $(call need,interpreter) tests/python/requirements.txt $(python_sources)
 $(call need,interpreter): scripts/environments/python.yml
 $(call need,%):
 	@scripts/install-deps.sh $(DEPS) $*

@@ -22,6 +22,12 @@ set_target_properties(aftermath_bench PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install_component(kernels kernels)
 install(DIRECTORY kernels/core DESTINATION ${include_dir}/kernels FILES_MATCHING PATTERN *.h)
 
+if(AFTERMATH_PYTHON)
+  set_target_properties(aftermath_engine PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+  install(TARGETS aftermath_engine DESTINATION lib/aftermath_engine)
+  install(FILES client/engine/aftermath_engine/__init__.py DESTINATION lib/aftermath_engine)
+endif()
+
 if(AFTERMATH_SERVICE)
   install_component(client client proto)
   install(FILES client/client.h client/error.h client/request.h client/schema.h client/tensor.h

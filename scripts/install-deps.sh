@@ -3,7 +3,7 @@
 #
 #   scripts/install-deps.sh conda|apt|none GROUP
 #
-# GROUP is build, interpreter, python, or the name of a file in scripts/environments.
+# GROUP is build, interpreter, python, engine-interpreter, or the name of a file in scripts/environments.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 route=$1 group=$2
@@ -38,6 +38,11 @@ apt_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
+# Installs a file of requirements, and the client from this checkout, into the Python of a prefix.
+python_packages() {
+  ".deps/$1/bin/python" -m pip install --quiet --root-user-action ignore --requirement "$2" --editable client/python
+}
+
 case $route/$group in
   conda/build)
     conda_environment build environment.yml
@@ -50,16 +55,18 @@ case $route/$group in
       libhwy-dev libpng-dev libprotobuf-dev libspdlog-dev libssl-dev libturbojpeg0-dev libyaml-cpp-dev libzip-dev \
       nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
     ;;
-  apt/bench) apt_packages python3-numpy ;;
+  conda/engine-interpreter) conda_environment engine scripts/environments/engine.yml ;;
+  apt/engine-interpreter)
+    apt_packages python3-dev python3-venv
+    /usr/bin/python3 -m venv --clear .deps/engine
+    ;;
+  conda/engine | apt/engine) python_packages engine client/engine/requirements.txt ;;
   apt/test) apt_packages libgmock-dev libgtest-dev ;;
   apt/interpreter)
     apt_packages libgl1 libglib2.0-0 python3-venv
     python3 -m venv --clear .deps/python
     ;;
-  conda/python | apt/python)
-    .deps/python/bin/python -m pip install --quiet --root-user-action ignore \
-      --requirement tests/python/requirements.txt --editable client/python
-    ;;
+  conda/python | apt/python) python_packages python tests/python/requirements.txt ;;
   # conda-forge has no protobuf libraries for Go or Java.
   conda/stubs | apt/stubs)
     apt_packages default-jdk-headless golang-go golang-google-grpc-dev golang-google-protobuf-dev \

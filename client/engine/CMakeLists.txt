@@ -13,5 +13,6 @@ target_link_libraries(aftermath_engine PRIVATE aftermath::kernels)
 target_link_options(aftermath_engine PRIVATE LINKER:--exclude-libs,ALL)
 
 set(package ${PROJECT_BINARY_DIR}/lib/aftermath_engine)
-set_target_properties(aftermath_engine PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(aftermath_engine PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+                                                  BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
 configure_file(aftermath_engine/__init__.py ${package}/__init__.py COPYONLY)
