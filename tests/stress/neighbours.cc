@@ -11,9 +11,9 @@ namespace {
 
 constexpr auto kTarget = std::chrono::milliseconds(5);
 
-// Each RoI covers the whole map, and so counts 256 * 130 * 130 samples.
+// Each RoI covers the whole map, and so counts 256 * 130 * 130 samples, and on the CPU 3% more for its tables.
 Message MostSamples() {
-  constexpr int64_t kRois = 3970;
+  constexpr int64_t kRois = 3850;
   Request request = Workloads(1).Pooling("roi_align", {1, 256, 128, 128}, 1, 2);
   std::vector<float> rois;
   for (int64_t roi = 0; roi < kRois; ++roi) rois.insert(rois.end(), {0, 0, 0, 128, 128});
