@@ -11,13 +11,11 @@
 #include <ranges>
 #include <vector>
 
+#include "aftermath/v1/detect.pb.h"
 #include "client/parts.h"
 
 namespace aftermath::client {
 namespace {
-
-constexpr double kDefaultScoreThreshold = 0.25;
-constexpr int kBoxChannels = 4;
 
 template <class T>
 const T* Find(const Request& request, const std::string& field) {
@@ -32,22 +30,29 @@ double Number(const Request& request, const std::string& field, double fallback)
   return number != nullptr ? *number : fallback;
 }
 
-bool HasLayout(const Request& request, const char* name) {
-  const auto* layout = Find<std::string>(request, "layout");
-  return layout != nullptr && strcasecmp(layout->c_str(), name) == 0;
+// Null for a layout that is sent whole.
+const v1::ShrinkRule* RuleOf(const Request& request) {
+  const auto* name = Find<std::string>(request, "layout");
+  const google::protobuf::EnumDescriptor& layouts = *v1::DetectRequest::Layout_descriptor();
+  for (int i = 0; name != nullptr && i < layouts.value_count(); ++i) {
+    const auto& options = layouts.value(i)->options();
+    if (strcasecmp(name->c_str(), std::string(layouts.value(i)->name()).c_str()) != 0) continue;
+    if (options.HasExtension(v1::shrink_rule)) return &options.GetExtension(v1::shrink_rule);
+  }
+  return nullptr;
 }
 
-float LowestThreshold(const Request& request) {
+float LowestThreshold(const Request& request, const v1::ShrinkRule& rule) {
   const auto* numbers = Find<std::vector<double>>(request, "class_thresholds");
   const auto* wholes = Find<std::vector<int64_t>>(request, "class_thresholds");
   if (numbers != nullptr && !numbers->empty()) return static_cast<float>(std::ranges::min(*numbers));
   if (wholes != nullptr && !wholes->empty()) return static_cast<float>(std::ranges::min(*wholes));
-  return static_cast<float>(Number(request, "score_threshold", kDefaultScoreThreshold));
+  return static_cast<float>(Number(request, "score_threshold", rule.score_threshold()));
 }
 
-double YoloxAnchors(const Request& request) {
+double GridAnchors(const Request& request, const v1::ShrinkRule& rule) {
   double anchors = 0;
-  for (const int stride : {8, 16, 32}) {
+  for (const int stride : rule.strides()) {
     anchors +=
         std::ceil(Number(request, "input_height", 0) / stride) * std::ceil(Number(request, "input_width", 0) / stride);
   }
@@ -57,11 +62,11 @@ double YoloxAnchors(const Request& request) {
 // A head, read as the server will read it.
 struct Head {
   const Tensor& tensor;
+  const v1::ShrinkRule& rule;
   int64_t images;
   int64_t anchors;
   int64_t channels;
   int64_t classes;
-  bool has_objectness;  // Such layouts have their channels last, unless only the other axis fits.
   bool channels_last;
 
   [[nodiscard]] int64_t Position(int64_t image, int64_t anchor, int64_t channel) const {
@@ -71,8 +76,8 @@ struct Head {
 
 std::optional<Head> ReadHead(const Request& request) {
   const auto* tensor = Find<Tensor>(request, "head");
-  const bool has_objectness = HasLayout(request, "YOLOV5") || HasLayout(request, "YOLOX");
-  if (tensor == nullptr || !(has_objectness || HasLayout(request, "YOLOV8"))) return std::nullopt;
+  const v1::ShrinkRule* rule = RuleOf(request);
+  if (tensor == nullptr || rule == nullptr) return std::nullopt;
   const Shape& shape = tensor->shape();
   if (tensor->region() || !IsFloat(tensor->dtype()) || tensor->bytes().size() <= kTooSmallToShrink) return std::nullopt;
   if (shape.size() != 2 && shape.size() != 3) return std::nullopt;
@@ -84,21 +89,20 @@ std::optional<Head> ReadHead(const Request& request) {
       Number(request, "num_keypoints", 0) * Number(request, "keypoint_dims", 3) + Number(request, "oriented", 0);
   const double extras = Number(request, "extra_channels", std::max(needed, static_cast<double>(coefficients)));
   const double classes = Number(request, "num_classes", 0);
-  const double channels = kBoxChannels + (has_objectness ? 1 : 0) + classes + extras;
+  const double channels = rule->first_class() + classes + extras;
   const bool last_fits = static_cast<double>(shape.back()) == channels;
   const bool other_fits = static_cast<double>(shape.rbegin()[1]) == channels;
   if (!(classes >= 1 && extras >= 0) || (!last_fits && !other_fits)) return std::nullopt;
 
-  const bool channels_last = has_objectness ? last_fits : !other_fits;
+  const bool channels_last = rule->channels_first() ? !other_fits : last_fits;
   const int64_t anchors = shape.rbegin()[channels_last ? 1 : 0];
-  // The server checks this only when it gets every anchor.
-  if (HasLayout(request, "YOLOX") && static_cast<double>(anchors) != YoloxAnchors(request)) return std::nullopt;
+  if (!rule->strides().empty() && static_cast<double>(anchors) != GridAnchors(request, *rule)) return std::nullopt;
   return Head{*tensor,
+              *rule,
               shape.size() == 3 ? shape[0] : 1,
               anchors,
               static_cast<int64_t>(channels),
               static_cast<int64_t>(classes),
-              has_objectness,
               channels_last};
 }
 
@@ -132,7 +136,7 @@ float Widen(Bits<kType> stored) {
   return std::bit_cast<float>((bits & 0x8000U) << 16 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
 }
 
-// The bits of the largest magnitude that is not above `threshold`, or -1.
+// The bits of the largest number that is not above `threshold`, which is not negative.
 template <DType kType>
 Bits<kType> LargestFailing(float threshold) {
   const auto magnitudes = std::views::iota(Bits<kType>{0}, std::numeric_limits<Bits<kType>>::max());
@@ -140,23 +144,27 @@ Bits<kType> LargestFailing(float threshold) {
   return static_cast<Bits<kType>>(std::ranges::partition_point(magnitudes, fails) - magnitudes.begin() - 1);
 }
 
-// Nonzero for at least each anchor of the image that has a score above the threshold, or NaN.
+// Nonzero for each anchor of the image that ShrinkRule does not allow to be left out.
 template <DType kType, bool kHasObjectness>
 std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
   const std::byte* const elements = head.tensor.bytes().data();
-  const int64_t first_class = kBoxChannels + (kHasObjectness ? 1 : 0);
+  const int64_t first_class = head.rule.first_class();
   const int64_t anchors = head.anchors;
   std::vector<float> objectness(kHasObjectness ? anchors : 0);
   for (int64_t anchor = 0; anchor < std::ssize(objectness); ++anchor) {
-    objectness[anchor] = Widen<kType>(LoadBits<kType>(elements, head.Position(image, anchor, kBoxChannels)));
+    objectness[anchor] = Widen<kType>(LoadBits<kType>(elements, head.Position(image, anchor, first_class - 1)));
+    if (!(objectness[anchor] >= 0 && objectness[anchor] <= 1)) objectness[anchor] = NAN;
   }
-  // A score that stands alone needs no widening: magnitudes sort as their bits do, with NaNs last.
-  const Bits<kType> largest_failing = LargestFailing<kType>(threshold);
+  // A score that stands alone needs no widening. As unsigned integers, positive floats keep their order, and NaNs and
+  // negative ones come after them all.
+  using Unsigned = std::make_unsigned_t<Bits<kType>>;
+  const auto largest_failing = static_cast<Unsigned>(LargestFailing<kType>(threshold));
+  const auto threshold_bits = std::bit_cast<uint32_t>(std::abs(threshold));
   const auto may_pass = [&](int64_t position, int64_t anchor) {
     const Bits<kType> bits = LoadBits<kType>(elements, position);
-    const auto magnitude = static_cast<Bits<kType>>(bits & std::numeric_limits<Bits<kType>>::max());
-    const bool fails =
-        kHasObjectness ? Widen<kType>(bits) * objectness[anchor] <= threshold : magnitude <= largest_failing;
+    const bool fails = kHasObjectness
+                           ? std::bit_cast<uint32_t>(Widen<kType>(bits) * objectness[anchor]) <= threshold_bits
+                           : static_cast<Unsigned>(bits) <= largest_failing;
     return static_cast<Bits<kType>>(fails ? 0 : -1);
   };
   std::vector<Bits<kType>> possible(anchors);
@@ -185,7 +193,7 @@ std::vector<int32_t> FindPossible(const Head& head, int64_t image, float thresho
 
 template <DType kType>
 std::vector<int32_t> FindPossible(const Head& head, int64_t image, float threshold) {
-  return (head.has_objectness ? FindPossible<kType, true> : FindPossible<kType, false>)(head, image, threshold);
+  return (head.rule.objectness() ? FindPossible<kType, true> : FindPossible<kType, false>)(head, image, threshold);
 }
 
 int64_t CountOf(const std::vector<int32_t>& possible) { return std::ssize(possible) - std::ranges::count(possible, 0); }
@@ -194,6 +202,24 @@ std::vector<int32_t> FindPossible(const Head& head, int64_t image, float thresho
   if (head.tensor.dtype() == DType::kFp32) return FindPossible<DType::kFp32>(head, image, threshold);
   if (head.tensor.dtype() == DType::kFp16) return FindPossible<DType::kFp16>(head, image, threshold);
   return FindPossible<DType::kBf16>(head, image, threshold);
+}
+
+float ValueAt(const Tensor& tensor, int64_t position) {
+  const std::byte* const elements = tensor.bytes().data();
+  if (tensor.dtype() == DType::kFp32) return Widen<DType::kFp32>(LoadBits<DType::kFp32>(elements, position));
+  const int16_t bits = LoadBits<DType::kFp16>(elements, position);
+  return tensor.dtype() == DType::kFp16 ? Widen<DType::kFp16>(bits) : Widen<DType::kBf16>(bits);
+}
+
+// See ShrinkRule.largest_fraction.
+bool MayPassInCorner(const Head& head, int64_t image, const std::vector<int32_t>& possible) {
+  const auto is_small = [&](int64_t anchor, int channel) {
+    return std::abs(ValueAt(head.tensor, head.Position(image, anchor, channel))) <= head.rule.largest_fraction();
+  };
+  for (int64_t anchor = 0; anchor < head.anchors; ++anchor) {
+    if (possible[anchor] != 0 && is_small(anchor, 0) && is_small(anchor, 1)) return true;
+  }
+  return false;
 }
 
 // In ascending order, which keeps the order of ties. An image with too few is filled up with anchors that cannot pass.
@@ -208,8 +234,9 @@ void AppendAnchors(const std::vector<int32_t>& possible, int64_t count, std::vec
 template <size_t kElementBytes>
 Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
   const int64_t count = std::ssize(anchors) / head.images;
-  const Head few{head.tensor,         head.images,        count, head.channels, head.classes,
-                 head.has_objectness, head.has_objectness};
+  Head few = head;
+  few.anchors = count;
+  few.channels_last = !head.rule.channels_first();
   const auto bytes = std::make_shared<std::vector<std::byte>>(anchors.size() * head.channels * kElementBytes);
   ForEachImage(head, [&](int64_t image) {
     const std::span<const int32_t> chosen = std::span(anchors).subspan(image * count, count);
@@ -237,18 +264,28 @@ Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
 std::optional<Request> WithFewerAnchors(const Request& request) {
   // A preset may hold any of the parameters that are read here.
   if (request.name() != "detect" || request.values().contains("anchor_indices") ||
-      request.values().contains("preset") || Number(request, "global_indices", 0) != 0) {
+      request.values().contains("preset") || Number(request, "global_indices", 0) != 0 ||
+      Number(request, "logits", 0) != 0) {
     return std::nullopt;
   }
   const std::optional<Head> head = ReadHead(request);
   if (!head) return std::nullopt;
+  const float threshold = LowestThreshold(request, head->rule);
+  if (!(threshold >= 0)) return std::nullopt;
 
   std::vector<std::vector<int32_t>> possible(head->images);
-  ForEachImage(*head, [&](int64_t image) { possible[image] = FindPossible(*head, image, LowestThreshold(request)); });
+  ForEachImage(*head, [&](int64_t image) { possible[image] = FindPossible(*head, image, threshold); });
   int64_t most = 1;
   for (const std::vector<int32_t>& image : possible) most = std::max(most, CountOf(image));
   const int64_t anchor_bytes = head->channels * SizeOf(head->tensor.dtype());
   if (most * (anchor_bytes + SizeOf(DType::kInt32)) >= head->anchors * anchor_bytes) return std::nullopt;
+
+  if (head->rule.largest_fraction() > 0 && request.values().contains("image_sizes") &&
+      Number(request, "normalized", 0) == 0) {
+    for (int64_t image = 0; image < head->images; ++image) {
+      if (MayPassInCorner(*head, image, possible[image])) return std::nullopt;
+    }
+  }
 
   std::vector<int32_t> anchors;
   for (const std::vector<int32_t>& image : possible) AppendAnchors(image, most, anchors);

@@ -11,8 +11,8 @@ namespace aftermath::client {
 // Up to this many bytes, looking for savings takes longer than sending everything.
 inline constexpr size_t kTooSmallToShrink = 32 << 10;
 
-// A `detect` request with only the anchors that can pass its threshold or hold a NaN. Nothing if that is no smaller, or
-// if anything about the request is in doubt.
+// A `detect` request with only the anchors that can pass its threshold or cause an error. Nothing if that is no
+// smaller, or if anything about the request is in doubt.
 std::optional<Request> WithFewerAnchors(const Request& request);
 
 }  // namespace aftermath::client

@@ -46,7 +46,7 @@ class Report {
   [[nodiscard]] AFTERMATH_HD int64_t rows(int counter) const { return rows_[counter]; }
   [[nodiscard]] AFTERMATH_HD bool continues_after(int round) const { return rounds_ > static_cast<Word>(round); }
 
-  [[nodiscard]] Fault fault() const {
+  [[nodiscard]] AFTERMATH_HD Fault fault() const {
     return {static_cast<int>(~inverted_fault_ >> kPositionBits),
             static_cast<int64_t>(~inverted_fault_ & ((Word{1} << kPositionBits) - 1))};
   }

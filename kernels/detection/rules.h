@@ -10,6 +10,8 @@ namespace aftermath::detection {
 
 inline constexpr int kNoLimit = INT32_MAX;
 
+enum class OverlapRule : uint8_t { kIou, kProbIou };
+
 template <class T>
 struct Table {
   const T* values;

@@ -5,12 +5,25 @@
 
 #include "kernels/core/report.h"
 #include "kernels/detection/boxes/source.h"
-#include "kernels/detection/output/image_fit.h"
 #include "kernels/detection/rules.h"
+#include "kernels/primitives/image_placement.h"
 
 namespace aftermath::detection {
 
-enum class FaultKind : uint8_t { kBoxCount, kBoxCountSum, kImageSize, kScore, kLabel, kAnchor, kBox, kTooMuchWork };
+// Of several faults, the one that is listed first is reported.
+enum class FaultKind : uint8_t {
+  kBoxCount,
+  kBoxCountSum,
+  kPlacement,
+  kScore,
+  kNotProbability,
+  kNotLogits,
+  kLabel,
+  kAnchor,
+  kBox,
+  kTooMuchWork,  // This and the next can show only once suppression is under way.
+  kBoxUnits,
+};
 enum class Capacity : uint8_t { kCandidatesPerImage, kRows, kSortedCandidates };
 inline constexpr int kRowCounter = 0;
 
@@ -45,6 +58,16 @@ struct Extras {
   int keypoint_values;
 };
 
+enum class BoxUnits : uint8_t { kAny, kPixels, kFractions };
+
+// How results get back to the original image.
+struct Mapping {
+  BatchPlacement placement;
+  bool normalized;  // Boxes and keypoints are fractions of the input, even after decoding.
+  bool clip;
+  BoxUnits expected_units;  // Of the boxes as they were sent.
+};
+
 struct Outputs {
   int* counts;
   AxisBox* boxes;
@@ -63,7 +86,7 @@ struct Task {
   BoxSource source;
   Filter filter;
   Rules rules;
-  ImageFit fit;
+  Mapping mapping;
   Extras extras;
   KeyLists candidates;    // In any order.
   int* candidate_counts;  // Zero at first. A count may pass the list's size, which asks for more room.
@@ -75,10 +98,11 @@ struct Task {
     if (!source.HasFiniteBox(candidate)) report->Fail(FaultKind::kBox, source.Position(source.boxes, candidate, 0));
   }
 
-  AFTERMATH_HD_RARE void CheckImageSizes(int64_t first, int64_t stride) const {
+  // One thread checks the images first, first + stride, and so on.
+  AFTERMATH_HD_RARE void CheckPlacements(int64_t first, int64_t stride) const {
     AFTERMATH_UNROLL(1)
-    for (int64_t position = first; position < int64_t{2} * images; position += stride) {
-      if (!fit.IsValidSize(position)) report->Fail(FaultKind::kImageSize, position);
+    for (int64_t image = first; image < images; image += stride) {
+      mapping.placement.Check(static_cast<int>(image), *report, FaultKind::kPlacement);
     }
   }
 };

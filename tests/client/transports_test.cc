@@ -62,9 +62,10 @@ Tensor RandomHead(Dice& dice, int anchors, int channels, int first_score) {
   for (size_t at = 0; at < values.size(); ++at) {
     const int channel = static_cast<int>(swapped ? at % channels : at / anchors % channels);
     const bool high = channel < first_score || dice.OneIn(rarity);
-    values[at] = high ? dice.Pick({0.25F, 0.5F, 0.75F, 1.0F, -1.0F}) : dice.Pick({0.0F, 1e-6F, 0.125F, -0.125F});
+    values[at] = high ? dice.Pick({0.25F, 0.5F, 0.75F, 1.0F, -1.0F}) : dice.Pick({0.0F, 1e-6F, 0.125F, 0.0625F});
   }
-  if (dice.OneIn(4)) values[dice.Below(static_cast<int>(values.size()))] = dice.Pick({NAN, INFINITY, -INFINITY});
+  if (dice.OneIn(4))
+    values[dice.Below(static_cast<int>(values.size()))] = dice.Pick({NAN, INFINITY, -INFINITY, -0.125F, -0.01F, 1.5F});
   const auto [dtype, kernel_dtype] =
       dice.Pick({std::pair(DType::kFp32, aftermath::DType::kFp32), std::pair(DType::kFp16, aftermath::DType::kFp16),
                  std::pair(DType::kBf16, aftermath::DType::kBf16)});

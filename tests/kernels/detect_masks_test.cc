@@ -141,7 +141,7 @@ Request RandomScene(std::mt19937& random, const Shape& shape, DType dtype, int d
     const float reach = std::array{0.7F, 30.0F, 0.2F}[i % 3];
     for (const int side : {width, height, width, height})
       rows.push_back((0.5F + reach * unit(random)) * static_cast<float>(side));
-    rows.insert(rows.end(), {0.7F + 0.5F * unit(random), 0});
+    rows.insert(rows.end(), {0.6F + 0.4F * unit(random), 0});
     for (int64_t channel = 0; channel < shape[1]; ++channel) rows.push_back(unit(random));
   }
   return Segment(rows, Floats(shape, prototypes, dtype), sizes, height, width, resize);

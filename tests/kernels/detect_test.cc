@@ -63,7 +63,7 @@ class Detect : public DeviceTest {
     Rows rows(count, std::vector<float>(channels));
     for (auto& row : rows) {
       for (int i = 0; i < channels; ++i)
-        row[i] = i < 4 ? Below(200) / 4.0F : (Below(5) == 0 ? Below(40) : Below(4)) / 32.0F;
+        row[i] = i < 4 ? Below(200) / 4.0F : (Below(5) == 0 ? Below(33) : Below(4)) / 32.0F;
     }
     return rows;
   }

@@ -117,7 +117,7 @@ def test_large_maps_have_their_runs_found_in_pieces_and_on_several_threads(asser
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("threshold", [0, 1e-9, 0.1, 0.25, 0.3, 1e5])
+@pytest.mark.parametrize("threshold", [0, 1e-9, 0.1, 0.25, 0.3, 1])
 def test_the_scores_next_to_the_threshold(assert_unchanged, dtype, threshold):
     head = torch.zeros(1, 5, 9000, dtype=dtype)
     bits = torch.tensor(threshold, dtype=dtype).view(torch.int32 if dtype == torch.float32 else torch.int16)

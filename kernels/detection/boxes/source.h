@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kernels/core/element.h"
+#include "kernels/detection/boxes/coding.h"
 #include "kernels/detection/boxes/geometry.h"
 
 namespace aftermath::detection {
@@ -16,44 +17,12 @@ inline constexpr int64_t kMaxElements = 1 << 30;
 using Key = uint64_t;
 
 AFTERMATH_HD uint32_t ScoreBits(Key key) { return static_cast<uint32_t>(key >> 32); }
+AFTERMATH_HD float ScoreOf(Key key) { return FromOrderedBits(ScoreBits(key)); }
 
 struct Candidate {
   int image;
   int label;
   int index;  // Within the image, as sent.
-};
-
-enum class BoxFormat : uint8_t { kXyxy, kXywh, kCxcywh, kCxcywhr, kYolox };
-
-// A box's four numbers as sent. In kXyxy the last two are the far corner.
-struct alignas(16) BoxValues {
-  float x, y, width, height;
-};
-
-// YOLOX's anchors: the cells of three grids over the network's input, finest first.
-struct YoloxGrids {
-  static constexpr int kFinestStride = 8;
-  static constexpr int kCoarsestStride = 32;
-
-  int input_height;
-  int input_width;
-
-  [[nodiscard]] AFTERMATH_HD int64_t Cells(int stride) const {
-    return int64_t{CeilDiv(input_height, stride)} * CeilDiv(input_width, stride);
-  }
-
-  [[nodiscard]] int64_t Anchors() const { return Cells(8) + Cells(16) + Cells(32); }
-
-  // `raw` is the centre's offset from the anchor's cell and the logarithm of the size, both in cells.
-  [[nodiscard]] AFTERMATH_HD_RARE BoxValues Decode(int anchor, BoxValues raw) const {
-    int stride = kFinestStride;
-    for (; stride < kCoarsestStride && anchor >= Cells(stride); stride *= 2) anchor -= static_cast<int>(Cells(stride));
-    const int row = anchor / CeilDiv(input_width, stride);
-    const int column = anchor % CeilDiv(input_width, stride);
-    const auto pixels = static_cast<float>(stride);
-    return {(raw.x + static_cast<float>(column)) * pixels, (raw.y + static_cast<float>(row)) * pixels,
-            Exp(raw.width) * pixels, Exp(raw.height) * pixels};
-  }
 };
 
 // A tensor that holds a row of values for each box. Like the scores, it has at most kMaxElements.
@@ -69,7 +38,7 @@ struct BoxSource {
   BoxRows boxes;
   BoxFormat format;
   int angle_column;
-  YoloxGrids grids;
+  BoxDecoder decoder;
   int boxes_per_image;
   int index_bits;
   const int* first_box;  // Ragged batches: where each image starts, and where the last ends.
@@ -119,7 +88,7 @@ struct BoxSource {
     return boxes.values.Float(Position(boxes, candidate, angle_column));
   }
 
-  [[nodiscard]] AFTERMATH_HD BoxValues LoadValues(const Candidate& candidate) const {
+  [[nodiscard]] AFTERMATH_HD BoxValues LoadRaw(const Candidate& candidate) const {
     const int first = Position(boxes, candidate, 0);
     const auto load = [step = boxes.value_stride](const auto* values) {
       return BoxValues{Widen(values[0]), Widen(values[step]), Widen(values[2 * step]), Widen(values[3 * step])};
@@ -131,12 +100,16 @@ struct BoxSource {
     return load(boxes.values.As<float>() + first);
   }
 
+  [[nodiscard]] AFTERMATH_HD BoxValues LoadDecoded(const Candidate& candidate) const {
+    const BoxValues raw = LoadRaw(candidate);
+    return decoder.coding == BoxCoding::kNone ? raw : decoder.Decode(static_cast<int>(OriginalIndex(candidate)), raw);
+  }
+
   // In the order sent. An oriented box is left unrotated.
   [[nodiscard]] AFTERMATH_HD AxisBox Corners(const Candidate& candidate) const {
-    BoxValues v = LoadValues(candidate);
+    const BoxValues v = LoadDecoded(candidate);
     if (format == BoxFormat::kXyxy) return {v.x, v.y, v.width, v.height};
     if (format == BoxFormat::kXywh) return {v.x, v.y, v.x + v.width, v.y + v.height};
-    if (format == BoxFormat::kYolox) v = grids.Decode(static_cast<int>(OriginalIndex(candidate)), v);
     return {v.x - v.width / 2, v.y - v.height / 2, v.x + v.width / 2, v.y + v.height / 2};
   }
 
@@ -152,7 +125,7 @@ struct BoxSource {
       const AxisBox box = Corners(candidate);
       return {Min(box.x1, box.x2), Min(box.y1, box.y2), Max(box.x1, box.x2), Max(box.y1, box.y2)};
     } else {
-      const BoxValues v = LoadValues(candidate);
+      const BoxValues v = LoadDecoded(candidate);
       const Rotation rotation = RotationBy(Angle(candidate));
       return {v.x, v.y, fabsf(v.width) / 2, fabsf(v.height) / 2, rotation.cos, rotation.sin};
     }

@@ -4,6 +4,7 @@
 
 #include "kernels/core/fail.h"
 #include "kernels/detection/detect/schema.h"
+#include "kernels/detection/tuning.h"
 
 namespace aftermath::detection {
 namespace {
@@ -39,12 +40,11 @@ void MaskStage::Configure(int images, const Extras& extras, bool oriented, const
   if (oriented || extras.keypoint_values > 0) {
     throw Invalid("prototypes: got keypoints or an angle too; expected extra channels that are all mask coefficients");
   }
-  image_sizes_ = settings.image_sizes();
-  if (!image_sizes_) throw Invalid("image_sizes: this input is required with prototypes");
+  placement_ = settings.placement();
+  if (!placement_) throw Invalid("image_sizes: this input is required with prototypes");
   masks_.images = images;
-  masks_.fit = settings.fit();
-  // A stretched image fills the prototypes whatever the input's size, which may then be left out.
-  if (masks_.fit.resize == Resize::kStretch) masks_.fit.input_height = masks_.fit.input_width = 1;
+  masks_.most_prefetched_bytes = tuning::prefetched_prototype_bytes();
+  masks_.stored_flips = static_cast<uint32_t>(tuning::stored_flips());
   masks_.run_capacity = std::min(std::min(rows, kMasksPerImage * images) * kRunsPerMask, kMostRunsAtFirst);
 }
 
@@ -76,7 +76,7 @@ Masks MaskStage::Bind(const Buffers& buffers, size_t workspace_offset, int64_t r
   Carver carver(buffers.workspace + workspace_offset);
   Masks masks = Carve(carver, rows);
   masks.prototypes = buffers[prototypes_];
-  masks.fit.sizes = buffers[image_sizes_];
+  masks.placement = placement_.Bind(buffers);
   masks.counts = buffers.output<int>(schema.counts);
   masks.boxes = buffers.output<AxisBox>(schema.kept_boxes);
   masks.coefficients = buffers.output<float>(schema.extras);

@@ -33,7 +33,7 @@ class MaskStage {
   [[nodiscard]] Masks Carve(Carver& carver, int64_t rows) const;
 
   Input prototypes_;
-  Input image_sizes_;
+  PlacementArguments placement_;
   bool on_gpu_;
   Masks masks_{};  // Without its pointers.
 };

@@ -1,4 +1,6 @@
 // `detect`: a detector's raw head, as candidates for suppression.
+#include <fmt/ranges.h>
+
 #include "kernels/core/fail.h"
 #include "kernels/core/registry.h"
 #include "kernels/detection/detect/mask_stage.h"
@@ -13,11 +15,14 @@ const DetectSchema& Fields() { return SchemaOf<DetectSchema>(); }
 
 const Layout& ReadLayout(ArgumentReader& reader) { return kLayouts.at(reader.Read(Fields().layout)); }
 
-// A logit below which the sigmoid cannot reach `floor`.
-float LogitFloor(float floor) {
+bool TakesAngle(const Layout& layout) { return !layout.normalized && layout.box_coding == BoxCoding::kNone; }
+bool HasSeparateBoxes(const Layout& layout) { return layout.separate_boxes; }
+
+// A logit below which the sigmoid cannot reach `min_score`.
+float MinLogit(float min_score) {
   constexpr int kSteps = 1 << 18;
   const auto logit = [](int step) { return static_cast<float>(2 * step - kSteps) / 2048; };
-  const int first = PartitionPoint(kSteps, [&](int step) { return !(Sigmoid(logit(step)) >= floor); });
+  const int first = PartitionPoint(kSteps, [&](int step) { return !(Sigmoid(logit(step)) >= min_score); });
   return first == 0 ? -INFINITY : logit(first - 1);
 }
 
@@ -39,15 +44,6 @@ Extras ReadExtras(ArgumentReader& reader, bool oriented, int mask_channels) {
   return extras;
 }
 
-int FirstClassChannel(const Layout& layout) {
-  return (layout.separate_boxes() ? 0 : 4) + (layout.scoring == Scoring::kObjectness ? 1 : 0);
-}
-
-int FirstExtraChannel(const Layout& layout, int classes) {
-  const int class_channels = classes + (layout.scoring == Scoring::kSoftmax ? 1 : 0);
-  return FirstClassChannel(layout) + (layout.scoring == Scoring::kScoreAndClass ? 2 : class_channels);
-}
-
 class DetectPlan final : public DetectionPlan {
  public:
   explicit DetectPlan(ArgumentReader& reader)
@@ -57,7 +53,11 @@ class DetectPlan final : public DetectionPlan {
     tensors.scores = reader.Read(Fields().head);
     problem.oriented = reader.Read(Fields().oriented);
     tensors.extras = ReadExtras(reader, problem.oriented, masks_.channels());
+    problem.has_masks = static_cast<bool>(masks_);
+    problem.probabilities = true;
+    ReadScoring(reader);
     ReadHead(reader, tensors, problem);
+    ReadBoxCoding(reader, tensors, problem);
     ReadBoxes(reader, tensors, problem);
     problem.keep_classes = reader.ReadWithin(Fields().keep_classes, {0, head_.classes - 1});
     if (reader.Has(Fields().keep_classes) && problem.keep_classes.empty()) {
@@ -67,8 +67,7 @@ class DetectPlan final : public DetectionPlan {
               tensors);
 
     head_.size = static_cast<int>(tensors.scores.shape.elements());
-    head_.floor = layout_.scoring == Scoring::kSigmoid ? LogitFloor(settings().filter().min_score)
-                                                       : settings().filter().min_score;
+    SetValueRanges();
     CheckAnchors();
     if (problem.images == 0) head_.anchors = 0;  // No limit has bounded them, and they are rounded up in 32 bits.
     if (masks_) masks_.Configure(problem.images, *tensors.extras, problem.oriented, settings(), row_capacity());
@@ -109,10 +108,31 @@ class DetectPlan final : public DetectionPlan {
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
     if (fault.kind >= static_cast<int>(MaskFault::kImageTooLarge)) return masks_.Explain(fault);
+    const auto element = [&] { return quote(tensors().scores, fault.position); };
     switch (static_cast<FaultKind>(fault.kind)) {
+      case FaultKind::kNotProbability:
+        return Invalid(
+            "{}; expected a probability, from 0 to 1. Set logits if the scores need a sigmoid, and dequantise a "
+            "quantised head. Otherwise check layout and num_classes{}",
+            element(), Readings(tensors().scores.shape));
+      case FaultKind::kNotLogits:
+        return Invalid(
+            "{}, and the image's other scores are probabilities too; expected logits. Set logits to false if "
+            "the model applies its own {}",
+            element(), head_.activation == Activation::kSoftmax ? "softmax" : "sigmoid");
       case FaultKind::kLabel:
-        return Invalid("{}; expected a class, a whole number from 0 to {}", quote(tensors().scores, fault.position),
-                       head_.classes - 1);
+        return Invalid(
+            "{}; expected a class, a whole number from 0 to {}. A head with a score for each class has the layout "
+            "YOLOV8, as Ultralytics exports YOLO26 and YOLOv10 unless nms=False",
+            element(), head_.classes - 1);
+      case FaultKind::kBoxUnits:
+        return Invalid(
+            "{}, {}", quote(tensors().boxes, fault.position),
+            problem().box_units == BoxUnits::kPixels
+                ? "and the image's boxes all look like fractions of the input; expected its pixels. Set "
+                  "normalized if they run from 0 to 1"
+                : "in a box that looks like pixels; expected fractions of the input. Set normalized to false "
+                  "if the boxes are in its pixels");
       case FaultKind::kAnchor:
         return Invalid("{}; expected 0 to {}", quote(tensors().anchors, fault.position), head_.highest_anchor);
       default:
@@ -121,16 +141,36 @@ class DetectPlan final : public DetectionPlan {
   }
 
  private:
-  void ReadHead(ArgumentReader& reader, Tensors& tensors, Problem& problem) {
-    const Scoring scoring = head_.scoring = layout_.scoring;
+  // Ends an error message with the usual readings of a head of this shape.
+  [[nodiscard]] std::string Readings(const Shape& shape) const {
+    const std::vector<std::string> readings = UsualReadings(shape, head_.classes, layout_.separate_boxes);
+    return readings.empty() ? "" : fmt::format(". This shape fits {}", fmt::join(readings, "; or "));
+  }
+
+  void ReadScoring(ArgumentReader& reader) {
+    head_.scoring = layout_.scoring;
+    head_.activation = reader.Read(Fields().logits, layout_.logits) ? layout_.activation : Activation::kNone;
     head_.classes = reader.Read(Fields().num_classes);
-    head_.multi_label = reader.Read(Fields().multi_label, scoring == Scoring::kSigmoid);
-    if (head_.multi_label && scoring == Scoring::kScoreAndClass) {
+    head_.first_class = layout_.first_class_channel();
+    head_.multi_label = reader.Read(Fields().multi_label, layout_.multi_label);
+    if (head_.multi_label && head_.scoring == Scoring::kChosenClass) {
       throw Invalid("multi_label: got true; expected false, since an end-to-end head has one class for each box");
     }
-    head_.first_class = FirstClassChannel(layout_);
+  }
+
+  void SetValueRanges() {
+    // Scans skip logits down to this far below the threshold. Lower ones, which are rare, take the slower path.
+    constexpr float kSkippedLogits = 256;
+    const float min_score = settings().filter().min_score;
+    head_.valid = head_.has_logits() ? ValueRange{} : kProbabilities;
+    head_.min_value = head_.has_logits() ? MinLogit(min_score) : min_score;
+    head_.skipped =
+        SkippedValues::Between(std::max(head_.valid.lowest, head_.min_value - kSkippedLogits), head_.min_value);
+  }
+
+  void ReadHead(ArgumentReader& reader, Tensors& tensors, Problem& problem) {
     Extras& extras = *tensors.extras;
-    extras.first_column = FirstExtraChannel(layout_, head_.classes);
+    extras.first_column = layout_.FirstExtraChannel(head_.classes);
     head_.channels = extras.first_column + extras.count;
 
     const Shape& shape = tensors.scores.shape;
@@ -138,9 +178,10 @@ class DetectPlan final : public DetectionPlan {
       throw Invalid("head: got shape {}; expected 3 axes, or 2 for one image", shape);
     if (shape[-1] != head_.channels && shape[-2] != head_.channels) {
       throw Invalid(
-          "head: got shape {}, whose last axes have sizes {} and {}; expected one to be {}, which is {} + "
-          "extra_channels",
-          shape, shape[-2], shape[-1], head_.channels, layout_.channels);
+          "head: got shape {}, whose last axes have sizes {} and {}; expected one to be {}, which is {}{} + "
+          "extra_channels{}",
+          shape, shape[-2], shape[-1], head_.channels, layout_.FirstExtraChannel(0),
+          head_.scoring == Scoring::kChosenClass ? "" : " + num_classes", Readings(shape));
     }
     head_.channels_last = layout_.channels_first ? shape[-2] != head_.channels : shape[-1] == head_.channels;
     head_.anchors = static_cast<int>(shape[head_.channels_last ? -2 : -1]);
@@ -157,22 +198,43 @@ class DetectPlan final : public DetectionPlan {
     reader.CheckImages(tensors.scores, problem.images);
   }
 
-  void ReadBoxes(ArgumentReader& reader, Tensors& tensors, Problem& problem) const {
-    problem.normalized = layout_.normalized;
-    problem.needs_input_size = layout_.box_format == BoxFormat::kYolox;
-    if (problem.oriented && (problem.normalized || problem.needs_input_size)) {
-      throw Invalid("oriented: got true; expected it only with the layouts YOLOV8, YOLOV5 and END_TO_END");
+  // Chooses how the boxes are decoded.
+  void ReadBoxCoding(ArgumentReader& reader, Tensors& tensors, Problem& problem) const {
+    const bool on_grids = layout_.box_coding == BoxCoding::kGridOffsets;
+    const bool normalized = reader.Read(Fields().normalized, layout_.normalized);
+    if (problem.oriented && !TakesAngle(layout_)) {
+      throw Invalid("oriented: got true; expected it only with the layouts {}",
+                    fmt::join(LayoutNames(TakesAngle), ", "));
     }
+    if (normalized && on_grids)
+      throw Invalid("normalized: got true; expected false, since {} boxes are relative to grids", layout_.name);
+
+    const PlacementFields& placement = Fields().placement;
+    const bool has_input_size = reader.Has(placement.input_height) && reader.Has(placement.input_width);
+    if (!has_input_size && (on_grids || (normalized && problem.oriented))) {
+      throw Invalid("{}: this parameter is required with {}",
+                    (reader.Has(placement.input_height) ? placement.input_width : placement.input_height).name,
+                    on_grids ? "this layout" : "normalized oriented boxes");
+    }
+    // A layout that is in pixels by default goes back to them before suppression, so it gives the same answers.
+    const bool to_pixels = normalized && !layout_.normalized && has_input_size;
+    tensors.source.decoder.coding = to_pixels ? BoxCoding::kFractions : layout_.box_coding;
     tensors.source.format = problem.oriented ? BoxFormat::kCxcywhr : layout_.box_format;
     tensors.source.angle_column = head_.channels - 1;
-    if (layout_.separate_boxes()) {
+    problem.normalized = normalized && !to_pixels;
+    if (!on_grids) problem.box_units = normalized ? BoxUnits::kFractions : BoxUnits::kPixels;
+  }
+
+  void ReadBoxes(ArgumentReader& reader, Tensors& tensors, const Problem& problem) const {
+    if (layout_.separate_boxes) {
       reader.Require(Fields().boxes);
       tensors.boxes = reader.Read(Fields().boxes);
       CheckPerImage(tensors.boxes, {problem.images, head_.anchors, 4});
       tensors.source.boxes = {{}, static_cast<int>(Product({head_.anchors, 4})), 4, 0, 1};
     } else {
       if (reader.Has(Fields().boxes))
-        throw Invalid("boxes: this layout has its boxes in the head; expected them only with DETR and RT_DETR");
+        throw Invalid("boxes: this layout has its boxes in the head; expected them only with {}",
+                      fmt::join(LayoutNames(HasSeparateBoxes), ", "));
       tensors.boxes = tensors.scores;
       tensors.source.boxes = tensors.extras->rows;
     }
@@ -186,12 +248,12 @@ class DetectPlan final : public DetectionPlan {
           "global_indices: got anchor_indices too, so an image's number of anchors is unknown; expected one of them");
     }
     head_.highest_anchor = INT32_MAX;
-    if (layout_.box_format != BoxFormat::kYolox) return;
-    const YoloxGrids& grids = tensors().source.grids;
-    head_.highest_anchor = static_cast<int>(std::min<int64_t>(grids.Anchors() - 1, INT32_MAX));
-    if (!tensors().anchors && tensors().scores.shape.elements() > 0 && head_.anchors != grids.Anchors()) {
+    if (layout_.box_coding != BoxCoding::kGridOffsets) return;
+    const BoxDecoder& grids = tensors().source.decoder;
+    head_.highest_anchor = static_cast<int>(std::min<int64_t>(grids.GridAnchors() - 1, INT32_MAX));
+    if (!tensors().anchors && tensors().scores.shape.elements() > 0 && head_.anchors != grids.GridAnchors()) {
       throw Invalid("head: got {} anchors; expected {} for an input of height {} and width {}", head_.anchors,
-                    grids.Anchors(), grids.input_height, grids.input_width);
+                    grids.GridAnchors(), grids.input_height, grids.input_width);
     }
   }
 
@@ -212,12 +274,12 @@ class DetectPlan final : public DetectionPlan {
 
   void SelectOnCpu(const Task& task, const Buffers& buffers, int* /*first_box*/,
                    const CpuContext& context) const override {
-    FindCandidates(task, BindHead(buffers), context);
+    DecodeOnCpu(task, BindHead(buffers), context);
   }
 
   void EnqueueSelection(const Task& task, const Buffers& buffers, int* /*first_box*/,
                         const CudaContext& context) const override {
-    if constexpr (kCudaBuild) EnqueueCandidates(task, BindHead(buffers), context);
+    if constexpr (kCudaBuild) EnqueueDecode(task, BindHead(buffers), context);
   }
 
   const Layout& layout_;
@@ -234,14 +296,13 @@ Arguments Sample() {
 
 void FitSample(ArgumentReader& parameters, Arguments& inputs) {
   const Layout& layout = ReadLayout(parameters);
-  const int channels = FirstExtraChannel(layout, parameters.Read(Fields().num_classes)) +
+  const int channels = layout.FirstExtraChannel(parameters.Read(Fields().num_classes)) +
                        ReadExtras(parameters, parameters.Read(Fields().oriented), 0).count;
   inputs.SetInput("head", {DType::kFp32, {1, 0, channels}});
-  if (layout.separate_boxes()) inputs.SetInput("boxes", {DType::kFp32, {1, 0, 4}});
+  if (layout.separate_boxes) inputs.SetInput("boxes", {DType::kFp32, {1, 0, 4}});
 }
 
 }  // namespace
-
 }  // namespace aftermath::detection
 
 namespace aftermath::detect {

@@ -20,6 +20,8 @@ struct DetectSchema : DetectionSchema {
   ChoiceField<size_t> layout{this, "layout", LayoutNames(), kRequired};
   IntField num_classes{this, "num_classes", {1, kMaxChannels}, kRequired};
   IntField extra_channels{this, "extra_channels", {0, kMaxChannels}, kOptional};
+  BoolField logits{this, "logits", kOptional};
+  BoolField normalized{this, "normalized", kOptional};
   BoolField multi_label{this, "multi_label", kOptional};
   IntsField keep_classes{this, "keep_classes", {0}};
   IntField num_keypoints{this, "num_keypoints", {0, kMaxChannels / 4}, 0};

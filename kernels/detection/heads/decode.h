@@ -1,13 +1,13 @@
-// Gathering a head's candidates into Task::candidates.
+// The first stage of `detect`: fills Task::candidates from a head.
 #pragma once
 
+#include "kernels/core/cpu_context.h"
 #include "kernels/core/cuda_context.h"
-#include "kernels/core/plan.h"
 #include "kernels/detection/heads/head.h"
 
 namespace aftermath::detection {
 
-void FindCandidates(const Task& task, const Head& head, const CpuContext& context);
-void EnqueueCandidates(const Task& task, const Head& head, const CudaContext& context);
+void DecodeOnCpu(const Task& task, const Head& head, const CpuContext& context);
+void EnqueueDecode(const Task& task, const Head& head, const CudaContext& context);
 
 }  // namespace aftermath::detection

@@ -1,48 +1,57 @@
-// How `detect` turns a head's values into candidates, on either device.
+// The definition of how a detector's head gives scored candidates, for both devices. The vector loops and kernels only
+// find the few anchors that are worth passing to this code.
 #pragma once
 
+#include <cmath>
+
+#include "kernels/detection/selection/value_range.h"
 #include "kernels/detection/task.h"
+#include "kernels/primitives/argmax.h"
 
 namespace aftermath::detection {
 
-// What the channels that follow an anchor's box mean.
+// What an anchor's score channels hold.
 enum class Scoring : uint8_t {
-  kScores,
-  kObjectness,     // It comes first, and multiplies the scores.
-  kScoreAndClass,  // The model has chosen.
-  kSigmoid,
-  kSoftmax,  // Over one more channel than there are classes.
+  kPerClass,
+  kTimesObjectness,  // The objectness comes before the classes, and multiplies their scores.
+  kChosenClass,      // One score, then the class that the model chose.
 };
+
+enum class Activation : uint8_t {
+  kNone,
+  kSigmoid,
+  kSoftmax,  // Over the classes and one more channel, for "no object".
+};
+
+// Half precision and dequantisation can put a probability slightly outside 0 to 1.
+inline constexpr float kRoundingSlack = 1.0F / 16;
+inline constexpr ValueRange kProbabilities{-kRoundingSlack, 1 + kRoundingSlack};
+
+// Exporters fill unused rows with -1, or with a huge negative number.
+AFTERMATH_HD bool IsPadding(float value) { return value == -1 || value <= -999; }
 
 AFTERMATH_HD float Sigmoid(float logit) { return 1 / (1 + Exp(-logit)); }
 
-// Softmax adds its terms in fixed point, so that their order does not matter.
+// Softmax adds its terms in fixed point, so that the order of the additions does not matter.
 inline constexpr float kFixedOne = 0x1p32F;
 AFTERMATH_HD unsigned long long InFixedPoint(float term) {
   return static_cast<unsigned long long>(Min(term, 1.0F) * kFixedOne);
 }
 
-// An anchor's best class so far. Classes are seen in ascending order, so the lowest wins a tie.
-struct Best {
-  float value = -INFINITY;
-  int label = 0;
-  bool saw_nan = false;
+// Values that are valid and too low to pass, which a scan can skip. As a middle and a radius, the test for both takes
+// one multiply-add and one comparison.
+struct SkippedValues {
+  float middle = 0;
+  float radius = -1;
 
-  AFTERMATH_HD void See(float other, int other_label) {
-    saw_nan |= other != other;  // NOLINT(misc-redundant-expression): one instruction on both devices.
-    if (other > value) {
-      value = other;
-      label = other_label;
-    }
+  // A little less than the values from `lowest` up to `end`, so that no rounding takes in another.
+  static SkippedValues Between(float lowest, float end) {
+    if (!(lowest < end)) return {};
+    return {lowest / 2 + end / 2, (end - lowest) / 2 - (std::abs(lowest) + std::abs(end)) * 0x1p-20F};
   }
 
-  // Threads combine their bests by taking the largest of these.
-  [[nodiscard]] AFTERMATH_HD unsigned long long Pack() const {
-    return saw_nan ? ~0ULL : static_cast<unsigned long long>(OrderedBits(value)) << 32 | ~static_cast<uint32_t>(label);
-  }
-
-  static AFTERMATH_HD Best Unpack(unsigned long long packed) {
-    return {FromOrderedBits(static_cast<uint32_t>(packed >> 32)), static_cast<int>(~packed), packed == ~0ULL};
+  [[nodiscard]] AFTERMATH_HD bool Contain(float channel, float multiplier) const {
+    return fabsf(fmaf(channel, multiplier, -middle)) < radius;
   }
 };
 
@@ -51,78 +60,86 @@ struct Anchor {
   int index;
 };
 
-// A class's value is its channel times the objectness, before any activation.
+// A class's *value* is what ranks it among its anchor's classes: its logit, or its probability times the objectness.
 struct Head {
   AnyArray values;
   int size;
-  float floor;  // No value below this can pass.
+  float min_value;  // No lower value can give a score that passes.
+  ValueRange valid;
+  SkippedValues skipped;
   int anchors;
   int channels;
   int classes;
   int first_class;  // Its channel.
   int highest_anchor;
   Scoring scoring;
+  Activation activation;
   bool channels_last;
   bool multi_label;
 
   [[nodiscard]] AFTERMATH_HD int channel_stride() const { return channels_last ? 1 : anchors; }
-  [[nodiscard]] AFTERMATH_HD bool has_objectness() const { return scoring == Scoring::kObjectness; }
+  [[nodiscard]] AFTERMATH_HD bool has_objectness() const { return scoring == Scoring::kTimesObjectness; }
+  [[nodiscard]] AFTERMATH_HD bool has_logits() const { return activation != Activation::kNone; }
 
+  // Class -1 is the objectness.
   [[nodiscard]] AFTERMATH_HD int Position(Anchor anchor, int label) const {
     return anchor.image * anchors * channels + anchor.index * (channels_last ? channels : 1) +
            (first_class + label) * channel_stride();
   }
-
-  [[nodiscard]] AFTERMATH_HD float Objectness(Anchor anchor) const {
-    return has_objectness() ? values.Float(Position(anchor, -1)) : 1;
+  [[nodiscard]] AFTERMATH_HD float Channel(Anchor anchor, int label) const {
+    return values.Float(Position(anchor, label));
   }
 
-  [[nodiscard]] AFTERMATH_HD float Value(Anchor anchor, int label) const {
-    return values.Float(Position(anchor, label)) * Objectness(anchor);
+  // A scan turns every invalid value into NaN, so that ArgMax::saw_nan marks the anchors that need a closer look.
+  [[nodiscard]] AFTERMATH_HD float NanIfInvalid(float value) const { return valid.Contains(value) ? value : NAN; }
+
+  // What an anchor's channels are multiplied by to give their values.
+  [[nodiscard]] AFTERMATH_HD float Multiplier(float objectness) const {
+    return has_logits() && !IsNan(objectness) ? 1 : NanIfInvalid(objectness);
   }
 
-  [[nodiscard]] AFTERMATH_HD ScoredCandidate OfferClass(const Task& task, Anchor anchor, int label) const {
-    const float value = Value(anchor, label);
-    if (IsNan(value)) ReportNan(task, anchor, label);
-    return OfferValue(task, anchor, label, value);
+  [[nodiscard]] AFTERMATH_HD ScoredCandidate SelectClass(const Task& task, Anchor anchor, int label) const {
+    return SelectValue(task, anchor, label, CheckedValue(task, anchor, label));
   }
 
-  [[nodiscard]] AFTERMATH_HD ScoredCandidate OfferBest(const Task& task, Anchor anchor, const Best& best) const {
-    if (!best.saw_nan) return OfferValue(task, anchor, best.label, best.value);
-    int label = 0;
-    while (label + 1 < classes && !IsNan(Value(anchor, label))) ++label;
-    ReportNan(task, anchor, label);
-    return {};
+  // `best` is what a scan found among the anchor's classes.
+  [[nodiscard]] AFTERMATH_HD ScoredCandidate SelectBest(const Task& task, Anchor anchor, ArgMax best) const {
+    if (best.saw_nan) best = CheckedBest(task, anchor);
+    return best.saw_nan ? ScoredCandidate{} : SelectValue(task, anchor, best.index, best.value);
   }
 
-  [[nodiscard]] AFTERMATH_HD ScoredCandidate OfferChosen(const Task& task, Anchor anchor) const {
-    const float score = values.Float(Position(anchor, 0));
-    if (IsNan(score)) task.report->Fail(FaultKind::kScore, Position(anchor, 0));
-    if (!(score >= floor)) return {};
-    const double label = values.Float(Position(anchor, 1));
+  // For Scoring::kChosenClass.
+  [[nodiscard]] AFTERMATH_HD ScoredCandidate SelectChosen(const Task& task, Anchor anchor) const {
+    const double label = Channel(anchor, 1);
+    const float value = CheckedValue(task, anchor, 0);
+    // A class between 0 and 1 is the second score of a head in another layout, whether or not the first one passes.
+    if (!(value >= min_value) && !(label > 0 && label < 1)) return {};
+    const float score = Activate(anchor, value);
     if (label >= 0 && label < classes && label == trunc(label)) {
-      return OfferScore(task, anchor, static_cast<int>(label), score);
+      return SelectScore(task, anchor, static_cast<int>(label), score);
     }
     task.report->Fail(FaultKind::kLabel, Position(anchor, 1));
     return {};
   }
 
-  // For a scan of the whole head, in which every class may be a candidate.
+  // For a scan of all the head's elements, in which every class of an anchor may be a candidate.
+  [[nodiscard]] AFTERMATH_HD bool Skips(float element) const {
+    return !has_objectness() && skipped.Contain(element, 1);
+  }
   [[nodiscard]] AFTERMATH_HD ScoredCandidate Select(const Task& task, unsigned position) const {
     const unsigned within = position % (anchors * channels);
     const unsigned inner = channels_last ? channels : anchors;
     const Anchor anchor{static_cast<int>(position / (anchors * channels)),
                         static_cast<int>(channels_last ? within / inner : within % inner)};
     const int label = static_cast<int>(channels_last ? within % inner : within / inner) - first_class;
-    if (scoring == Scoring::kScoreAndClass) return label == 0 ? OfferChosen(task, anchor) : ScoredCandidate{};
-    return label >= 0 && label < classes ? OfferClass(task, anchor, label) : ScoredCandidate{};
+    return label >= 0 && label < classes ? SelectClass(task, anchor, label) : ScoredCandidate{};
   }
 
-  // Lanes are the threads that share the anchor. All call this together, and then `append` together.
+  // `Lanes` are the threads that share the anchor. They all call this together, and then `append` together.
   template <class Lanes, class Append>
-  AFTERMATH_HD void OfferSoftmax(const Task& task, Anchor anchor, Append append) const {
-    const auto logit = [&](int label) { return values.Float(Position(anchor, label)); };
-    const Best best = Lanes::FindBest(*this, anchor);
+  AFTERMATH_HD void SelectSoftmax(const Task& task, Anchor anchor, Append append) const {
+    const auto logit = [&](int label) { return Channel(anchor, label); };
+    const ArgMax best = Lanes::FindBest(*this, anchor);
     const float highest = Max(best.value, logit(classes));
 
     if (best.saw_nan || !IsFinite(highest) || IsNan(logit(classes))) {
@@ -133,32 +150,66 @@ struct Head {
       return;
     }
     const float best_term = Exp(best.value - highest);
-    if (best_term < floor) return;  // No class's share can be more.
+    if (best_term < task.filter.min_score) return;  // The sum is at least 1, so no probability is higher.
     const float total = static_cast<float>(Lanes::SumTerms(*this, anchor, highest)) / kFixedOne;
-    if (!multi_label)
-      return append(Lanes::Index() == 0 ? OfferScore(task, anchor, best.label, best_term / total) : ScoredCandidate{});
+    if (!multi_label) {
+      return append(Lanes::Index() == 0 ? SelectScore(task, anchor, best.index, best_term / total) : ScoredCandidate{});
+    }
     for (int first = 0; first < classes; first += Lanes::kCount) {
       const int label = first + Lanes::Index();
-      append(label < classes ? OfferScore(task, anchor, label, Exp(logit(label) - highest) / total)
+      append(label < classes ? SelectScore(task, anchor, label, Exp(logit(label) - highest) / total)
                              : ScoredCandidate{});
     }
   }
 
  private:
-  AFTERMATH_HD void ReportNan(const Task& task, Anchor anchor, int label) const {
-    task.report->Fail(FaultKind::kScore, Position(anchor, IsNan(Objectness(anchor)) ? -1 : label));
+  // NaN for padding, and for a value that it reports as a fault.
+  [[nodiscard]] AFTERMATH_HD float CheckedValue(const Task& task, Anchor anchor, int label) const {
+    const float objectness = has_objectness() ? Channel(anchor, -1) : 1;
+    const float channel = Channel(anchor, label);
+    const float value = channel * Multiplier(objectness);
+    if (valid.Contains(value)) return value;
+    if (!has_logits() && IsPadding(objectness)) return NAN;
+    if (IsNan(channel * objectness)) {
+      task.report->Fail(FaultKind::kScore, Position(anchor, IsNan(objectness) ? -1 : label));
+    } else if (!valid.Contains(objectness) || !IsPadding(channel)) {
+      task.report->Fail(FaultKind::kNotProbability, Position(anchor, valid.Contains(objectness) ? label : -1));
+    }
+    return NAN;
   }
 
-  [[nodiscard]] AFTERMATH_HD ScoredCandidate OfferValue(const Task& task, Anchor anchor, int label, float value) const {
-    if (!(value >= floor)) return {};
-    return OfferScore(task, anchor, label, scoring == Scoring::kSigmoid ? Sigmoid(value) : value);
+  // The best of the anchor's valid classes. `saw_nan` says that it has none.
+  [[nodiscard]] AFTERMATH_HD_RARE ArgMax CheckedBest(const Task& task, Anchor anchor) const {
+    ArgMax best{.saw_nan = true};
+    AFTERMATH_UNROLL(1)
+    for (int label = 0; label < classes; ++label) {
+      const float value = CheckedValue(task, anchor, label);
+      if (IsNan(value)) continue;
+      if (best.saw_nan) best = {value, label};
+      best.See(value, label);
+    }
+    return best;
   }
 
-  [[nodiscard]] AFTERMATH_HD ScoredCandidate OfferScore(const Task& task, Anchor anchor, int label, float score) const {
+  [[nodiscard]] AFTERMATH_HD_RARE float ScoreOfLogit(Anchor anchor, float logit) const {
+    return has_objectness() ? Sigmoid(logit) * Sigmoid(Channel(anchor, -1)) : Sigmoid(logit);
+  }
+
+  [[nodiscard]] AFTERMATH_HD float Activate(Anchor anchor, float value) const {
+    return has_logits() ? ScoreOfLogit(anchor, value) : value;
+  }
+
+  [[nodiscard]] AFTERMATH_HD ScoredCandidate SelectValue(const Task& task, Anchor anchor, int label,
+                                                         float value) const {
+    return value >= min_value ? SelectScore(task, anchor, label, Activate(anchor, value)) : ScoredCandidate{};
+  }
+
+  [[nodiscard]] AFTERMATH_HD ScoredCandidate SelectScore(const Task& task, Anchor anchor, int label,
+                                                         float score) const {
     if (!task.filter.Passes(score, label)) return {};
     const Candidate candidate{anchor.image, label, anchor.index};
-    const int64_t name = task.source.OriginalIndex(candidate);
-    if (name >= 0 && name <= highest_anchor) return {candidate, score, true};
+    const int64_t original_index = task.source.OriginalIndex(candidate);
+    if (original_index >= 0 && original_index <= highest_anchor) return {candidate, score, true};
     task.report->Fail(FaultKind::kAnchor, task.source.FirstBox(anchor.image) + anchor.index);
     return {};
   }

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/primitives/argmax-inl.h"
 #include "kernels/primitives/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,126 +15,132 @@ namespace aftermath::detection::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using aftermath::HWY_NAMESPACE::ArgMaxOfRow;
 using aftermath::HWY_NAMESPACE::LoadFloats;
 using aftermath::HWY_NAMESPACE::Prefetch;
 using aftermath::HWY_NAMESPACE::PrefetchAhead;
+using aftermath::HWY_NAMESPACE::SeeInLanes;
 
 using Floats = hn::CappedTag<float, 16>;
 using Labels = hn::RebindToSigned<Floats>;
 
-// In both forms the last vector overlaps the one before it rather than run past the end; a value may be seen twice.
+// Head::NanIfInvalid, on vectors.
+HWY_INLINE hn::Vec<Floats> NanIfInvalid(ValueRange valid, hn::Vec<Floats> values) {
+  const Floats d;
+  const auto inside = hn::And(hn::Ge(values, hn::Set(d, valid.lowest)), hn::Le(values, hn::Set(d, valid.highest)));
+  return hn::IfThenElse(inside, values, hn::NaN(d));
+}
+
+// SkippedValues::Contain, on vectors.
+HWY_INLINE hn::Mask<Floats> AreSkipped(SkippedValues skipped, hn::Vec<Floats> channels, hn::Vec<Floats> multipliers) {
+  const Floats d;
+  return hn::Lt(hn::Abs(hn::MulSub(channels, multipliers, hn::Set(d, skipped.middle))), hn::Set(d, skipped.radius));
+}
 
 template <class T>
-Best FindOneBest(const T* values, int stride, int classes, float objectness) {
-  Best best;
+ArgMax FindBestClass(const Head& head, const T* channels, float multiplier) {
   const Floats d;
-  const auto lanes = static_cast<int>(hn::Lanes(d));
-  if (stride != 1 || classes < lanes) {
-    for (int label = 0; label < classes; ++label) best.See(Widen(values[label * stride]) * objectness, label);
-    return best;
+  const int stride = head.channel_stride();
+  if (stride == 1 && head.classes >= static_cast<int>(hn::Lanes(d))) {
+    return ArgMaxOfRow(d, head.classes, [&, valid = head.valid](int start) HWY_ATTR {
+      return NanIfInvalid(valid, hn::Mul(LoadFloats(d, channels + start), hn::Set(d, multiplier)));
+    });
   }
-  const auto load = [&](int start) HWY_ATTR { return hn::Mul(LoadFloats(d, values + start), hn::Set(d, objectness)); };
-  auto highest = hn::Set(d, best.value);
-  auto labels = hn::Zero(Labels());
-  auto nans = hn::FirstN(d, 0);
-  for (int next = 0; next < classes; next += lanes) {
-    const int start = std::min(next, classes - lanes);
-    const auto better = hn::Gt(load(start), highest);
-    highest = hn::IfThenElse(better, load(start), highest);
-    labels = hn::IfThenElse(hn::RebindMask(Labels(), better), hn::Iota(Labels(), start), labels);
-    nans = hn::Or(nans, hn::IsNaN(load(start)));
+  ArgMax best;
+  for (int label = 0; label < head.classes; ++label) {
+    best.See(head.NanIfInvalid(Widen(channels[label * stride]) * multiplier), label);
   }
-  const auto winners = hn::RebindMask(Labels(), hn::Eq(highest, hn::MaxOfLanes(d, highest)));
-  best.label = hn::GetLane(hn::MinOfLanes(Labels(), hn::IfThenElse(winners, labels, hn::Set(Labels(), classes))));
-  return {Widen(values[best.label]) * objectness, best.label, !hn::AllFalse(d, nans)};
+  return best;
 }
 
-void Record(const Best& best, Bests& bests, int place) {
-  bests.values[place] = best.saw_nan ? NAN : best.value;
-  bests.labels[place] = best.label;
+void Store(const ArgMax& found, BestClasses& best, int place) {
+  best.values[place] = found.saw_nan ? NAN : found.value;
+  best.labels[place] = found.index;
 }
 
-// Best::See for `kRows` classes from `label` on, wherever one is not below `floor`. Memory is quicker when several
-// rows are read at once.
+// Updates `best` with the `kRows` classes from `label` on. Memory is quicker when several rows are read at once. The
+// last vector overlaps the one before it, which is harmless.
 template <int kRows, class T>
-HWY_INLINE void SeeRows(const T* row, const T* objectness, ptrdiff_t stride, int label, int count, float floor,
-                        Bests& bests) {
+HWY_INLINE void SeeRows(const Head& head, const T* row, const float* multipliers, int label, int count,
+                        BestClasses& best) {
   constexpr size_t kBytesAhead = 256 * sizeof(T);
   const Floats d;
   const auto lanes = static_cast<int>(hn::Lanes(d));
+  const ptrdiff_t stride = head.anchors;
+  const SkippedValues skipped = head.skipped;
+  const ValueRange valid = head.valid;
   for (int next = 0; next < count; next += lanes) {
     const int start = std::min(next, count - lanes);
-    const auto factor = objectness != nullptr ? LoadFloats(d, objectness + start) : hn::Set(d, 1);
-    const auto value = [&](int i) HWY_ATTR { return hn::Mul(LoadFloats(d, row + i * stride + start), factor); };
-    auto below = hn::FirstN(d, lanes);
+    const auto multiplier = multipliers != nullptr ? hn::LoadU(d, multipliers + start) : hn::Set(d, 1);
+    const auto channel = [&](int i) HWY_ATTR { return LoadFloats(d, row + i * stride + start); };
+    auto all_skipped = hn::FirstN(d, lanes);
     for (int i = 0; i < kRows; ++i) {
       Prefetch(row + i * stride + start, kBytesAhead);
-      below = hn::And(below, hn::Lt(value(i), hn::Set(d, floor)));
+      all_skipped = hn::And(all_skipped, AreSkipped(skipped, channel(i), multiplier));
     }
-    if (hn::AllTrue(d, below)) continue;
-    auto best = hn::LoadU(d, &bests.values[start]);
-    auto labels = hn::LoadU(Labels(), &bests.labels[start]);
+    if (hn::AllTrue(d, all_skipped)) continue;
+    auto values = hn::LoadU(d, &best.values[start]);
+    auto labels = hn::LoadU(Labels(), &best.labels[start]);
     for (int i = 0; i < kRows; ++i) {
-      const auto better = hn::Or(hn::Gt(value(i), best), hn::IsNaN(value(i)));
-      best = hn::IfThenElse(better, value(i), best);
-      labels = hn::IfThenElse(hn::RebindMask(Labels(), better), hn::Set(Labels(), label + i), labels);
+      SeeInLanes(d, NanIfInvalid(valid, hn::Mul(channel(i), multiplier)), hn::Set(Labels(), label + i), values, labels);
     }
-    hn::StoreU(best, d, &bests.values[start]);
-    hn::StoreU(labels, Labels(), &bests.labels[start]);
+    hn::StoreU(values, d, &best.values[start]);
+    hn::StoreU(labels, Labels(), &best.labels[start]);
   }
 }
 
 template <class T>
-void FindInColumns(const Head& head, Anchor first, int count, Bests& bests) {
+void FindWithChannelsFirst(const Head& head, Anchor first, int count, BestClasses& best) {
   constexpr int kRows = 8;
   const int stride = head.anchors;
-  const T* values = head.values.As<T>() + head.Position(first, 0);
-  const T* objectness = head.has_objectness() ? values - stride : nullptr;
+  const T* rows = head.values.As<T>() + head.Position(first, 0);
+  std::array<float, kAnchorsPerPass> storage;
+  const float* multipliers = head.has_objectness() ? storage.data() : nullptr;
+  for (int i = 0; i < count && multipliers != nullptr; ++i) storage[i] = head.Multiplier(Widen(rows[i - stride]));
   if (count < static_cast<int>(hn::Lanes(Floats()))) {
     for (int i = 0; i < count; ++i) {
-      Record(FindOneBest(values + i, stride, head.classes, objectness != nullptr ? Widen(objectness[i]) : 1), bests, i);
+      Store(FindBestClass(head, rows + i, multipliers != nullptr ? multipliers[i] : 1), best, i);
     }
     return;
   }
-  std::fill_n(bests.values.begin(), count, -INFINITY);
-  std::fill_n(bests.labels.begin(), count, 0);
+  std::fill_n(best.values.begin(), count, -INFINITY);
+  std::fill_n(best.labels.begin(), count, 0);
   int label = 0;
   for (; label + kRows <= head.classes; label += kRows) {
-    SeeRows<kRows>(values + label * stride, objectness, stride, label, count, head.floor, bests);
+    SeeRows<kRows>(head, rows + label * stride, multipliers, label, count, best);
   }
-  for (; label < head.classes; ++label)
-    SeeRows<1>(values + label * stride, objectness, stride, label, count, head.floor, bests);
+  for (; label < head.classes; ++label) SeeRows<1>(head, rows + label * stride, multipliers, label, count, best);
 }
 
 template <class T>
-void FindInRows(const Head& head, Anchor first, int count, Bests& bests) {
+void FindWithChannelsLast(const Head& head, Anchor first, int count, BestClasses& best) {
   const Floats d;
   const auto lanes = static_cast<int>(hn::Lanes(d));
-  const auto floor = hn::Set(d, head.floor);
+  const SkippedValues skipped = head.skipped;
   const int classes = head.classes;
   const T* row = head.values.As<T>() + head.Position(first, 0);
   for (int i = 0; i < count; ++i, row += head.channels) {
-    const float objectness = head.has_objectness() ? Widen(row[-1]) : 1;
-    auto below = hn::FirstN(d, classes < lanes ? 0 : lanes);
+    const float multiplier = head.has_objectness() ? head.Multiplier(Widen(row[-1])) : 1;
+    auto all_skipped = hn::FirstN(d, classes < lanes ? 0 : lanes);
     for (int next = 0; next < classes && classes >= lanes; next += lanes) {
       PrefetchAhead(row + next);
-      const auto values = LoadFloats(d, row + std::min(next, classes - lanes));
-      below = hn::And(below, hn::Lt(hn::Mul(values, hn::Set(d, objectness)), floor));
+      const auto channels = LoadFloats(d, row + std::min(next, classes - lanes));
+      all_skipped = hn::And(all_skipped, AreSkipped(skipped, channels, hn::Set(d, multiplier)));
     }
-    bests.values[i] = -INFINITY;
-    if (!hn::AllTrue(d, below)) Record(FindOneBest(row, 1, classes, objectness), bests, i);
+    best.values[i] = -INFINITY;
+    if (!hn::AllTrue(d, all_skipped)) Store(FindBestClass(head, row, multiplier), best, i);
   }
 }
 
-void FindBests(const Head& head, Anchor first, int count, Bests& bests) {
+void FindBestClasses(const Head& head, Anchor first, int count, BestClasses& best) {
   VisitFloatType(head.values.dtype, [&]<class T>(T) {
-    (head.channels_last ? FindInRows<T> : FindInColumns<T>)(head, first, count, bests);
+    (head.channels_last ? FindWithChannelsLast<T> : FindWithChannelsFirst<T>)(head, first, count, best);
   });
 }
 
-Best FindBestLogit(const Head& head, Anchor anchor) {
+ArgMax FindBestLogit(const Head& head, Anchor anchor) {
   return VisitFloatType(head.values.dtype, [&]<class T>(T) {
-    return FindOneBest(head.values.As<T>() + head.Position(anchor, 0), head.channel_stride(), head.classes, 1);
+    return FindBestClass(head, head.values.As<T>() + head.Position(anchor, 0), 1);
   });
 }
 
@@ -175,15 +182,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace aftermath::detection {
 
-HWY_EXPORT(FindBests);
+HWY_EXPORT(FindBestClasses);
 HWY_EXPORT(FindBestLogit);
 HWY_EXPORT(SumSoftmaxTerms);
 
-void FindBests(const Head& head, Anchor first, int count, Bests& bests) {
-  HWY_DYNAMIC_DISPATCH(FindBests)(head, first, count, bests);
+void FindBestClasses(const Head& head, Anchor first, int count, BestClasses& best) {
+  HWY_DYNAMIC_DISPATCH(FindBestClasses)(head, first, count, best);
 }
 
-Best FindBestLogit(const Head& head, Anchor anchor) { return HWY_DYNAMIC_DISPATCH(FindBestLogit)(head, anchor); }
+ArgMax FindBestLogit(const Head& head, Anchor anchor) { return HWY_DYNAMIC_DISPATCH(FindBestLogit)(head, anchor); }
 
 uint64_t SumSoftmaxTerms(const Head& head, Anchor anchor, float highest) {
   return HWY_DYNAMIC_DISPATCH(SumSoftmaxTerms)(head, anchor, highest);

@@ -8,20 +8,20 @@
 
 namespace aftermath::detection {
 
-// Long enough for the prefetcher, and short enough that the anchors' bests stay in L1.
+// Long enough for the hardware prefetcher, and short enough that BestClasses stays in L1.
 inline constexpr int kAnchorsPerPass = 2048;
 
-// Best::value and Best::label for each anchor of a pass. The value is NaN if any was.
-struct alignas(64) Bests {
+// The best class of each anchor of a pass. Its value is NaN if any of the anchor's values is invalid.
+struct alignas(64) BestClasses {
   std::array<float, kAnchorsPerPass> values;
   std::array<int, kAnchorsPerPass> labels;
 };
 
-// For `count` anchors from `first` on. Of one whose values are all below the head's floor, it may say only that.
-void FindBests(const Head& head, Anchor first, int count, Bests& bests);
+// For `count` anchors from `first` on. An anchor that cannot pass may get any value below Head::min_value.
+void FindBestClasses(const Head& head, Anchor first, int count, BestClasses& best);
 
-// Among the classes of a softmax.
-Best FindBestLogit(const Head& head, Anchor anchor);
+// Among the classes of a softmax, which leave out "no object".
+ArgMax FindBestLogit(const Head& head, Anchor anchor);
 
 // The sum in fixed point of the softmax terms of an anchor's logits, none of which is NaN or above `highest`.
 uint64_t SumSoftmaxTerms(const Head& head, Anchor anchor, float highest);

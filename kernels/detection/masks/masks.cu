@@ -16,8 +16,6 @@ constexpr uint32_t kThreads = 256;
 constexpr int kBlocksPerMultiprocessor = 4;
 // A column with more flips than this is traced a second time to write them.
 constexpr uint32_t kKeptFlips = 24;
-// Prototypes up to this size are fetched into the cache while suppression runs, when memory is idle.
-constexpr int64_t kMostPrefetchedBytes = 16 << 20;
 
 // A strip's summary: this bit, its number of runs above bit 32, and its last flip or 0.
 constexpr Word kPublished = Word{1} << 63;
@@ -173,7 +171,7 @@ __device__ __forceinline__ void WriteRuns(const Masks& masks, const Place& place
       *run++ = static_cast<int32_t>(position - previous);
       previous = position;
     };
-    if (flips > kKeptFlips) {
+    if (flips > min(kKeptFlips, masks.stored_flips)) {
       trace(write);
     } else {
       for (uint32_t i = 0; i < flips; ++i) write(kept_flips[i][column]);
@@ -190,7 +188,7 @@ __device__ __forceinline__ void PrefetchPrototypes([[maybe_unused]] const Masks&
   constexpr int kLineBytes = 64;
   const int64_t bytes =
       int64_t{masks.images} * masks.channels * masks.height * masks.width * SizeOf(masks.prototypes.dtype);
-  if (bytes > kMostPrefetchedBytes) return;
+  if (bytes > masks.most_prefetched_bytes) return;
   for (uint32_t line = blockIdx.x * kThreads + threadIdx.x; line < bytes / kLineBytes; line += gridDim.x * kThreads) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(masks.prototypes.As<char>() + line * kLineBytes));
   }

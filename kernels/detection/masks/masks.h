@@ -27,7 +27,7 @@ struct Masks {
   int channels;
   int height;
   int width;
-  ImageFit fit;
+  BatchPlacement placement;
   int64_t most_samples;
 
   const int* counts;  // Detections in each image.
@@ -38,6 +38,9 @@ struct Masks {
   int32_t* runs;
   int64_t run_capacity;
   Report* report;
+
+  int64_t most_prefetched_bytes;
+  uint32_t stored_flips;
 
   // The GPU's scratch.
   uint32_t* image_ends;
@@ -52,29 +55,16 @@ struct Masks {
 
   // A run's length is INT32, which bounds an image's pixels.
   [[nodiscard]] AFTERMATH_HD bool CheckImage(int image) const {
-    if (fit.sizes.Integer(int64_t{2} * image) * fit.sizes.Integer(int64_t{2} * image + 1) <= INT32_MAX) return true;
+    const ImagePlacement where = placement.Of(image);
+    if (int64_t{where.x.size} * where.y.size <= INT32_MAX) return true;
     report->Fail(MaskFault::kImageTooLarge, image);
     return false;
   }
 
   [[nodiscard]] AFTERMATH_HD MaskShape ShapeOf(int image, int64_t detection) const {
-    // The sender may have changed the sizes since they were checked.
-    const auto size = [&](int axis) {
-      return static_cast<int>(
-          Min<int64_t>(Max<int64_t>(fit.sizes.Integer(int64_t{2} * image + axis), 1), fit.kMaxSize));
-    };
-    const int rows = size(0);
-    const int columns = size(1);
-    const double gain =
-        Min(static_cast<double>(fit.input_height) / rows, static_cast<double>(fit.input_width) / columns);
-    const auto axis = [&](int pixels, float low, float high, double input, int cells) {
-      const double content = fit.resize == Resize::kStretch ? input : Max(rint(pixels * gain), 1.0);
-      const auto clip = [&](float edge) { return Min(Max(0.0F, edge), static_cast<float>(pixels)); };
-      return MaskAxis(pixels, clip(low), clip(high), fit.Pad(input, content), content, input, cells);
-    };
+    const ImagePlacement where = placement.Of(image);
     const AxisBox box = boxes[detection];
-    return {image, axis(columns, box.x1, box.x2, fit.input_width, width),
-            axis(rows, box.y1, box.y2, fit.input_height, height)};
+    return {image, MaskAxis::Of(where.x, width, box.x1, box.x2), MaskAxis::Of(where.y, height, box.y1, box.y2)};
   }
 
   // The prototype values that a mask weighs, and the sums that its columns sample.

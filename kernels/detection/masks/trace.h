@@ -10,8 +10,8 @@
 #include <cstdint>
 
 #include "kernels/detection/boxes/geometry.h"
-#include "kernels/detection/output/image_fit.h"
 #include "kernels/primitives/bits.h"
+#include "kernels/primitives/image_placement.h"
 
 namespace aftermath::detection {
 
@@ -20,35 +20,19 @@ inline constexpr int kPatchCapacity = 8192;  // The sums under one strip.
 inline constexpr int kMaxPrototypeSide = kPatchCapacity / 8;
 
 // One axis of a box, in the image's pixels and in the prototypes' cells.
-struct MaskAxis {
-  int size;  // Of the image.
-  int begin;
+struct MaskAxis : AxisSampler {
+  int size;   // Of the image.
+  int begin;  // The pixels from here up to `end` lie in the box, in the image and in the input.
   int end;
-  float origin;  // Pixel p is sampled at origin + p * step...
-  float step;
-  float inverse_step;
-  int first_cell;  // ...kept within these, which hold the image and not its padding.
-  int last_cell;
 
-  MaskAxis() = default;
-
-  // The image fills `content` of the `input` pixels, from `pad` on. The box is clipped to the image.
-  AFTERMATH_HD MaskAxis(int image_size, float low, float high, double pad, double content, double input, int cells)
-      : size(image_size),
-        begin(static_cast<int>(ceilf(low))),
-        end(static_cast<int>(ceilf(high))),
-        origin(static_cast<float>((pad + content / size / 2) * cells / input - 0.5)),
-        step(static_cast<float>(content / size * cells / input)),
-        inverse_step(static_cast<float>(size * input / (content * cells))),
-        first_cell(Min(static_cast<int>(pad * cells / input), cells - 1)),
-        last_cell(Min(static_cast<int>(ceil((pad + content) * cells / input)), cells) - 1) {}
-
-  [[nodiscard]] AFTERMATH_HD float Place(int pixel) const {
-    return Min(Max(origin + static_cast<float>(pixel) * step, static_cast<float>(first_cell)),
-               static_cast<float>(last_cell));
+  static AFTERMATH_HD MaskAxis Of(const AxisPlacement& placement, int cells, float low, float high) {
+    const AxisSampler sampler = AxisSampler::Of(placement, cells);
+    const auto pixel_at = [&](float edge) {
+      return static_cast<int>(
+          ceilf(Min(Max(static_cast<float>(sampler.first_pixel), edge), static_cast<float>(sampler.end_pixel))));
+    };
+    return {sampler, placement.size, pixel_at(low), pixel_at(high)};
   }
-  [[nodiscard]] AFTERMATH_HD int CellBefore(int pixel) const { return static_cast<int>(Place(pixel)); }
-  [[nodiscard]] AFTERMATH_HD int CellAfter(int pixel) const { return Min(CellBefore(pixel) + 1, last_cell); }
 };
 
 struct MaskShape {
@@ -123,7 +107,7 @@ class Strip {
   template <class Flip>
   AFTERMATH_HD bool Walk(const float* patch, int x, bool on, const Flip& flip) const {
     const int cell = shape_.x.CellBefore(x);
-    const float weight = shape_.x.Place(x) - static_cast<float>(cell);
+    const float weight = shape_.x.Position(x) - static_cast<float>(cell);
     const float* left = patch + (shape_.sparse() ? 2 * (x - first_sampled_) : cell - left_cell_);
     const float* right = left + (shape_.x.CellAfter(x) - cell);
     const auto sum = [&](int i) {
@@ -159,8 +143,8 @@ class Strip {
   [[nodiscard]] AFTERMATH_HD int RowPast(int cell, float above, float below) const {
     const MaskAxis& y = shape_.y;
     const float share = above / (above - below);
-    const float crossing = (static_cast<float>(cell) + (IsNan(share) ? 0.5F : share) - y.origin) * y.inverse_step;
-    const float row = below > 0 ? floorf(crossing) + 1 : ceilf(crossing);
+    const float crossing = y.PixelsTo(static_cast<float>(cell) + (IsNan(share) ? 0.5F : share));
+    const float row = (below > 0 ? floorf(crossing) + 1 : ceilf(crossing)) + static_cast<float>(y.first_pixel);
     return static_cast<int>(Min(Max(row, 0.0F), static_cast<float>(y.end)));
   }
 

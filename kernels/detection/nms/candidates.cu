@@ -25,12 +25,17 @@ __global__ void __launch_bounds__(kSumThreads) SumBoxCounts(const __grid_constan
   }
 }
 
+// The `Scores` of scan.cuh.
+struct ScannedScores : Scores {
+  static __device__ void Start(const Task& /*task*/) { LetNextKernelStart(); }
+};
+
 }  // namespace
 
 void EnqueueCandidates(const Task& task, const Scores& scores, const BoxCounts& box_counts,
                        const CudaContext& context) {
   if (task.source.first_box != nullptr) Launch(SumBoxCounts, {1, kSumThreads}, context, task, box_counts);
-  EnqueueScan(task, scores, task.filter.min_score, context);
+  EnqueueScan(task, ScannedScores{scores}, context);
 }
 
 }  // namespace aftermath::detection

@@ -1,4 +1,5 @@
 // `nms`: boxes and scores in any of the frameworks' shapes, as candidates for suppression.
+#include <algorithm>
 #include <vector>
 
 #include "kernels/core/fail.h"
@@ -123,7 +124,8 @@ class NmsPlan final : public DetectionPlan {
 
   [[nodiscard]] Scores BindScores(const Buffers& buffers) const {
     const Input& scores = tensors().scores;
-    return {buffers[scores], static_cast<int>(scores.shape.elements()), problem().classes, classes_last_};
+    return {buffers[scores], static_cast<int>(scores.shape.elements()), problem().classes, classes_last_,
+            settings().filter().min_score};
   }
 
   void SelectOnCpu(const Task& task, const Buffers& buffers, int* first_box, const CpuContext& context) const override {
@@ -134,7 +136,7 @@ class NmsPlan final : public DetectionPlan {
       counts.SetFirstBox(task, task.images, sum);
     }
     const bool in_rows = !classes_last_ && !box_counts_ && !tensors().labels;
-    ScanOnCpu(task, BindScores(buffers), task.filter.min_score, in_rows, context);
+    ScanOnCpu(task, BindScores(buffers), in_rows, context);
   }
 
   void EnqueueSelection(const Task& task, const Buffers& buffers, int* first_box,
@@ -162,7 +164,6 @@ void FitSample(ArgumentReader& parameters, Arguments& inputs) {
 }
 
 }  // namespace
-
 }  // namespace aftermath::detection
 
 namespace aftermath::nms {

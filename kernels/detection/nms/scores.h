@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/core/cuda_context.h"
+#include "kernels/detection/selection/value_range.h"
 #include "kernels/detection/task.h"
 
 namespace aftermath::detection {
@@ -11,11 +12,15 @@ struct Scores {
   int size;
   int classes;
   bool classes_last;
+  float min_value;
+  ValueRange valid{};
+
+  [[nodiscard]] AFTERMATH_HD bool Skips(float score) const { return score < min_value; }
 
   [[nodiscard]] AFTERMATH_HD ScoredCandidate Select(const Task& task, int position) const {
     const float score = values.Float(position);
     if (IsNan(score)) task.report->Fail(FaultKind::kScore, position);
-    if (!(score >= task.filter.min_score)) return {};
+    if (!(score >= min_value)) return {};
 
     Candidate candidate = Locate(task, position);
     if (task.source.labels) {

@@ -5,6 +5,7 @@
 
 #include "kernels/core/fail.h"
 #include "kernels/detection/suppression/cpu/suppress.h"
+#include "kernels/detection/tuning.h"
 
 namespace aftermath::detection {
 namespace {
@@ -19,7 +20,6 @@ constexpr int64_t kImagesWithManyRows = 32;
 // The quick route is one round, so an image may keep only this many on it; unless it has a whole team and upright
 // boxes, with which it can keep all that it consumes.
 constexpr int kLazySortMaxKept = 8192;
-constexpr int kImagesWithFullGroups = 4;
 constexpr int kLazySortMaxCountedClasses = 4096;
 // Real detectors' candidates are consumed at up to about this many for each one kept.
 constexpr int64_t kConsumedPerKept = 8;
@@ -38,7 +38,8 @@ void DetectionPlan::Configure(ArgumentReader& reader, const Problem& problem, co
   settings_ = Settings(reader, schema_, problem, defaults);
   tensors_.source.boxes_per_image = problem.boxes;
   tensors_.source.index_bits = std::bit_width(static_cast<uint32_t>(std::max(problem.boxes - 1, 1)));
-  tensors_.source.grids = {settings_.fit().input_height, settings_.fit().input_width};
+  tensors_.source.decoder.input_height = settings_.placement().input_height();
+  tensors_.source.decoder.input_width = settings_.placement().input_width();
   const bool keys_hold_classes = problem.labelled || problem.boxes == 0 ||
                                  tensors_.source.index_bits + settings_.rules().class_bits <= kKeyPositionBits;
   if (std::max(tensors.scores.shape.elements(), tensors.boxes.shape.elements()) > kMaxElements || !keys_hold_classes) {
@@ -55,7 +56,8 @@ void DetectionPlan::Configure(ArgumentReader& reader, const Problem& problem, co
 }
 
 int DetectionPlan::lazy_sort_max_kept() const {
-  return problem_.images <= kImagesWithFullGroups && !problem_.oriented ? kLazySortMaxConsumed : kLazySortMaxKept;
+  return problem_.images <= tuning::images_with_long_lists() && !problem_.oriented ? kLazySortMaxConsumed
+                                                                                   : kLazySortMaxKept;
 }
 
 void DetectionPlan::Enlarge(const Report& report) {
@@ -106,6 +108,12 @@ GpuScratch DetectionPlan::CarveForGpu(Carver& carver, const int* first_box) cons
 
   GpuScratch gpu{};
   gpu.chunk_capacity = static_cast<int>(RoundUp(std::min<int64_t>(candidates_per_image_, kChunk), kTile));
+  gpu.variants = {static_cast<int>(tuning::tiles_without_helpers()),
+                  static_cast<int>(tuning::largest_bucket()),
+                  static_cast<int>(tuning::keys_without_pivot()),
+                  static_cast<int>(tuning::smallest_chunk()),
+                  tuning::division_free_tests() != 0,
+                  tuning::whole_chunks() != 0};
   gpu.margins = FootprintMargins::Of(rules.metric, problem_.oriented);
   gpu.chunks = take_boxes(block_groups * gpu.chunk_capacity);
   gpu.suppressor_spans = carver.Take<Span>(block_groups * gpu.chunk_capacity);
@@ -138,7 +146,7 @@ LazySortLimits DetectionPlan::LimitsOfLazySort() const {
   const Rules& rules = settings_.rules();
   LazySortLimits limits{};
   limits.candidates = kNoLimit;
-  limits.consumed = kLazySortMaxConsumed;
+  limits.consumed = static_cast<int>(std::min<int64_t>(tuning::lazy_sort_candidates(), kLazySortMaxConsumed));
   limits.suppressors = static_cast<int>(std::min<int64_t>(
       {candidates_per_image_, lazy_sort_max_kept(), rules.suppressed_still_suppress ? kNoLimit : rules.max_kept}));
   limits.selected = static_cast<int>(std::clamp<int64_t>(kConsumedPerKept * rules.max_kept, kChunk, kMaxWanted));
@@ -150,7 +158,10 @@ LazySortLimits DetectionPlan::LimitsOfLazySort() const {
   if (rules.max_kept > kLazySortMaxKept && rules.max_admitted > kLazySortMaxConsumed)
     limits.candidates = kLazySortMaxConsumed;
   limits.small_image =
-      rules.decayed_thresholds.size > 0 ? 0 : std::min({kSmallImage, rules.top_k, rules.max_per_class});
+      rules.decayed_thresholds.size > 0
+          ? 0
+          : std::min({static_cast<int>(std::min<int64_t>(tuning::small_image_candidates(), kSmallImage)), rules.top_k,
+                      rules.max_per_class});
   if (!rules.suppresses) return limits;
 
   // Only the sorted route refuses too much work, so here an image must stay within an equal share of the limit.
@@ -158,7 +169,7 @@ LazySortLimits DetectionPlan::LimitsOfLazySort() const {
   const int all_pairs_fit = PartitionPoint(kNoLimit, [&](int boxes) { return Pairs(boxes + int64_t{1}) <= tests; });
   if (rules.max_kept > all_pairs_fit) limits.candidates = std::min(limits.candidates, all_pairs_fit);
   limits.consumed = static_cast<int>(
-      std::min<int64_t>(kLazySortMaxConsumed, std::max<int64_t>(all_pairs_fit, tests / (limits.suppressors + kChunk))));
+      std::min<int64_t>(limits.consumed, std::max<int64_t>(all_pairs_fit, tests / (limits.suppressors + kChunk))));
   limits.small_image = std::min({limits.small_image, limits.candidates, limits.consumed});
   return limits;
 }
@@ -233,8 +244,8 @@ void DetectionPlan::Enqueue(const Buffers& buffers, const CudaContext& context, 
 
 Error DetectionPlan::Explain(const Fault& fault, const QuoteElement& quote) const {
   switch (static_cast<FaultKind>(fault.kind)) {
-    case FaultKind::kImageSize:
-      return Invalid("{}; expected 1 to {}", quote(settings_.image_sizes(), fault.position), ImageFit::kMaxSize);
+    case FaultKind::kPlacement:
+      return settings_.placement().Explain(fault, quote);
     case FaultKind::kScore:
       return Invalid("{}; expected a value that gives a score", quote(tensors_.scores, fault.position));
     case FaultKind::kBox:

@@ -5,11 +5,10 @@
 #include <optional>
 
 #include "kernels/core/schema.h"
-#include "kernels/detection/output/image_fit.h"
+#include "kernels/detection/rules.h"
+#include "kernels/primitives/placement_arguments.h"
 
 namespace aftermath::detection {
-
-enum class OverlapRule : uint8_t { kIou, kProbIou };
 
 struct DetectionSchema : Schema {
   // Whether an operator's defaults are the same for every request, or depend on the layout of a detector's head.
@@ -17,8 +16,9 @@ struct DetectionSchema : Schema {
 
   DetectionSchema(DefaultsAre defaults, int32_t default_max_detections)
       : iou_threshold(this, "iou_threshold", defaults == DefaultsAre::kFixed ? kRequired : kOptional),
-        max_detections(this, "max_detections", default_max_detections) {
-    if (defaults == DefaultsAre::kByLayout) overlap.fallback = resize.fallback = std::nullopt;
+        max_detections(this, "max_detections", default_max_detections),
+        placement(this, kOptional, defaults == DefaultsAre::kFixed ? std::optional(Resize::kLetterbox) : std::nullopt) {
+    if (defaults == DefaultsAre::kByLayout) overlap.fallback = std::nullopt;
   }
 
   FloatField score_threshold{this, "score_threshold", kOptional};
@@ -35,10 +35,8 @@ struct DetectionSchema : Schema {
   LimitField max_per_class{this, "max_per_class"};
   LimitField max_detections;
 
-  InputField image_sizes{this, "image_sizes", Accepts::kIntegers, kOptional};
-  IntField input_height{this, "input_height", {1, ImageFit::kMaxSize}, kOptional};
-  IntField input_width{this, "input_width", {1, ImageFit::kMaxSize}, kOptional};
-  ChoiceField<Resize> resize{this, "resize", {"LETTERBOX", "TOP_LEFT", "STRETCH"}, Resize::kLetterbox};
+  PlacementFields placement;
+  BoolField clip{this, "clip", true};
   BoolField global_indices{this, "global_indices", false};
 
   OutputField counts{this, "counts"};

@@ -5,14 +5,13 @@
 #include <cmath>
 
 #include "kernels/core/fail.h"
+#include "kernels/detection/output/box_units.h"
 
 namespace aftermath::detection {
 namespace {
 
 // eta lowers a threshold only while it is above this.
 constexpr float kDecayStop = 0.5F;
-
-float FloorAbove(float threshold) { return threshold == INFINITY ? NAN : std::nextafter(threshold, INFINITY); }
 
 int LimitOrNone(int64_t count) { return static_cast<int>(std::min<int64_t>(count, kNoLimit)); }
 
@@ -25,7 +24,7 @@ Settings::Settings(ArgumentReader& reader, const DetectionSchema& schema, const 
   ReadLimits(reader, schema, problem);
   ReadOverlap(reader, schema, problem, defaults);
   ReadDecay(reader, schema, problem);
-  ReadFit(reader, schema, problem, defaults);
+  ReadMapping(reader, schema, problem, defaults);
 }
 
 template <class T>
@@ -38,8 +37,8 @@ Table<T> Settings::AddTable(const std::vector<T>& values) {
 void Settings::Bind(const Buffers& buffers, Task& task) const {
   task.filter = filter_;
   task.rules = rules_;
-  task.fit = fit_;
-  task.fit.sizes = buffers[image_sizes_];
+  task.mapping = mapping_;
+  task.mapping.placement = placement_.Bind(buffers);
   task.outputs.global_indices = global_indices_;
   const std::byte* next = buffers.constants;
   const auto bind = [&]<class T>(Table<T>& table) {
@@ -53,21 +52,29 @@ void Settings::Bind(const Buffers& buffers, Task& task) const {
 
 void Settings::ReadFilter(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                           const Defaults& defaults) {
-  std::vector<float> floors = reader.Read(schema.class_thresholds);
-  if (floors.empty()) {
+  const auto min_score_above = [&](const Field& field, float threshold) {
+    if (problem.probabilities && threshold > 1) {
+      throw Invalid("{}: got {}; expected at most 1, since scores are probabilities", field.name, threshold);
+    }
+    return threshold == INFINITY ? NAN : std::nextafter(threshold, INFINITY);
+  };
+  std::vector<float> by_class = reader.Read(schema.class_thresholds);
+  if (by_class.empty()) {
     const bool filtered = defaults.score_threshold || reader.Has(schema.score_threshold);
-    filter_.min_score =
-        filtered ? FloorAbove(reader.Read(schema.score_threshold, defaults.score_threshold)) : -INFINITY;
+    filter_.min_score = filtered ? min_score_above(schema.score_threshold,
+                                                   reader.Read(schema.score_threshold, defaults.score_threshold))
+                                 : -INFINITY;
   } else {
     if (reader.Has(schema.score_threshold))
       throw Invalid("class_thresholds: got score_threshold too; expected one of them");
-    if (!problem.labelled && std::ssize(floors) != problem.classes) {
-      throw Invalid("class_thresholds: got {} values; expected {}, one for each class", floors.size(), problem.classes);
+    if (!problem.labelled && std::ssize(by_class) != problem.classes) {
+      throw Invalid("class_thresholds: got {} values; expected {}, one for each class", by_class.size(),
+                    problem.classes);
     }
-    filter_.min_score = FloorAbove(std::ranges::min(floors));
-    std::ranges::transform(floors, floors.begin(), FloorAbove);
+    filter_.min_score = min_score_above(schema.class_thresholds, std::ranges::min(by_class));
+    for (float& threshold : by_class) threshold = min_score_above(schema.class_thresholds, threshold);
   }
-  filter_.class_min_scores = AddTable(floors);
+  filter_.class_min_scores = AddTable(by_class);
 
   std::vector<int> keep_classes = problem.keep_classes;
   std::ranges::sort(keep_classes);
@@ -131,29 +138,20 @@ void Settings::ReadDecay(ArgumentReader& reader, const DetectionSchema& schema, 
   rules_.suppresses = true;
 }
 
-void Settings::ReadFit(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
-                       const Defaults& defaults) {
-  image_sizes_ = reader.Read(schema.image_sizes);
-  const Shape expected{problem.images, 2};
-  if (image_sizes_ && image_sizes_.shape != expected && (problem.images != 1 || image_sizes_.shape != Shape{2})) {
-    throw Invalid("image_sizes: got shape {}; expected {}, a height and width for each image", image_sizes_.shape,
-                  expected);
-  }
-  fit_.normalized = problem.normalized;
-  fit_.resize = reader.Read(schema.resize, defaults.resize);
-  if (image_sizes_ && problem.oriented && fit_.resize == Resize::kStretch) {
-    throw Invalid("resize: got STRETCH, which would skew oriented boxes; expected LETTERBOX or TOP_LEFT");
-  }
-  const bool maps_from_input = image_sizes_ && (!problem.normalized || fit_.resize != Resize::kStretch);
-  const auto read_size = [&](const IntField& field) {
-    if (!reader.Has(field) && (maps_from_input || problem.needs_input_size)) {
-      throw Invalid("{}: this parameter is required with {}", field.name,
-                    maps_from_input ? "image_sizes" : "this layout");
-    }
-    return reader.Read(field, 0);
-  };
-  fit_.input_height = read_size(schema.input_height);
-  fit_.input_width = read_size(schema.input_width);
+void Settings::ReadMapping(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                           const Defaults& defaults) {
+  placement_ = PlacementArguments(reader, schema.placement,
+                                  {.images = problem.images,
+                                   .default_resize = defaults.resize,
+                                   .in_pixels = !problem.normalized,
+                                   .in_fractions = problem.normalized || problem.has_masks,
+                                   .keep_aspect_ratio = problem.oriented});
+  mapping_.normalized = problem.normalized;
+  mapping_.clip = reader.Read(schema.clip);
+  // Without mapping, results are in the boxes' own units, whatever those are.
+  const int shorter_side = std::min(placement_.input_height(), placement_.input_width());
+  const bool tiny_input = shorter_side > 0 && shorter_side < kSmallestCheckedInput;
+  mapping_.expected_units = placement_ && !tiny_input ? problem.box_units : BoxUnits::kAny;
 }
 
 }  // namespace aftermath::detection

@@ -20,8 +20,10 @@ struct Problem {
   bool labelled = false;
   bool ragged = false;
   bool oriented = false;
-  bool normalized = false;
-  bool needs_input_size = false;
+  bool normalized = false;  // See Mapping::normalized.
+  bool has_masks = false;
+  bool probabilities = false;  // The scores are, so the thresholds must be too.
+  BoxUnits box_units = BoxUnits::kAny;
   std::vector<int> keep_classes;
 };
 
@@ -40,9 +42,8 @@ class Settings {
   // Their tables and tensors are bound by Bind().
   [[nodiscard]] const Filter& filter() const { return filter_; }
   [[nodiscard]] const Rules& rules() const { return rules_; }
-  [[nodiscard]] const ImageFit& fit() const { return fit_; }
-  [[nodiscard]] const Input& image_sizes() const { return image_sizes_; }
   [[nodiscard]] int max_detections() const { return max_detections_; }
+  [[nodiscard]] const PlacementArguments& placement() const { return placement_; }
   [[nodiscard]] bool global_indices() const { return global_indices_; }
   [[nodiscard]] std::span<const std::byte> constants() const { return tables_; }
 
@@ -55,15 +56,16 @@ class Settings {
   void ReadOverlap(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                    const Defaults& defaults);
   void ReadDecay(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem);
-  void ReadFit(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem, const Defaults& defaults);
+  void ReadMapping(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
+                   const Defaults& defaults);
   template <class T>
   Table<T> AddTable(const std::vector<T>& values);
 
   Filter filter_{};
   Rules rules_{};
-  ImageFit fit_{};
-  Input image_sizes_;
   int max_detections_ = kNoLimit;
+  PlacementArguments placement_;
+  Mapping mapping_{};
   bool global_indices_ = false;
   std::vector<std::byte> tables_;  // Class floors, the only classes, then decayed thresholds.
 };

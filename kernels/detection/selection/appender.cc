@@ -5,28 +5,21 @@
 
 namespace aftermath::detection {
 
-void Appender::AppendRow(const Candidate& first, AnyArray scores, std::span<const int> positions) {
+bool Appender::TryAppendRow(const Candidate& first, AnyArray scores, ValueRange valid, std::span<const int> positions) {
   MakeRoom(first.image, positions.size());
   const BoxSource source = task_.source;  // A copy stays in registers.
   const int row_start = positions.front() - first.index;
   const std::span keys(&keys_[size_], positions.size());
-  unsigned nans = 0;  // Without a branch on them, the compiler makes vectors of the loop.
-  VisitFloatType(scores.dtype, [&, first]<class T>(T) {
+  unsigned invalid = 0;  // Without a branch on them, the compiler makes vectors of the loop.
+  VisitFloatType(scores.dtype, [&, first, valid]<class T>(T) {
     for (size_t i = 0; i < keys.size(); ++i) {
       const float score = Widen(scores.As<T>()[positions[i]]);
-      nans += static_cast<unsigned>(IsNan(score));
+      invalid += static_cast<unsigned>(!(score >= valid.lowest)) + static_cast<unsigned>(score > valid.highest);
       keys[i] = source.MakeKey(score, {first.image, first.label, positions[i] - row_start});
     }
   });
-  size_ += keys.size();
-  if (nans == 0) return;
-
-  const auto refused = std::ranges::remove_if(keys, [&](Key key) {
-    if (!IsNan(FromOrderedBits(ScoreBits(key)))) return false;
-    task_.report->Fail(FaultKind::kScore, row_start + source.Unpack(first.image, key).index);
-    return true;
-  });
-  size_ -= refused.size();
+  if (invalid == 0) size_ += keys.size();
+  return invalid == 0;
 }
 
 void Appender::Flush() {
@@ -41,11 +34,11 @@ void Appender::Flush() {
 
 void Appender::CheckBoxes(std::span<const Key> keys) {
   // Reading all of an image's boxes in order is quicker than finding one in every dozen.
-  constexpr int64_t kBoxesPerLookup = 16;
   const BoxSource source = task_.source;
   const int boxes = source.FirstBox(image_ + 1) - source.FirstBox(image_);
   seen_.lookups += std::ssize(keys);
-  if (!seen_.all_finite && seen_.lookups * kBoxesPerLookup >= boxes) seen_.all_finite = AreSurelyFinite(boxes);
+  if (!seen_.all_finite && seen_.lookups * tuning::cpu_boxes_per_lookup() >= boxes)
+    seen_.all_finite = AreSurelyFinite(boxes);
   if (seen_.all_finite.value_or(false)) return;
 
   bool finite = true;
@@ -58,7 +51,7 @@ bool Appender::AreSurelyFinite(int boxes) const {
   const BoxSource& source = task_.source;
   const BoxRows& rows = source.boxes;
   const bool packed = rows.box_stride == 1 ? rows.value_stride == boxes : rows.box_stride == kValues;
-  if (!packed || source.oriented() || source.format == BoxFormat::kYolox) return false;
+  if (!packed || source.oriented() || source.decoder.coding != BoxCoding::kNone) return false;
   return AreFarFromOverflow(rows.values, source.Position(rows, {image_, 0, 0}, 0), boxes * kValues);
 }
 

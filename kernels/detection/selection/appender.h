@@ -9,7 +9,9 @@
 
 #include "kernels/core/cpu_context.h"
 #include "kernels/detection/selection/scan_simd.h"
+#include "kernels/detection/selection/value_range.h"
 #include "kernels/detection/task.h"
+#include "kernels/detection/tuning.h"
 
 namespace aftermath::detection {
 
@@ -24,14 +26,15 @@ class Appender {
   Appender& operator=(const Appender&) = delete;
   ~Appender() { Flush(); }
 
-  [[gnu::always_inline]] void Append(const ScoredCandidate& offer) {
-    if (!offer.selected) return;
-    MakeRoom(offer.candidate.image, 1);
-    keys_[size_++] = task_.source.MakeKey(offer.score, offer.candidate);
+  [[gnu::always_inline]] void Append(const ScoredCandidate& scored) {
+    if (!scored.selected) return;
+    MakeRoom(scored.candidate.image, 1);
+    keys_[size_++] = task_.source.MakeKey(scored.score, scored.candidate);
   }
 
-  // `positions` are those in `scores` of `first` and of later boxes of its class and image, all of which pass.
-  void AppendRow(const Candidate& first, AnyArray scores, std::span<const int> positions);
+  // `positions` are those in `scores` of `first` and of later boxes of its class and image, all of which pass if
+  // they are valid. If one is not, it appends none and returns false.
+  bool TryAppendRow(const Candidate& first, AnyArray scores, ValueRange valid, std::span<const int> positions);
 
  private:
   static constexpr size_t kBatch = std::tuple_size_v<Positions>;
@@ -57,26 +60,31 @@ class Appender {
   std::array<Key, kBatch> keys_;
 };
 
-// The twin of EnqueueScan, for the same Scores. With `in_rows`, each class's scores for an image's boxes are
-// consecutive, and each is a candidate's score as it stands, with nothing else to check.
+// The CPU's form of EnqueueScan. `Scores` has `values`, their `size`, the `valid` range, the `min_value` that can pass,
+// and Select(task, position). With `in_rows`, each class's scores for an image's boxes are consecutive, and each valid
+// one is a candidate's score as it stands.
 template <class Scores>
-void ScanOnCpu(const Task& task, const Scores& scores, float floor, bool in_rows, const CpuContext& context) {
-  const bool rows_pass_together = in_rows && task.filter.class_min_scores.size == 0;
+void ScanOnCpu(const Task& task, const Scores& scores, bool in_rows, const CpuContext& context) {
+  const bool rows_pass_together = in_rows && task.filter.class_min_scores.size == 0 && tuning::cpu_row_appends() != 0;
   context.ForEach(CeilDiv(int64_t{scores.size}, kScoresPerTask), [&](int64_t part, int /*thread*/) {
     Appender appender(task);
-    Positions room;
+    Positions storage;
     const int64_t end = std::min<int64_t>(scores.size, (part + 1) * kScoresPerTask);
-    for (int64_t first = part * kScoresPerTask; first < end; first += room.size()) {
-      const auto size = static_cast<int>(std::min<int64_t>(room.size(), end - first));
-      for (auto rest = FindNotBelow(scores.values, static_cast<int>(first), size, floor, room); !rest.empty();) {
-        const ScoredCandidate offer = scores.Select(task, rest.front());
+    for (int64_t first = part * kScoresPerTask; first < end; first += storage.size()) {
+      const auto size = static_cast<int>(std::min<int64_t>(storage.size(), end - first));
+      auto rest =
+          FindOutside(scores.values, static_cast<int>(first), size, scores.valid.lowest, scores.min_value, storage);
+      for (bool by_rows = rows_pass_together; !rest.empty();) {
+        const ScoredCandidate scored = scores.Select(task, rest.front());
         size_t taken = 1;
-        if (rows_pass_together && offer.selected) {
-          const int row_end = rest.front() - offer.candidate.index + task.source.boxes_per_image;
-          taken = rest.back() < row_end ? rest.size() : std::ranges::lower_bound(rest, row_end) - rest.begin();
-          appender.AppendRow(offer.candidate, scores.values, rest.first(taken));
+        if (by_rows && scored.selected) {
+          const int row_end = rest.front() - scored.candidate.index + task.source.boxes_per_image;
+          const size_t in_row =
+              rest.back() < row_end ? rest.size() : std::ranges::lower_bound(rest, row_end) - rest.begin();
+          by_rows = appender.TryAppendRow(scored.candidate, scores.values, scores.valid, rest.first(in_row));
+          taken = by_rows ? in_row : 0;
         } else {
-          appender.Append(offer);
+          appender.Append(scored);
         }
         rest = rest.subspan(taken);
       }

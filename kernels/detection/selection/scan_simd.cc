@@ -42,13 +42,14 @@ HWY_INLINE bool AllBitsBelow(const T* group, BitsOfType<T> limit) {
 }
 
 template <class T>
-HWY_INLINE uint64_t BitsNotBelow(const T* group, float floor) {
+HWY_INLINE uint64_t BitsOutside(const T* group, float lowest, float end) {
   const Floats d;
-  uint64_t below = 0;
+  uint64_t inside = 0;
   for (size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
-    below |= BitsOf(d, hn::Lt(LoadFloats(d, group + i), hn::Set(d, floor))) << i;
+    const auto values = LoadFloats(d, group + i);
+    inside |= BitsOf(d, hn::And(hn::Ge(values, hn::Set(d, lowest)), hn::Lt(values, hn::Set(d, end)))) << i;
   }
-  return ~below;
+  return ~inside;
 }
 
 // May write junk after the end that it returns, but no further than a full group would.
@@ -66,9 +67,9 @@ HWY_INLINE int* ListGroup(uint64_t bits, int first, int* positions) {
 // One pass rules out most groups, and another lists the rest. Neither branches on a value: nothing predicts where a
 // head's candidates lie.
 template <class T>
-int* FindNotBelowIn(const T* values, int first, int size, float floor, int* positions) {
+int* FindOutsideIn(const T* values, int first, int size, float lowest, float end, int* positions) {
   const int groups = size / kGroup;
-  const auto limit = BitCast<BitsOfType<T>>(Narrow<T>(floor > 0 ? floor : 0));
+  const auto limit = BitCast<BitsOfType<T>>(Narrow<T>(end > 0 ? end : 0));
   uint64_t occupied = 0;
   for (int group = 0; group < groups; ++group) {
     occupied |= uint64_t{!AllBitsBelow(values + first + group * kGroup, limit)} << group;
@@ -77,20 +78,21 @@ int* FindNotBelowIn(const T* values, int first, int size, float floor, int* posi
   std::array<uint64_t, kGroup> found;
   size_t count = 0;
   for (uint64_t rest = occupied; rest != 0; rest &= rest - 1) {
-    found[count++] = BitsNotBelow(values + first + std::countr_zero(rest) * kGroup, floor);
+    found[count++] = BitsOutside(values + first + std::countr_zero(rest) * kGroup, lowest, end);
   }
   for (size_t i = 0; i < count; ++i, occupied &= occupied - 1) {
     positions = ListGroup(found[i], first + std::countr_zero(occupied) * kGroup, positions);
   }
   for (int position = first + groups * kGroup; position < first + size; ++position) {
-    if (!(Widen(values[position]) < floor)) *positions++ = position;
+    const float value = Widen(values[position]);
+    if (value < lowest || !(value < end)) *positions++ = position;
   }
   return positions;
 }
 
-int* FindNotBelow(AnyArray values, int first, int size, float floor, int* positions) {
+int* FindOutside(AnyArray values, int first, int size, float lowest, float end, int* positions) {
   return VisitFloatType(values.dtype,
-                        [&]<class T>(T) { return FindNotBelowIn(values.As<T>(), first, size, floor, positions); });
+                        [&]<class T>(T) { return FindOutsideIn(values.As<T>(), first, size, lowest, end, positions); });
 }
 
 template <class T>
@@ -117,11 +119,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace aftermath::detection {
 
-HWY_EXPORT(FindNotBelow);
+HWY_EXPORT(FindOutside);
 HWY_EXPORT(AreFarFromOverflow);
 
-std::span<const int> FindNotBelow(AnyArray values, int first, int size, float floor, Positions& room) {
-  return {room.data(), HWY_DYNAMIC_DISPATCH(FindNotBelow)(values, first, size, floor, room.data())};
+std::span<const int> FindOutside(AnyArray values, int first, int size, float lowest, float end, Positions& storage) {
+  return {storage.data(), HWY_DYNAMIC_DISPATCH(FindOutside)(values, first, size, lowest, end, storage.data())};
 }
 
 bool AreFarFromOverflow(AnyArray values, int first, int size) {

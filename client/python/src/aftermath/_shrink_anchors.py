@@ -1,59 +1,89 @@
 """Shrinks a `detect` request to the anchors that can pass its threshold."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from aftermath._remote.wire import POOL, message_class
 from aftermath._tensors import Array, WireTensor
 
 Arguments = Mapping[str, Any]
 
-DEFAULT_SCORE_THRESHOLD = 0.25
-# The channel of the first class, for the layouts that have many anchors.
-FIRST_CLASS = {"yolov8": 4, "yolov5": 5, "yolox": 5}
-YOLOX_STRIDES = (8, 16, 32)
-INFINITY_BITS = 0x7F800000
-LARGEST_FLOAT = float(np.finfo(np.float32).max)
+FLOAT_ONE_BITS = 0x3F800000
+
+
+class Rule(NamedTuple):
+    """The ShrinkRule of detect.proto."""
+
+    first_class: int
+    objectness: bool
+    channels_first: bool
+    score_threshold: float
+    strides: Sequence[int]
+    largest_fraction: float
+
+
+def _read_rules() -> dict[str, Rule]:
+    option = POOL.FindExtensionByName("aftermath.v1.shrink_rule")
+    parse = message_class(option.containing_type).FromString
+    layouts = POOL.FindEnumTypeByName("aftermath.v1.DetectRequest.Layout").values
+    options = {layout.name: parse(layout.GetOptions().SerializeToString()) for layout in layouts}
+    return {
+        name: Rule._make(getattr(given.Extensions[option], field) for field in Rule._fields)
+        for name, given in options.items()
+        if given.HasExtension(option)
+    }
+
+
+RULES = _read_rules()
 
 
 def fewer_anchors(given: Arguments, small_bytes: int) -> dict[str, Any]:
     """The arguments to replace: none for a head of at most `small_bytes`, or if anything is in doubt."""
     try:
         return _fewer_anchors(given, small_bytes)
-    except (KeyError, IndexError, TypeError, ValueError):  # A wrong argument, which the server will name.
+    except (KeyError, IndexError, TypeError, ValueError):  # A layout without a rule, or a wrong argument.
         return {}
 
 
 def _fewer_anchors(given: Arguments, small_bytes: int) -> dict[str, Any]:
-    head, layout = given["head"], str(given["layout"]).lower()
+    head, rule = given["head"], RULES[str(given["layout"]).upper()]
     if not isinstance(head, WireTensor) or head.dtype not in {"FP32", "FP16", "BF16"}:
         return {}
     # A preset may hold any of the parameters that are read here.
     if head.array.nbytes <= small_bytes or given.keys() & {"anchor_indices", "preset"} or given.get("global_indices"):
         return {}
-    rows = _by_anchor(given, head.array, layout)
-    if rows is None:
+    rows = _by_anchor(given, head.array, rule)
+    if rows is None or given.get("logits"):
         return {}
-    lowest = min(given.get("class_thresholds", [given.get("score_threshold", DEFAULT_SCORE_THRESHOLD)]))
-    if not 0 <= lowest <= LARGEST_FLOAT:
+    lowest = min(given.get("class_thresholds", [given.get("score_threshold", rule.score_threshold)]))
+    if not 0 <= lowest <= 1:
         return {}
 
-    sent = _can_pass(rows, head.dtype, FIRST_CLASS[layout], given["num_classes"], abs(lowest))
+    sent = _can_pass(rows, head.dtype, rule, given["num_classes"], abs(lowest))
     passing = [image.nonzero()[0] for image in sent]
     most = max(*map(len, passing), 1)
-    if most * (rows[0, 0].nbytes + 4) >= rows[0].nbytes:
+    if most * (rows[0, 0].nbytes + 4) >= rows[0].nbytes or _may_pass_in_corner(given, rule, rows, head.dtype, passing):
         return {}
     anchors = np.empty((len(rows), most), "<i4")
     # In the layout's own order of axes, which wins if there happen to be as many anchors as channels.
-    channels_first = layout == "yolov8"
+    channels_first = rule.channels_first
     kept = np.empty((len(rows), rows.shape[2], most) if channels_first else (*anchors.shape, rows.shape[2]), rows.dtype)
     for image, found in enumerate(passing):
         anchors[image] = chosen = found if len(found) == most else _filled_up(found, sent[image], most)
         _take_rows(rows[image], chosen, kept[image].T if channels_first else kept[image])
     return {"head": WireTensor(head.dtype, kept), "anchor_indices": WireTensor("INT32", anchors)}
+
+
+def _may_pass_in_corner(given: Arguments, rule: Rule, rows: Array, dtype: str, passing: list[Array]) -> bool:
+    """See ShrinkRule.largest_fraction."""
+    if not rule.largest_fraction or "image_sizes" not in given or given.get("normalized"):
+        return False
+    centres = np.concatenate([image[found, :2] for image, found in zip(rows, passing, strict=True)])
+    return bool((np.abs(_widen(centres.view(f"<u{rows.itemsize}"), dtype)) <= rule.largest_fraction).all(1).any())
 
 
 def _filled_up(passing: Array, can_pass: Array, count: int) -> Array:
@@ -68,31 +98,31 @@ def _take_rows(rows: Array, chosen: Array, into: Array) -> None:
     rows.take(chosen, axis, into, mode="clip")  # Any other mode writes to a buffer first.
 
 
-def _by_anchor(given: Arguments, head: Array, layout: str) -> Array | None:
+def _by_anchor(given: Arguments, head: Array, rule: Rule) -> Array | None:
     """A view [N,A,channels], if the head has a shape that the server takes."""
     needed = given.get("num_keypoints", 0) * given.get("keypoint_dims", 3) + bool(given.get("oriented"))
     prototypes = given["prototypes"].array.shape[-3] if "prototypes" in given else 0
-    channels = FIRST_CLASS[layout] + given["num_classes"] + given.get("extra_channels", max(needed, prototypes))
+    channels = rule.first_class + given["num_classes"] + given.get("extra_channels", max(needed, prototypes))
     if head.ndim not in {2, 3} or channels not in head.shape[-2:]:
         return None
-    channels_first = head.shape[-2] == channels if layout == "yolov8" else head.shape[-1] != channels
+    channels_first = head.shape[-2] == channels if rule.channels_first else head.shape[-1] != channels
     rows = (head.swapaxes(-1, -2) if channels_first else head)[(None,) * (3 - head.ndim)]
-    if layout == "yolox":
-        cells = sum(ceil(given["input_height"] / step) * ceil(given["input_width"] / step) for step in YOLOX_STRIDES)
+    if rule.strides:
+        cells = sum(ceil(given["input_height"] / step) * ceil(given["input_width"] / step) for step in rule.strides)
         return rows if rows.shape[1] == cells else None
     return rows
 
 
-def _can_pass(rows: Array, dtype: str, first_class: int, classes: int, threshold: float) -> Array:
-    """[N,A], for a threshold without a sign. Errs towards true, and is true wherever a score is NaN."""
+def _can_pass(rows: Array, dtype: str, rule: Rule, classes: int, threshold: float) -> Array:
+    """[N,A], for a threshold without a sign. True for each anchor that the rule does not allow to be left out."""
     # As unsigned integers, positive floats keep their order, and NaNs and negative ones come after all of them. That
     # is also far quicker than NumPy's maximum of half floats.
     bits = rows.view(f"<u{rows.itemsize}")
-    best: Array = bits[..., first_class : first_class + classes].max(2)
-    if first_class == FIRST_CLASS["yolov8"]:
+    best: Array = bits[..., rule.first_class : rule.first_class + classes].max(2)
+    if not rule.objectness:
         return best > _bits_not_above(threshold, dtype)
-    best, objectness = _widen(best, dtype), _widen(bits[..., first_class - 1], dtype)
-    doubtful = np.maximum(best.view(np.uint32), objectness.view(np.uint32)) >= INFINITY_BITS
+    best, objectness = _widen(best, dtype), _widen(bits[..., rule.first_class - 1], dtype)
+    doubtful = np.maximum(best.view(np.uint32), objectness.view(np.uint32)) > FLOAT_ONE_BITS
     with np.errstate(all="ignore"):
         return np.asarray(doubtful | (best * objectness > np.float32(threshold)))
 

@@ -13,6 +13,7 @@
 #include "kernels/detection/suppression/cpu/rough_bounds.h"
 #include "kernels/detection/suppression/cpu/work_meter.h"
 #include "kernels/detection/task.h"
+#include "kernels/detection/tuning.h"
 
 namespace aftermath::detection {
 
@@ -102,7 +103,7 @@ class CpuChunk {
 
   void LoadBoxes(int image) {
     const BoxSource source = task_.source;  // A copy stays in registers.
-    if (task_.images > 1) {
+    if (task_.images > 1 && tuning::cpu_prefetch_boxes() != 0) {
       // The scan of the other images has pushed them out of the caches, and a short loop has more misses in flight.
       const ptrdiff_t bytes = SizeOf(source.boxes.values.dtype);
       for (const Key key : keys_) {
@@ -116,15 +117,16 @@ class CpuChunk {
     };
     // The usual layout gets a copy of the loop from which the compiler drops these branches.
     const bool floats = source.boxes.values.dtype == DType::kFp32 && !source.labels && source.first_box == nullptr;
-    if (floats && source.format == BoxFormat::kXyxy && source.boxes.value_stride == 1) return load();
+    if (tuning::cpu_plain_box_loop() != 0 && floats && source.decoder.coding == BoxCoding::kNone &&
+        source.format == BoxFormat::kXyxy && source.boxes.value_stride == 1)
+      return load();
     load();
   }
 
   // Whether, judging by the middle block, testing whole blocks is quicker than testing each match.
-  static bool AreCrowded(const Matches& matches, size_t blocks) {
+  [[nodiscard]] bool AreCrowded(const Matches& matches, size_t blocks) const {
     constexpr size_t kFewestBlocks = 8;
-    constexpr int kFewestInBlock = 6;
-    return blocks >= kFewestBlocks && std::popcount(matches.words[blocks / 2]) >= kFewestInBlock;
+    return blocks >= kFewestBlocks && std::popcount(matches.words[blocks / 2]) >= matches_for_whole_blocks_;
   }
 
   // Tests a blocker, whose footprint is at `place` of `cells`, against the slots from `begin` to `end`.
@@ -163,6 +165,7 @@ class CpuChunk {
   const Rules rules_;
   WorkMeter& meter_;
   MeetingFinder* find_meeting_ = ChooseMeetingFinder();
+  const int64_t matches_for_whole_blocks_ = tuning::cpu_matches_for_whole_blocks();
   bool is_last_ = false;
 
   // By slot.

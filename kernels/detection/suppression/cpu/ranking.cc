@@ -8,10 +8,11 @@
 #include <tuple>
 #include <vector>
 
+#include "kernels/detection/tuning.h"
+
 namespace aftermath::detection {
 namespace {
 
-constexpr size_t kFirstBatch = 3072;  // Enough for 300 detections of a real model.
 constexpr size_t kSamples = 512;
 constexpr Key kScoreMask = ~Key{UINT32_MAX};
 
@@ -32,7 +33,8 @@ void Ranking::SortMore() {
   static thread_local const hwy::Sorter sorter;
   const std::span<Key> rest = keys_.subspan(sorted_);
   const bool keys_decide = KeysDecideTies(rest);
-  const std::span<Key> best = TakeBest(rest, std::max(kFirstBatch, 4 * sorted_), keys_decide ? ~Key{0} : kScoreMask);
+  const std::span<Key> best =
+      TakeBest(rest, std::max<size_t>(tuning::cpu_first_sorted(), 4 * sorted_), keys_decide ? ~Key{0} : kScoreMask);
   sorter(best.data(), best.size(), hwy::SortDescending());
   if (!keys_decide) BreakTies(best);
   sorted_ += best.size();

@@ -79,7 +79,7 @@ void SuppressAndWrite(const Task& task, const CpuContext& context) {
 }  // namespace
 
 void SuppressOnCpu(const Task& task, const CpuContext& context) {
-  if (task.fit.sizes) task.CheckImageSizes(0, 1);
+  if (task.mapping.placement) task.CheckPlacements(0, 1);
   if (!task.report->failed()) CheckCandidates(task);
   if (task.report->stopped()) return;
   if (task.source.oriented()) {

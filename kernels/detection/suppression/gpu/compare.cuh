@@ -82,9 +82,11 @@ __device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chu
 
 // Which of the `rivals` in `tile` are in the group of candidate `own`, and overlap it.
 template <class Box>
-__device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int tile, int own, unsigned neighbors) {
+__device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int tile, int own, unsigned neighbors,
+                                bool division_free) {
   unsigned overlapping = 0;
-  if constexpr (std::is_same_v<Box, AxisBox>) overlapping = TakeClearCases(rules, chunk, tile, own, neighbors);
+  if constexpr (std::is_same_v<Box, AxisBox>)
+    if (division_free) overlapping = TakeClearCases(rules, chunk, tile, own, neighbors);
   while (neighbors != 0) {
     const int neighbor = HighestBit(neighbors);
     neighbors ^= 1U << neighbor;
@@ -118,7 +120,7 @@ __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, 
       unsigned neighbors = index.Meeting(cells[own]);
       neighbors &= own < size ? Before(own_tile, tile) : 0;
       const ConflictRow row = group_scratch.conflicts(own_tile);
-      row[tile] = Overlapping(rules, chunk, tile, own, neighbors);
+      row[tile] = Overlapping(rules, chunk, tile, own, neighbors, group_scratch.variants().division_free_tests);
       if (tile == own_tile) row.PadAfter(tile);
     }
   }

@@ -1,14 +1,23 @@
 // Preparing the sorted route. All of the request's candidates are sorted by class, which applies top_k and gives each
 // class a span for its blockers, and then into the order in which suppression takes them.
-#include <cuda/std/version>
 
-// In CCCL 2.8 and 3.0 the merge kernel may start early and read its partitions before they are written, which faults
-// now and then on a busy GPU (NVIDIA/cccl#5297). Those versions have no public switch for early starts.
+// CUB's merge sort must not use dependent launch. It asks for it on any sm_90 device, but its kernels wait for each
+// other only if they were compiled for one (NVIDIA/cccl#9134), and in CCCL 2.8 and 3.0 they race even then (#5297).
+// Those two versions predate the public switch.
+#define CCCL_DISABLE_PDL
+#include <cuda/std/version>
 #if CCCL_VERSION >= 2008000 && CCCL_VERSION < 3001000
 #include <cuda/std/__cccl/cuda_capabilities.h>
 #undef _CCCL_HAS_PDL
 #define _CCCL_HAS_PDL 0  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 #endif
+
+#include <thrust/binary_search.h>
+#include <thrust/execution_policy.h>
+#include <thrust/fill.h>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+#include <thrust/system_error.h>
 
 #include <cub/device/device_merge_sort.cuh>
 
@@ -66,10 +75,6 @@ __global__ void ListRecords(const __grid_constant__ Task task, const __grid_cons
   }
 }
 
-__global__ void LeaveAllOut(const __grid_constant__ GpuScratch scratch) {
-  if (GlobalThread() < scratch.record_count) scratch.records[GlobalThread()] = {0, kLeftOut, 0, 0, 0};
-}
-
 // A class's slot is the place of its best record.
 __global__ void AssignSlots(const __grid_constant__ GpuScratch scratch) {
   const int place = GlobalThread();
@@ -92,19 +97,20 @@ __global__ void ApplyTopK(const __grid_constant__ Task task, const __grid_consta
   AddToTotal(scratch, kPairs, pairs);
 }
 
-__global__ void FindImages(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch) {
-  const auto first_record = [&](int image) {
-    return PartitionPoint(scratch.record_count, [&](int place) { return scratch.records[place].image < image; });
-  };
+// Under class_agnostic all of an image's candidates can meet each other, so its pairs are counted here.
+__global__ void StartImages(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch) {
   const int image = GlobalThread();
   int64_t pairs = 0;
-  if (image <= task.images) scratch.first_record[image] = first_record(image);
   if (image < task.images) {
     scratch.progress[image] = {};
-    if (task.rules.class_agnostic) pairs = Pairs(first_record(image + 1) - scratch.first_record[image]);
+    if (task.rules.class_agnostic) pairs = Pairs(scratch.first_record[image + 1] - scratch.first_record[image]);
   }
   AddToTotal(scratch, kPairs, pairs);
 }
+
+struct ImageOf {
+  __host__ __device__ int operator()(const SortRecord& record) const { return record.image; }
+};
 
 void Sort(void* space, size_t& bytes, SortRecord* records, int count, RecordOrder order, cudaStream_t stream) {
   CheckCuda(cub::DeviceMergeSort::SortKeys(space, bytes, records, count, order, stream));
@@ -118,7 +124,8 @@ size_t SortBytes(int records) {
   return bytes;
 }
 
-void EnqueueSort(const Task& task, const GpuScratch& scratch, const CudaContext& context) {
+void EnqueueSort(const Task& task, const GpuScratch& scratch, const CudaContext& context) try {
+  const auto on_stream = thrust::cuda::par_nosync.on(context.stream);
   const auto grid_for = [](int64_t items) { return Grid{static_cast<unsigned>(CeilDiv(items, kThreads)), kThreads}; };
   const auto sort = [&](bool class_first) {
     size_t bytes = scratch.sort_bytes;
@@ -128,13 +135,18 @@ void EnqueueSort(const Task& task, const GpuScratch& scratch, const CudaContext&
   const dim3 each_list(task.images, Min<unsigned>(CeilDiv(each_record.blocks.x, task.images), kBlocksPerImage));
 
   EnqueueClear(scratch.totals, kTotals * sizeof(*scratch.totals), context);
-  Launch(LeaveAllOut, each_record, context, scratch);
+  thrust::fill_n(on_stream, scratch.records, scratch.record_count, SortRecord{.image = kLeftOut});
   Launch(ListRecords, {each_list, kThreads}, context, task, scratch);
   sort(true);
   Launch(AssignSlots, each_record, context, scratch);
   Launch(ApplyTopK, each_record, context, task, scratch);
   sort(false);
-  Launch(FindImages, grid_for(task.images + 1), context, task, scratch);
+  const auto images = thrust::make_transform_iterator(scratch.records, ImageOf());
+  thrust::lower_bound(on_stream, images, images + scratch.record_count, thrust::make_counting_iterator(0),
+                      thrust::make_counting_iterator(task.images + 1), scratch.first_record);
+  Launch(StartImages, grid_for(task.images), context, task, scratch);
+} catch (const thrust::system_error& error) {
+  ThrowCudaError(static_cast<cudaError_t>(error.code().value()));
 }
 
 }  // namespace aftermath::detection

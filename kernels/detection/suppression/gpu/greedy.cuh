@@ -64,8 +64,8 @@ class Greedy {
   [[nodiscard]] __device__ int NextSize(int available) const {
     const float enough = static_cast<float>(rules_.max_kept - progress_.kept) *
                          __fdividef(static_cast<float>(progress_.consumed), static_cast<float>(progress_.kept));
-    return min(available,
-               2 * enough < kChunk - kSmallestChunk ? static_cast<int>(2 * enough) + kSmallestChunk : kChunk);
+    const int smallest = scratch_.variants.smallest_chunk;
+    return min(available, 2 * enough < kChunk - smallest ? static_cast<int>(2 * enough) + smallest : kChunk);
   }
 
   [[nodiscard]] __device__ ClassCounts* class_counts() const {
@@ -121,8 +121,6 @@ class Greedy {
   }
 
  private:
-  static constexpr int kSmallestChunk = 128;
-
   __device__ void SetProgress(Progress progress) {
     __syncthreads();
     if (threadIdx.x == 0) shared_.progress = progress;
@@ -161,9 +159,9 @@ class Greedy {
 
   __device__ void Compare(Span suppressors, int size) {
     // With this few, the leader has a warp for each pair of tiles, and calling on helpers would only add their delay.
-    constexpr int kMaxTilesWithoutHelpers = 5;
     const bool has_suppressors = suppressor_count() > 0;
-    const int shares = size <= kMaxTilesWithoutHelpers * kTile && !has_suppressors ? 1 : block_group_.size();
+    const int shares =
+        size <= scratch_.variants.tiles_without_helpers * kTile && !has_suppressors ? 1 : block_group_.size();
     const int own = static_cast<int>(threadIdx.x);
     const PackedFootprint cells = QuantizeFootprint(size);
     if (own < size) shared_.cells[own] = cells;

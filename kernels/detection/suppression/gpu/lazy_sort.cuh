@@ -47,8 +47,9 @@ __device__ bool IsOnCourseToOverflow(const Rules& rules, const LazySortLimits& l
 
 // False if the image needs the sorted route.
 template <class Box>
-__device__ bool TryLazySort(const Task& task, const LazySortLimits& limits, Shared<Box>& shared, int image, int count,
+__device__ bool TryLazySort(const Task& task, const GpuScratch& scratch, Shared<Box>& shared, int image, int count,
                             Greedy<Box, false>& greedy) {
+  const LazySortLimits& limits = scratch.lazy;
   if (count > limits.candidates || (task.source.anchors && !AnchorsAscend(task.source, image))) return false;
 #pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x); i < limits.counted_classes; i += kChunk) greedy.class_counts()[i] = {};
@@ -57,8 +58,9 @@ __device__ bool TryLazySort(const Task& task, const LazySortLimits& limits, Shar
   for (int next = 0, selected = 0; !greedy.Finished(count);) {
     const int consumed = greedy.progress().consumed;
     if (next == selected) {
-      selected = SelectBelow(task.candidates.Of(image), count, next == 0 ? kNoCeiling : lowest_selected,
-                             count - consumed, limits.selected, shared.selected, shared.bucket_ends);
+      selected =
+          SelectBelow(scratch.variants, task.candidates.Of(image), count, next == 0 ? kNoCeiling : lowest_selected,
+                      count - consumed, limits.selected, shared.selected, shared.bucket_ends);
       if (threadIdx.x == 0) lowest_selected = shared.selected.keys[selected - 1];
       next = 0;
     }
@@ -83,7 +85,9 @@ inline __device__ __noinline__ void RequestFullSort(const Task& task) {
 #pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x); i < task.images; i += kChunk) total += task.candidate_counts[i];
   total = BlockSum<kChunk>(total);
-  if (threadIdx.x == 0 && !task.report->failed()) task.report->RequestCapacity(Capacity::kSortedCandidates, total);
+  // Another image may have reported a later kind of fault, which this one could still outrank.
+  const bool settled = task.report->failed() && task.report->fault().kind < static_cast<int>(FaultKind::kTooMuchWork);
+  if (threadIdx.x == 0 && !settled) task.report->RequestCapacity(Capacity::kSortedCandidates, total);
 }
 
 // Returns how many it kept. `outgrown` is set if the image needs the sorted route.
@@ -95,7 +99,7 @@ __device__ int SuppressWithLazySort(const Task& task, const GpuScratch& scratch,
     return 0;
   }
   Greedy<Box, false> greedy(task, scratch, shared, block_group, image);
-  needs_full_sort = needs_full_sort || !TryLazySort(task, scratch.lazy, shared, image, count, greedy);
+  needs_full_sort = needs_full_sort || !TryLazySort(task, scratch, shared, image, count, greedy);
   return needs_full_sort ? 0 : greedy.progress().kept;
 }
 

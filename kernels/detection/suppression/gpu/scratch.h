@@ -93,11 +93,22 @@ struct LazySortLimits {
   int selected;         // How many candidates a selection aims for.
 };
 
+// The values of tuning.h that kernels read.
+struct Variants {
+  int tiles_without_helpers;
+  int largest_bucket;
+  int keys_without_pivot;
+  int smallest_chunk;
+  bool division_free_tests;
+  bool whole_chunks;
+};
+
 struct GpuScratch {
   int chunk_capacity;  // A multiple of kTile.
 
   FootprintMargins margins;
   LazySortLimits lazy;
+  Variants variants;
 
   // For each team: the chunk that it is comparing, and the results.
   LabelledBoxes chunks;

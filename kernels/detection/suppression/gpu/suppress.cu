@@ -7,6 +7,7 @@
 #include "kernels/detection/suppression/gpu/full_sort.cuh"
 #include "kernels/detection/suppression/gpu/lazy_sort.cuh"
 #include "kernels/detection/suppression/gpu/small_image.cuh"
+#include "kernels/detection/tuning.h"
 
 namespace aftermath::detection {
 namespace {
@@ -20,7 +21,7 @@ constexpr int kWriteBlocks = 512;
 __device__ void StartWork(const Task& task) {
   AwaitPreviousKernel();
   LetNextKernelStart();
-  if (task.fit.sizes) task.CheckImageSizes(blockIdx.x * kChunk + threadIdx.x, int64_t{gridDim.x} * kChunk);
+  if (task.mapping.placement) task.CheckPlacements(blockIdx.x * kChunk + threadIdx.x, int64_t{gridDim.x} * kChunk);
 }
 
 // A helper does all of its work here, and gets false.
@@ -156,15 +157,19 @@ void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, i
     scratch.lazy.counted_classes = scratch.lazy.classes = classes_that_fit;
 
   const int block_groups = std::min({task.images, context.multiprocessors, kMaxBlockGroups});
-  const bool shares_work =
-      task.rules.suppresses && task.candidates.partition.capacity > Max(scratch.lazy.small_image, kTile);
-  const int blocks_per_image = shares_work ? std::min(context.multiprocessors / block_groups, kMaxBlocksPerImage) : 1;
+  const bool fused = !sorted && block_groups == task.images && task.images <= tuning::fused_write_images();
+  const bool shares_work = (sorted || fused) && task.rules.suppresses &&
+                           task.candidates.partition.capacity > Max(scratch.lazy.small_image, kTile);
+  const int blocks_per_image =
+      shares_work ? static_cast<int>(std::min<int64_t>(
+                        {context.multiprocessors / block_groups, kMaxBlocksPerImage, tuning::blocks_per_image()}))
+                  : 1;
   const Grid grid{static_cast<unsigned>(block_groups * blocks_per_image), kChunk,
                   sizeof(Shared<Box>) + scratch.lazy.counted_classes * sizeof(ClassCounts), !sorted};
   auto* sync = reinterpret_cast<GroupSync*>(context.zeroed);
   if (sorted) {
     Launch(SuppressRound<Box>, grid, context, task, scratch, sync, blocks_per_image, round);
-  } else if (block_groups < task.images) {
+  } else if (!fused) {
     Launch(SuppressMany<Box>, grid, context, task, scratch, sync);
   } else {
     return Launch(SuppressAndWrite<Box>, grid, context, task, scratch, sync, blocks_per_image);

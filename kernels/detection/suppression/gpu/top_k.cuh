@@ -38,15 +38,14 @@ inline __device__ __noinline__ void SortByMerging(SelectedKeys& selected, int si
 
 // Sorts the largest of `size` keys into `selected`, in descending order. Returns how many: all if they fit in `room`;
 // otherwise nearly `room`, or none if their scores are too alike. `bucket_ends` has room for every thread.
-__device__ __forceinline__ int SortLargest(const Key* source, int size, int room, SelectedKeys& selected,
-                                           int4* bucket_ends) {
-  constexpr int kLargestBucket = 96;  // Ranking within one is quadratic.
+__device__ __forceinline__ int SortLargest(const Variants& variants, const Key* source, int size, int room,
+                                           SelectedKeys& selected, int4* bucket_ends) {
   BucketSort<kMaxBucketedEach> buckets(bucket_ends, selected.keys, size);
   // Registers hold only as many keys as `selected`, which may be the source and is about to be overwritten.
   Key keys[kSelectedEach];
   ForEachOwn<kSelectedEach>(size, [&](int i, int place) { keys[i] = source[place]; });
   const auto own = [&](int i, int place) { return i < kSelectedEach ? keys[i] : source[place]; };
-  const auto filled = buckets.Fill(own, room, kLargestBucket);
+  const auto filled = buckets.Fill(own, room, variants.largest_bucket);
   if (filled.overfull) {
     if (size > room) return 0;
     SortByMerging(selected, size);
@@ -130,10 +129,10 @@ __device__ __forceinline__ int Collect(const Key* keys, int count, Key lowest, K
 }
 
 // Sorts the largest of the `remaining` keys below `ceiling` into `selected`: about `wanted`, and at least one.
-__device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceiling, int remaining, int wanted,
-                                           SelectedKeys& selected, int4* bucket_ends) {
+__device__ __forceinline__ int SelectBelow(const Variants& variants, const Key* keys, int count, Key ceiling,
+                                           int remaining, int wanted, SelectedKeys& selected, int4* bucket_ends) {
   __syncthreads();
-  bool collects = count > kMaxBucketed || ceiling != kNoCeiling;
+  bool collects = count > min(variants.keys_without_pivot, kMaxBucketed) || ceiling != kNoCeiling;
   for (Key lowest = 0;; collects = true) {
     const Key* source = keys;
     int found = count;
@@ -144,14 +143,17 @@ __device__ __forceinline__ int SelectBelow(const Key* keys, int count, Key ceili
       found = Collect(keys, count, lowest, ceiling, selected);
       size = min(found, kSelected);
     }
-    const int sorted = SortLargest(source, size, size > kSelected ? wanted : kSelected, selected, bucket_ends);
+    const int sorted =
+        SortLargest(variants, source, size, size > kSelected ? wanted : kSelected, selected, bucket_ends);
     if (found > size) {
       // The pivot was too low, and what is sorted is a sample of the keys above it.
       lowest = selected.keys[wanted * kSelected / found];
     } else if (sorted > 0) {
       // A ragged last chunk would cost as much as a whole one, so it waits for the next selection if one is sure to
       // come.
-      return sorted < remaining && sorted > kChunk && wanted == kMaxWanted ? sorted / kChunk * kChunk : sorted;
+      return variants.whole_chunks && sorted < remaining && sorted > kChunk && wanted == kMaxWanted
+                 ? sorted / kChunk * kChunk
+                 : sorted;
     }
   }
 }

@@ -1,6 +1,7 @@
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from typing_extensions import Unpack
@@ -29,10 +30,12 @@ class SuppressionOptions(OperatorOptions, total=False):
     eta: After each kept box, its class's IoU threshold is multiplied by this as long as it is above 0.5.
     overlap: How oriented boxes are compared: as polygons, or by Ultralytics' rule, the default for "yolov8".
     global_indices: `indices` count over the whole batch instead of within each image.
-    image_sizes: [N,2]: each original image's height and width. Results are then in its pixels, clipped to it.
-    input_height: The height of the model's input, which `image_sizes` needs.
+    image_sizes: [N,2]: each original image's height and width. Results are then in its pixels.
+    image_rects: [N,4]: x1, y1, x2, y2 of the rectangle of the model's input that each whole image was mapped onto.
+    clip: With `image_sizes`, boxes and keypoints are clipped to the image. Default: true.
+    input_height: The height of the model's input, which `resize`, masks and normalized boxes need.
     input_width: Likewise its width.
-    resize: How the images were fitted to that input: padded on both sides, padded right and below, or stretched.
+    resize: In place of `image_rects`: scaled to fit and padded on both sides, or right and below; or stretched.
     """
 
     score_threshold: float | None
@@ -47,6 +50,8 @@ class SuppressionOptions(OperatorOptions, total=False):
     overlap: Literal["iou", "prob_iou"] | None
     global_indices: bool | None
     image_sizes: TensorLike | None
+    image_rects: TensorLike | None
+    clip: bool | None
     input_height: int | None
     input_width: int | None
     resize: Literal["letterbox", "top_left", "stretch"] | None
@@ -78,7 +83,7 @@ def nms(
         One result for each image, even if there is no N axis.
     """
     refuse_boxes_beyond_fp32(boxes, box_format, options.get("preset"))
-    return operator(locals(), lambda outputs: _per_image(outputs, options))
+    return operator(locals(), _per_image)
 
 
 def detect(
@@ -87,6 +92,8 @@ def detect(
     layout: Literal["yolov8", "yolov5", "yolox", "end_to_end", "end_to_end_normalized", "detr", "rt_detr"]
     | None = None,
     num_classes: int | None = None,
+    logits: bool | None = None,
+    normalized: bool | None = None,
     boxes: TensorLike | None = None,
     prototypes: TensorLike | None = None,
     num_keypoints: int | None = None,
@@ -102,19 +109,21 @@ def detect(
     """Final detections from a detector's raw output, of N images, A anchors, C classes and E extra channels.
 
     By default `score_threshold` is 0.5 for "detr" and "rt_detr" and otherwise 0.25, and `max_detections` is 300.
-    `resize` is "top_left" for "yolox", "stretch" where boxes run from 0 to 1, and otherwise "letterbox".
+    `resize` is "top_left" for "yolox", "stretch" for layouts with boxes from 0 to 1, and otherwise "letterbox".
 
     Args:
         head: The model's output. Its last two axes may come swapped, and one image may leave out the N axis.
         layout: What `head` holds.
-            "yolov8" (also 9, 11, 12): [N,4+C+E,A].
+            "yolov8" (and later, as exported by default): [N,4+C+E,A].
             "yolov5" (also 7): [N,A,5+C+E].
             "yolox": the same, not yet decoded; needs `input_height` and `input_width`.
-            "end_to_end" (YOLOv10, YOLO26): [N,A,6+E].
+            "end_to_end" (YOLOv10 and YOLO26, exported with nms=False): [N,A,6+E].
             "end_to_end_normalized": the same with cx, cy, w, h from 0 to 1, as Ultralytics exports RT-DETR.
             "detr": logits [N,A,C+1].
             "rt_detr": logits [N,A,C].
         num_classes: C, not counting DETR's "no object".
+        logits: The scores need a sigmoid, or for "detr" a softmax. Default: only for "detr" and "rt_detr".
+        normalized: Boxes and keypoints are fractions of the input, as in TFLite exports. Default: as `layout` says.
         boxes: For "detr" and "rt_detr", [N,A,4]: cx, cy, w, h, from 0 to 1.
         prototypes: A segmentation model's second output, [N,E,h,w]. Gives `masks`, and needs `image_sizes`.
         num_keypoints: The first extra channels are this many keypoints. Gives `keypoints`.
@@ -129,17 +138,23 @@ def detect(
     Returns:
         One result for each image, even if there is no N axis.
     """
-    return operator(locals(), lambda outputs: _per_image(outputs, options))
+    return operator(locals(), functools.partial(_per_image, sizes=_mask_sizes(prototypes, options)))
 
 
-def _per_image(outputs: Outputs, options: SuppressionOptions) -> list[Detections]:
+def _mask_sizes(prototypes: TensorLike | None, options: SuppressionOptions) -> list[int]:
+    """Heights and widths, copied before the call since the caller may reuse its array while that is in flight."""
+    if prototypes is None or options.get("image_sizes") is None:
+        return []
+    return list(to_wire("image_sizes", options["image_sizes"]).array.ravel().tolist())
+
+
+def _per_image(outputs: Outputs, sizes: Sequence[int] = ()) -> list[Detections]:
     counts = outputs.pop("counts")
     columns: dict[str, Any] = outputs
     images = slices(counts)
     if "mask_counts" in outputs:
         runs = outputs.pop("mask_runs")
-        sizes = to_wire("image_sizes", options["image_sizes"]).array.reshape(-1, 2).tolist()
-        size_of_each = [size for size, rows in zip(sizes, images, strict=True) for _ in range(rows.start, rows.stop)]
+        size_of_each = [sizes[2 * i : 2 * i + 2] for i, rows in enumerate(images) for _ in range(rows.start, rows.stop)]
         parts = slices(outputs.pop("mask_counts"))
         columns["masks"] = [Mask(size[0], size[1], runs[part]) for size, part in zip(size_of_each, parts, strict=True)]
     parts_by_field = (map(columns[name].__getitem__, images) if name in columns else NONES for name in DETECTION_FIELDS)
