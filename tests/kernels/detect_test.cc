@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "tests/kernels/detect_request.h"
 #include "tests/kernels/plain_nms.h"
 #include "tests/support/device_test.h"
 
@@ -16,26 +17,6 @@ using testing::FloatNear;
 using testing::HasSubstr;
 using testing::Pointwise;
 using testing::StartsWith;
-using Rows = std::vector<std::vector<float>>;
-
-// A batch of equally many rows, one for each anchor.
-Tensor Head(const Rows& rows, bool channels_last, int64_t images = 1, DType dtype = DType::kFp32) {
-  const int64_t anchors = std::ssize(rows) / images;
-  const int64_t channels = std::ssize(rows.front());
-  std::vector<float> values(rows.size() * channels);
-  for (int64_t row = 0; row < std::ssize(rows); ++row) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const int64_t swapped = (row / anchors * channels + channel) * anchors + row % anchors;
-      values[channels_last ? row * channels + channel : swapped] = rows[row][channel];
-    }
-  }
-  return Floats(channels_last ? Shape{images, anchors, channels} : Shape{images, channels, anchors}, values, dtype);
-}
-
-Request Call(const std::string& layout, int64_t classes, const Rows& rows, Parameters parameters = {}) {
-  parameters.insert({{"layout", layout}, {"num_classes", classes}});
-  return {"detect", {{"head", Head(rows, layout != "YOLOV8")}}, parameters};
-}
 
 Detections PlainYolo(std::span<const std::vector<float>> rows, bool objectness, int classes, bool multi_label) {
   Detections offered;
@@ -247,6 +228,8 @@ TEST_P(Detect, RefusesWhatHasNoMeaning) {
   EXPECT_THAT(Refusal(Call("END_TO_END", 5, rows, {{"multi_label", true}})), StartsWith("multi_label: "));
   EXPECT_THAT(Refusal(Call("YOLOV8", 2, rows, {{"keep_classes", std::vector<int64_t>{2}}})),
               StartsWith("keep_classes: "));
+  EXPECT_THAT(Refusal(Call("YOLOV8", 2, rows, {{"keep_classes", std::vector<int64_t>{}}})),
+              StartsWith("keep_classes: got an empty list"));
   EXPECT_THAT(Refusal(Call("YOLOV8", 1, rows, {{"num_keypoints", 1}, {"extra_channels", 1}})),
               StartsWith("extra_channels: "));
   EXPECT_THAT(Refusal(Call("YOLOV8", 2, rows, {{"box_format", "XYXY"}})), StartsWith("box_format: "));
