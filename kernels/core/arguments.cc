@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/core/element.h"
 #include "kernels/core/fail.h"
 
 namespace aftermath {
@@ -88,8 +89,8 @@ Arguments& Arguments::Replace(Entry entry) {
   return *this;
 }
 
-ArgumentReader::ArgumentReader(const Arguments& arguments, const Target& target)
-    : entries_(arguments.entries_), target_(target), read_(entries_.size()) {}
+ArgumentReader::ArgumentReader(const Arguments& arguments, const Target& target, FetchInput fetch)
+    : entries_(arguments.entries_), target_(target), fetch_(std::move(fetch)), read_(entries_.size()) {}
 
 bool ArgumentReader::Has(const Field& field) const {
   return std::ranges::find(entries_, field.name, &Arguments::Entry::name) != entries_.end();
@@ -185,6 +186,21 @@ std::vector<float> ArgumentReader::Read(const FloatsField& field) {
   for (const double value : Expect<std::vector<double>>(field.name, list, "a list of numbers")) {
     values.push_back(NotNan(field.name, value));
   }
+  return values;
+}
+
+std::optional<std::vector<int64_t>> ArgumentReader::ValuesOf(const Input& input) const {
+  std::vector<std::byte> bytes(input.bytes());
+  if (bytes.empty() || (input.data != nullptr && input.location == Device::kCpu)) {
+    std::ranges::copy(input.As<std::byte>(), bytes.begin());
+  } else if (fetch_) {
+    fetch_(input, bytes);
+  } else {
+    return std::nullopt;
+  }
+  const AnyArray elements{bytes.data(), input.dtype};
+  std::vector<int64_t> values(input.shape.elements());
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = elements.Integer(i);
   return values;
 }
 

@@ -1,8 +1,11 @@
 // A request's inputs and parameters by name, and the checked reading of them.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -51,10 +54,13 @@ struct Input : TensorView {
   explicit operator bool() const { return index >= 0; }
 };
 
+// Copies to the host an input that lies on a GPU or has no data yet, for a plan whose sizes follow from its values.
+using FetchInput = std::function<void(const Input& input, std::span<std::byte> to)>;
+
 // Hands an operator its arguments. Every method throws an Error that names the field if it is missing or wrong.
 class ArgumentReader {
  public:
-  ArgumentReader(const Arguments& arguments, const Target& target);
+  ArgumentReader(const Arguments& arguments, const Target& target, FetchInput fetch = {});
 
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] bool Has(const Field& field) const;
@@ -80,6 +86,10 @@ class ArgumentReader {
   int32_t ReadWithin(const IntField& field, IntRange range, std::optional<int32_t> fallback = {});
   std::vector<int32_t> ReadWithin(const IntsField& field, IntRange range);
 
+  // The elements of a small integer input, or nothing if they are not on the host and cannot be fetched. The sender can
+  // still change them, so kernels must check what they read against the plan.
+  [[nodiscard]] std::optional<std::vector<int64_t>> ValuesOf(const Input& input) const;
+
   // Checks a batch against the limit on images.
   void CheckImages(const Input& input, int64_t images) const;
 
@@ -94,6 +104,7 @@ class ArgumentReader {
 
   const std::vector<Arguments::Entry>& entries_;
   const Target& target_;
+  FetchInput fetch_;
   std::vector<bool> read_;
   std::vector<Input> inputs_;
 };

@@ -27,8 +27,9 @@ const Operator& FindOperator(std::string_view name) {
   return *found;
 }
 
-std::unique_ptr<Plan> Operator::MakePlan(const Arguments& arguments, const Target& target) const {
-  ArgumentReader reader(arguments, target);
+std::unique_ptr<Plan> Operator::MakePlan(const Arguments& arguments, const Target& target,
+                                         const FetchInput& fetch) const {
+  ArgumentReader reader(arguments, target, fetch);
   std::unique_ptr<Plan> plan = read(reader);
   plan->inputs_ = reader.Finish();
   return plan;

@@ -12,7 +12,7 @@ namespace aftermath {
 struct Operator {
   std::string_view name;
   std::unique_ptr<Plan> (*read)(ArgumentReader& reader);
-  // A small request without data, valid when its inputs are all zeros. Warms the operator up.
+  // A small request, valid when the inputs that have no data are all zeros. Warms the operator up.
   Arguments (*sample)();
   // Sets the required inputs whose shapes depend on the parameters, so that those can be checked without a request.
   void (*fit_sample)(ArgumentReader& parameters, Arguments& inputs) = nullptr;
@@ -20,8 +20,9 @@ struct Operator {
   // Both devices give the same bits, so a front end may run a request on either.
   bool exact = false;
 
-  // Throws if the request is wrong or past a limit. Reads no tensor's data.
-  [[nodiscard]] std::unique_ptr<Plan> MakePlan(const Arguments& arguments, const Target& target) const;
+  // Throws if the request is wrong or past a limit. Reads no tensor's data, unless that decides an output's shape.
+  [[nodiscard]] std::unique_ptr<Plan> MakePlan(const Arguments& arguments, const Target& target,
+                                               const FetchInput& fetch = {}) const;
 };
 
 template <class ConcretePlan>

@@ -36,6 +36,7 @@ class PlacementArguments {
   PlacementArguments(ArgumentReader& reader, const PlacementFields& fields, const Needs& needs);
 
   explicit operator bool() const { return static_cast<bool>(sizes_); }
+  [[nodiscard]] const Input& sizes() const { return sizes_; }
   // 0 if left out.
   [[nodiscard]] int input_height() const { return placement_.input_height; }
   [[nodiscard]] int input_width() const { return placement_.input_width; }

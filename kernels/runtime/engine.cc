@@ -99,7 +99,12 @@ Engine::Answer Engine::Run(const Request& request) {
     }
   }
   const Target target{request.gpu ? Device::kCuda : Device::kCpu, options_.limits, options_.threads};
-  Job job(request.op.MakePlan(request.arguments, target));
+  const auto fetch = [&](const Input& input, std::span<std::byte> to) {
+    if (input.data == nullptr) throw Invalid("{}: has no data", input.name);
+    if (!request.gpu) throw Invalid("{}: is in GPU memory; expected host memory", input.name);
+    Download(to, input.data, request.gpu->stream);
+  };
+  Job job(request.op.MakePlan(request.arguments, target, fetch));
   job.plan().RequireData();
   for (size_t i = 0; request.allocate_dense && i < job.outputs().size(); ++i) {
     if (job.outputs()[i].kind != OutputKind::kSummary) job.WriteInPlace(i, request.allocate_dense(job.outputs()[i]));

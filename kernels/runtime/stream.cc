@@ -86,6 +86,11 @@ void CudaStream::Reset() const {
 
 bool CudaStream::Works() const { return cudaStreamSynchronize(context_.stream) == cudaSuccess; }
 
+void Download(std::span<std::byte> to, const void* from, CUstream_st* stream) {
+  EnqueueCopy(to.data(), from, to.size(), {.stream = stream});
+  CheckCuda(cudaStreamSynchronize(stream));
+}
+
 bool IsCapturing(CUstream_st* stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   CheckCuda(cudaStreamIsCapturing(stream, &status));
@@ -102,6 +107,7 @@ void CudaStream::Wait() const { throw NoCuda(); }
 Report CudaStream::WaitForReport(const InlineOutputs& /*outputs*/) const { throw NoCuda(); }
 void CudaStream::Reset() const { throw NoCuda(); }
 bool CudaStream::Works() const { throw NoCuda(); }
+void Download(std::span<std::byte> /*to*/, const void* /*from*/, CUstream_st* /*stream*/) { throw NoCuda(); }
 bool IsCapturing(CUstream_st* /*stream*/) { throw NoCuda(); }
 
 #endif

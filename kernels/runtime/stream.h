@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "kernels/core/cuda_context.h"
 #include "kernels/runtime/gpu.h"
@@ -54,6 +55,9 @@ class CudaStream {
   Memory host_readback_;
   CudaContext context_;
 };
+
+// Copies from the calling thread's GPU once the stream's earlier work is done, and waits for the copy.
+void Download(std::span<std::byte> to, const void* from, CUstream_st* stream);
 
 // Whether a CUDA graph is being captured from the stream, which then cannot be waited for.
 bool IsCapturing(CUstream_st* stream);

@@ -35,12 +35,19 @@ void OperatorRequest::Start(ReceivedMessage message, Done done) {
   }
 }
 
-Job OperatorRequest::MakeJob(Device device) const {
+Job OperatorRequest::MakeJob(Device device) {
   Target target = pipeline_.executor.target();
   if (device != target.device) target = {device, target.limits, /*threads=*/1};
-  Job job(op()->MakePlan(*decoded_.arguments, target), regions_->destinations());
+  Job job(op()->MakePlan(*decoded_.arguments, target, std::bind_front(&OperatorRequest::Fetch, this)),
+          regions_->destinations());
   if (decoded_.prefers_runs) job.PreferRuns();
   return job;
+}
+
+void OperatorRequest::Fetch(const Input& input, std::span<std::byte> to) {
+  if (input.location == Device::kCpu) return Stage(input, to, CpuContext(nullptr, 1, {}));
+  const ScopedGpu gpu(config().gpu);
+  Download(to, input.data, /*stream=*/nullptr);
 }
 
 // The executor's pointer shares ownership of the call, and the call owns this request.

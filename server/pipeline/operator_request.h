@@ -57,7 +57,8 @@ class OperatorRequest : public Task {
   [[nodiscard]] Device device() const { return choice_.device; }
 
  private:
-  [[nodiscard]] Job MakeJob(Device device) const;
+  [[nodiscard]] Job MakeJob(Device device);
+  void Fetch(const Input& input, std::span<std::byte> to);
   void Submit(Job job);
   [[nodiscard]] std::string_view name() const final { return op()->name; }
   void OnStart() final;

@@ -12,7 +12,9 @@ void WarmUp(Target target, const Processors& processors, const Arena& arena, siz
     Job job(op.MakePlan(op.sample(), target));
     while (std::max(job.memory_needs().host_bytes, job.memory_needs().device_bytes) <= arena_bytes) {
       job.Place(arena);
-      for (const Input& input : job.plan().inputs()) std::ranges::fill(job.Staging(input), std::byte{0});
+      for (const Input& input : job.plan().inputs()) {
+        if (input.data == nullptr) std::ranges::fill(job.Staging(input), std::byte{0});
+      }
       if (job.Run(processors, {})) break;
     }
   }
