@@ -25,10 +25,10 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-// What protobuf can parse, less room for a stream's wrapping.
+// Protobuf parses at most 2 GiB, and a stream wraps the request in a few more bytes.
 constexpr size_t kLargestMessage = INT_MAX - 1024;
 
-// What stands before a length-delimited field's contents.
+// The tag and length that come before a length-delimited field's contents.
 std::string FieldPrefix(int number, size_t length) {
   using google::protobuf::io::CodedOutputStream;
   constexpr uint32_t kLengthDelimited = 2;

@@ -67,7 +67,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const wire::Address& address, const s
 
 // `cause` is gRPC's account of why it has no connection.
 std::string ExplainNoConnection(const wire::Address& address, const std::string& cause) {
-  // Something did answer, but TLS failed or only one end speaks it.
+  // These words mean that something did answer, but TLS failed or only one end speaks it.
   const std::regex no_handshake("handshake|verification|socket closed|reset by peer|broken pipe", std::regex::icase);
   if (!address.is_unix() && std::regex_search(cause, no_handshake)) {
     return fmt::format("the handshake with {} failed. Check the TLS settings of both ends\n({})", address.ToString(),
@@ -85,7 +85,7 @@ void AddTraceParent(const std::string& header, grpc::ClientContext& context) {
 
 // Shares the pieces' memory with gRPC.
 grpc::ByteBuffer ToBuffer(const std::vector<Piece>& pieces) {
-  std::vector<grpc::Slice> slices(1);  // A buffer without a slice is no message, not an empty one.
+  std::vector<grpc::Slice> slices(1);  // gRPC needs at least one slice to send an empty message.
   for (const Piece& piece : pieces) {
     const auto release = [](void* held) { delete static_cast<Piece*>(held); };
     slices.emplace_back(const_cast<std::byte*>(piece.bytes().data()), piece.bytes().size(), release, new Piece(piece));

@@ -70,7 +70,7 @@ class StreamingCall {
   grpc::Status RoundTrip(const std::vector<Piece>& request, bool is_last, const Deadline& deadline,
                          google::protobuf::Message& response);
 
-  // Only for a call that has sent its last message and expects no more.
+  // Whether the server has ended the call. Only for one that has sent its last message and expects no more.
   bool HasEnded();
 
  private:

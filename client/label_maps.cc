@@ -10,10 +10,10 @@
 namespace aftermath::client {
 namespace {
 
-// A run takes about 5 bytes on the wire, but also time at both ends.
+// A run takes about 5 bytes on the wire, and time at both ends, so runs pay only if each replaces this many bytes.
 constexpr size_t kBytesWorthARun = 16;
 
-// Where a part of a map starts.
+// Where one thread's part of a map starts.
 struct Cut {
   int run;
   size_t byte;

@@ -9,7 +9,7 @@
 
 namespace aftermath::client {
 
-// Nothing for a map that is too noisy to gain by it.
+// Returns nothing for a map that is so noisy that runs would not be smaller.
 std::optional<v1::Tensor::Runs> ToRuns(v1::Tensor::DataType dtype, std::span<const std::byte> map);
 
 // Throws std::invalid_argument unless the runs fit the type and fill the map.

@@ -106,7 +106,8 @@ void Region::Register(const Deadline& deadline) {
   state_ = State::kLost;  // It stays so if a step throws.
   if (registration_) Unregister(deadline);
   ++registrations_;
-  state_ = (gpu_ ? RegisterGpuMemory(*gpu_, deadline) : RegisterFile(deadline)) ? State::kShared : State::kUnshareable;
+  const bool shared = gpu_ ? RegisterGpuMemory(*gpu_, deadline) : RegisterFile(deadline);
+  state_ = shared ? State::kShared : State::kUnshareable;
 }
 
 // A file loses its name once it is registered, so each registration moves the memory's contents to a new one.

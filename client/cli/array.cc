@@ -97,7 +97,7 @@ std::vector<Integer> ToIntegers(const Array& array) {
     for (int64_t position = 0; position < std::ssize(integers); ++position) {
       const T number = Load<T>(array, position);
       if (Holds<Integer>(number)) {
-        integers[position] = static_cast<Integer>(+number);  // An int8_t is no character.
+        integers[position] = static_cast<Integer>(+number);  // The + promotes an int8_t to a number.
       } else if (!std::isnan(array[position])) {
         RefuseElement(array, position, "beyond the range of INT64");
       }
@@ -173,7 +173,7 @@ Array ArrayOf(char kind, const client::Shape& shape, const std::vector<double>& 
 template <class Bits>
 std::pair<long double, long double> ExtremesAs(const Array& array, Bits infinity = 0) {
   constexpr Bits kMagnitude = std::numeric_limits<Bits>::max();
-  // Makes floats sort as integers do, and is its own inverse.
+  // Flipping a negative float's other bits makes floats sort as integers do. The flip is its own inverse.
   const auto flip = [=](Bits bits) {
     return static_cast<Bits>(infinity != 0 && std::cmp_less(bits, 0) ? bits ^ kMagnitude : bits);
   };

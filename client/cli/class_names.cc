@@ -105,7 +105,7 @@ std::optional<YAML::Node> ParseDocument(const std::string& path, const std::stri
   const std::string extension = std::filesystem::path(path).extension();
   const bool is_named_so = extension == ".yaml" || extension == ".yml" || extension == ".json";
   try {
-    const YAML::Node document = YAML::Load(text);
+    YAML::Node document = YAML::Load(text);
     if (document.IsMap() || (document.IsSequence() && (is_named_so || document.size() > 1))) return document;
   } catch (const YAML::Exception& error) {
     if (is_named_so) Fail("is not valid YAML or JSON: line {}: {}", error.mark.line + 1, error.msg);

@@ -165,7 +165,7 @@ Canvas DrawDetections(const Scene& scene) {
   Backdrop backdrop = MakeBackdrop(scene, boxes);
   const float thickness = LineThickness(backdrop.canvas);
 
-  // The best come first, and so are drawn last and labelled first.
+  // The rows are sorted best first. The best are drawn last, on top, and labelled first, while there is room.
   if (scene.outputs.Find("mask_runs") != nullptr) DrawMasks(scene, backdrop);
   for (size_t index = boxes.size(); index-- > 0;) {
     const Color color = ClassColor(classes[index]);

@@ -17,7 +17,7 @@ namespace {
 using client::Field;
 using client::Value;
 
-// Far more than there are classes.
+// No model has this many classes, so a longer range is a mistake.
 constexpr double kLongestRange = 1 << 20;
 
 Value ReadValue(const NumpyFile& file, const std::string& name, const Field& field) {

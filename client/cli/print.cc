@@ -18,7 +18,7 @@ namespace {
 
 using client::Tensor;
 
-// A table's columns, each with its heading first.
+// The cells of one column of a table, with its heading first.
 using Column = std::vector<std::string>;
 
 // An output with more numbers a row is summarised instead.

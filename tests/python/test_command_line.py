@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import resource
 import subprocess
 import zipfile
@@ -140,6 +141,17 @@ class TestReading:
         assert aftermath.json(*NMS, "scores.npy", "--boxes", json.dumps(BOXES.tolist())) == KEPT
         assert "it holds b, scores" in aftermath.refusal(*NMS, "--boxes", "named.npz")
         assert "an earlier file has scores" in aftermath.refusal(*NMS, "named.npz", "named.npz")
+
+    def test_a_new_input_does_not_move_the_unnamed_ones(self, aftermath):
+        options = re.findall(r"^ +(--[a-z-]+) ARRAY", aftermath("detect", "--help"), re.MULTILINE)
+        assert options[:6] == [
+            "--head",
+            "--boxes",
+            "--image-sizes",
+            "--anchor-indices",
+            "--prototypes",
+            "--image-rects",
+        ]
 
     def test_an_array_that_goes_unused_is_pointed_out(self, aftermath):
         np.savez("in.npz", boxes=BOXES, scores=SCORES, label=np.array([None]))
@@ -446,6 +458,35 @@ class TestPresets:
 
 
 class TestDrawing:
+    @pytest.mark.parametrize(
+        ("flags", "box"),
+        [([], [0, 0, 100, 100]), (["--clip=false"], [-6, 0, 100, 100])],
+    )
+    def test_a_photo_gives_its_size_to_image_rects(self, aftermath, flags, box):
+        save_head([10, 10, 116, 110])
+        Image.new("L", (640, 427), 128).save("photo.png")
+        model = ["--layout=yolov8", "--num-classes=80", "--image-rects=[[16,10,656,437]]"]
+        found = aftermath.json("detect", "head.npy", *model, *flags, "--image=photo.png", "--draw=out.png")
+        assert found["boxes"] == [box]
+        assert (np.array(Image.open("out.png"))[50, [50, 100]] != 128).any(axis=1).tolist() == [False, True]
+
+    @pytest.mark.parametrize(("flags", "size"), [(["--preset=yolo11-coco"], (1280, 720)), ([], (1000, 1000))])
+    def test_a_normalised_head_of_logits_lands_on_its_photo(self, aftermath, flags, size):
+        head = np.full((1, 84, 8400), -20, np.float32)
+        head[0, :4], head[0, 6, 0] = np.array([[0.5], [0.5], [0.25], [0.125]]), 0
+        np.save("head.npy", head)
+        Image.new("L", size, 128).save("photo.png")
+        model = ["--layout=yolov8", "--num-classes=80", "--logits", "--normalized", *flags]
+        assert aftermath.json("detect", "head.npy", *model, "--image=photo.png", "--draw=out.png")["scores"] == [0.5]
+        row = (np.array(Image.open("out.png"))[size[1] // 2] != 128).any(axis=1)
+        assert row[[size[0] * 3 // 8, size[0] // 2, size[0] * 5 // 8]].tolist() == [True, False, True]
+
+    def test_ids_that_restart_in_each_class_are_drawn_apart(self, aftermath):
+        maps = ["--semantic=[[13,13,13,0,11,11]]", "--instance=[[1,1,1,0,1,1]]", "--thing-ids=11..18"]
+        found = aftermath.json("panoptic_merge", *maps, "--ids-per-class", "--draw=map.png")
+        assert found["panoptic"] == [[13001, 13001, 13001, 0, 11001, 11001]]
+        assert len({Image.open("map.png").getpixel((x, 10)) for x in range(75, 900, 150)}) == 3
+
     def test_a_phones_photo_is_taken_upright(self, aftermath):
         save_head([270, 290, 370, 350])
         Image.new("L", (1280, 720), 128).save("photo.jpg", exif=exif_with(6))
