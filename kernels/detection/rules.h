@@ -18,7 +18,8 @@ struct Table {
   int size;
 };
 
-// A floor is the lowest score that passes: the float after the threshold, -infinity for none, or NaN if nothing can.
+// A minimum score is the lowest that passes: the float after the threshold, -infinity if there is no threshold, or NaN
+// if nothing can pass.
 struct Filter {
   float min_score;  // The lowest of any class.
   Table<float> class_min_scores;
@@ -36,15 +37,15 @@ struct Filter {
 
 AFTERMATH_HD int64_t Pairs(int64_t boxes) { return boxes * (boxes - 1) / 2; }
 
-// A candidate enters if it is among its class's top_k. The earlier boxes that can suppress it are its blockers: those
-// of its group, which is its class or the whole image.
+// A candidate is admitted if it is among its class's top_k. Its suppressors are the earlier kept boxes of its class
+// group, which is its class, or the whole image under class_agnostic.
 struct Rules {
   Metric metric;
   bool suppresses;  // False when no overlap can pass the threshold.
   bool class_agnostic;
-  bool suppressed_still_suppress;  // Ultralytics' rule for oriented boxes; otherwise only kept boxes are blockers.
+  bool suppressed_still_suppress;  // Ultralytics' rule for oriented boxes: every admitted box is a suppressor.
   float threshold;
-  Table<float> decayed_thresholds;  // By boxes kept in the class; the last holds from then on.
+  Table<float> decayed_thresholds;  // Indexed by the boxes kept in the class. The last holds from then on.
   int top_k;
   int max_per_class;
   int max_admitted;  // In an image, as far as the limits and the number of classes imply.

@@ -1,4 +1,9 @@
-// One request as both back ends see it. An operator gathers candidates into it, and suppression does the rest.
+// One request as both back ends see it. The stages run in this order, and each reads only this:
+//
+// - heads/ or nms/ decodes the scores, and selection/ appends those that pass to `candidates`.
+// - suppression/ orders each image's candidates and keeps the best.
+// - output/ maps them back to the original image, and writes the rows.
+// - masks/ traces the masks of those rows.
 #pragma once
 
 #include <cstdint>
@@ -89,7 +94,7 @@ struct Task {
   Mapping mapping;
   Extras extras;
   KeyLists candidates;    // In any order.
-  int* candidate_counts;  // Zero at first. A count may pass the list's size, which asks for more room.
+  int* candidate_counts;  // Zero at first. A count beyond its list's size asks for more capacity.
   Outputs outputs;
   Report* report;
 
@@ -107,7 +112,7 @@ struct Task {
   }
 };
 
-// What an operator makes of one score.
+// What selection makes of one score. The other members mean nothing unless it is `selected`.
 struct ScoredCandidate {
   Candidate candidate;
   float score;

@@ -1,4 +1,5 @@
-// Where a candidate's box, class and index come from. A candidate itself is only a sort key.
+// Where a candidate's box, class and index come from. Between stages a candidate is only a 64-bit sort key, and its box
+// is read from the input when it is needed.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace aftermath::detection {
 // Keeps positions in ints, which cost the GPU a third of what 64 bits do.
 inline constexpr int64_t kMaxElements = 1 << 30;
 
-// The score's ordered bits above the inverted class and index, so the largest key goes first.
+// The score's ordered bits, above the inverted class and index. Descending keys are then in the contract's order.
 using Key = uint64_t;
 
 AFTERMATH_HD uint32_t ScoreBits(Key key) { return static_cast<uint32_t>(key >> 32); }
@@ -42,7 +43,7 @@ struct BoxSource {
   int boxes_per_image;
   int index_bits;
   const int* first_box;  // Ragged batches: where each image starts, and where the last ends.
-  AnyArray labels;       // May be too large for a key, which then holds saturated_label().
+  AnyArray labels;       // A label may be too large for a key, which then holds saturated_label().
   AnyArray anchors;      // The index that each box had before its sender left others out.
 
   [[nodiscard]] AFTERMATH_HD int FirstBox(int image) const {
@@ -105,7 +106,7 @@ struct BoxSource {
     return decoder.coding == BoxCoding::kNone ? raw : decoder.Decode(static_cast<int>(OriginalIndex(candidate)), raw);
   }
 
-  // In the order sent. An oriented box is left unrotated.
+  // The corners are not sorted, and an oriented box is not rotated.
   [[nodiscard]] AFTERMATH_HD AxisBox Corners(const Candidate& candidate) const {
     const BoxValues v = LoadDecoded(candidate);
     if (format == BoxFormat::kXyxy) return {v.x, v.y, v.width, v.height};

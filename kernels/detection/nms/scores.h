@@ -7,6 +7,7 @@
 
 namespace aftermath::detection {
 
+// The `Scores` of ScanOnCpu and EnqueueScan.
 struct Scores {
   AnyArray values;
   int size;

@@ -17,8 +17,8 @@ constexpr int64_t kScoresPerCandidate = 8;
 constexpr int64_t kRowsPerImage = 100;
 constexpr int64_t kImagesWithManyRows = 32;
 
-// The quick route is one round, so an image may keep only this many on it; unless it has a whole team and upright
-// boxes, with which it can keep all that it consumes.
+// The lazy sort runs in one launch, so its work is bounded by letting an image keep only this many. An image of upright
+// boxes in a small batch has enough helpers to keep all that it consumes.
 constexpr int kLazySortMaxKept = 8192;
 constexpr int kLazySortMaxCountedClasses = 4096;
 // Real detectors' candidates are consumed at up to about this many for each one kept.
@@ -164,7 +164,8 @@ LazySortLimits DetectionPlan::LimitsOfLazySort() const {
                       rules.max_per_class});
   if (!rules.suppresses) return limits;
 
-  // Only the sorted route refuses too much work, so here an image must stay within an equal share of the limit.
+  // Only the full sort counts IoU tests and refuses too many, so here each image must stay within an equal share of
+  // them.
   const int64_t tests = rules.max_tests / std::max(problem_.images, 1);
   const int all_pairs_fit = PartitionPoint(kNoLimit, [&](int boxes) { return Pairs(boxes + int64_t{1}) <= tests; });
   if (rules.max_kept > all_pairs_fit) limits.candidates = std::min(limits.candidates, all_pairs_fit);

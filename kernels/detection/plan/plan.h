@@ -1,4 +1,5 @@
-// The plan that `nms` and `detect` share. They differ in how they find candidates.
+// The plan that `nms` and `detect` share: it sizes the memory, and runs selection, suppression and output in turn. An
+// operator supplies only the selection of candidates.
 #pragma once
 
 #include <vector>
@@ -36,7 +37,7 @@ class DetectionPlan : public Plan {
   // The derived constructor calls this last.
   void Configure(ArgumentReader& reader, const Problem& problem, const Defaults& defaults, const Tensors& tensors);
 
-  // Fill Task::candidates. For a ragged batch they first fill `first_box`.
+  // These fill Task::candidates. For a ragged batch they first fill `first_box`.
   virtual void SelectOnCpu(const Task& task, const Buffers& buffers, int* first_box,
                            const CpuContext& context) const = 0;
   virtual void EnqueueSelection(const Task& task, const Buffers& buffers, int* first_box,
@@ -73,7 +74,7 @@ class DetectionPlan : public Plan {
   Tensors tensors_;
   int64_t candidates_per_image_ = 0;
   int64_t rows_ = 0;
-  int records_ = 0;  // Positive on the GPU's sorted route.
+  int records_ = 0;  // The number of candidates in the GPU's full sort, or 0 while a lazy sort will do.
   size_t sort_bytes_ = 0;
 };
 

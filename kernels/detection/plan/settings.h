@@ -39,7 +39,7 @@ class Settings {
   Settings() = default;
   Settings(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem, const Defaults& defaults);
 
-  // Their tables and tensors are bound by Bind().
+  // The tables in these two have no pointers until Bind().
   [[nodiscard]] const Filter& filter() const { return filter_; }
   [[nodiscard]] const Rules& rules() const { return rules_; }
   [[nodiscard]] int max_detections() const { return max_detections_; }
@@ -67,7 +67,7 @@ class Settings {
   PlacementArguments placement_;
   Mapping mapping_{};
   bool global_indices_ = false;
-  std::vector<std::byte> tables_;  // Class floors, the only classes, then decayed thresholds.
+  std::vector<std::byte> tables_;  // The classes' minimum scores, keep_classes, and the decayed thresholds.
 };
 
 }  // namespace aftermath::detection

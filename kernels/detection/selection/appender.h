@@ -1,4 +1,4 @@
-// Gathering candidates on the CPU.
+// Selects candidates on the CPU.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 
 namespace aftermath::detection {
 
-// Scores in one task of a gather: about a hundred microseconds' worth.
+// The scores that one task scans: about a hundred microseconds' worth.
 inline constexpr int kScoresPerTask = 1 << 20;
 
 // Adds one thread's candidates to their images' lists and checks their boxes, in batches, so that cache misses overlap.

@@ -1,7 +1,7 @@
-// Gathering candidates on the GPU.
+// Selects candidates on the GPU.
 //
-// Nearly all scores fail the threshold, so a block reads a tile at memory speed, only notes which elements might pass,
-// and then deals with those few, packed into full warps.
+// Nearly all scores fail the threshold. So a block reads a tile at memory speed and only queues the positions that
+// might pass, and then examines those few with full warps.
 #pragma once
 
 #include "kernels/core/launch.cuh"
@@ -11,7 +11,7 @@
 
 namespace aftermath::detection {
 
-// Adds the accepted offers of a whole warp to their images' lists, with one atomic for each image.
+// Appends the selected candidates of a whole warp to their images' lists, with one atomic for each image.
 __device__ __forceinline__ void Append(const Task& task, const ScoredCandidate& scored) {
   if (!__any_sync(kWholeWarp, scored.selected)) return;
   const int image = scored.selected ? scored.candidate.image : -1;
@@ -94,8 +94,8 @@ __global__ void __launch_bounds__(kScanThreads)
 
 template <class Scores>
 void EnqueueScan(const Task& task, const Scores& scores, const CudaContext& context) {
-  // Few scores are spread thinly, in case many of them pass. Some multiprocessors stay free, since suppression's blocks
-  // need whole ones to start early.
+  // A small input gets small tiles, so that it is spread over many multiprocessors in case many scores pass. A quarter
+  // of them stay free, because suppression's blocks need whole ones to start early.
   const int share = tuning::spread_small_scans() == 0
                         ? kScanTileBytes
                         : RoundUp(scores.size / CeilDiv(context.multiprocessors * 3, 4) + 1, kScanThreads);

@@ -1,5 +1,6 @@
-// A box's footprint: three intervals, for the middle of its width, the middle of its height, and its area. Two boxes
-// can overlap above the metric's floor only if all three meet, with room for every rounding in Overlap().
+// The broad phase of suppression. A box's footprint is three intervals: around the middle of its width, around the
+// middle of its height, and below its area. Two boxes can overlap above the threshold only if all three pairs of
+// intervals meet, allowing for every rounding in Overlap().
 #pragma once
 
 #include <cmath>
@@ -25,7 +26,7 @@ inline constexpr Footprint kNowhere{{INFINITY, -INFINITY}, {INFINITY, -INFINITY}
 // The area of a smaller upright box is rounded too coarsely to reason about.
 inline constexpr float kSmallestSide = 1e-15F;
 
-// What the metric's floor implies for two boxes that pass it.
+// What the lowest threshold implies for two boxes that overlap above it.
 struct FootprintMargins {
   float least_area_ratio;
   float inset;  // Polygons still meet when each loses this share of its length at both ends.

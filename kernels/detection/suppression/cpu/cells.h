@@ -47,8 +47,8 @@ using MeetingFinder = void(std::span<const CellBlock> others, const uint64_t* wa
 // Most searches are so short that choosing the instruction set for each would show.
 MeetingFinder* ChooseMeetingFinder();
 
-// Leaves only the matches among `boxes` that `blocker` overlaps above the floor. It tests whole blocks, so it pays
-// where footprints have ruled out few.
+// Leaves only the matches among `boxes` that `suppressor` overlaps above the lowest threshold. It tests whole blocks,
+// so it pays where footprints have ruled out few.
 void KeepOverlapping(const AxisBox& suppressor, std::span<const AxisBox> boxes, const Metric& metric, Matches& matches);
 
 }  // namespace aftermath::detection

@@ -1,7 +1,8 @@
-// The candidates whose turns come next on the CPU, and how much each overlaps its blockers.
+// The next candidates in score order on the CPU, and how much each overlaps its suppressors.
 //
-// Their boxes lie group by group, each group's in order. A new blocker looks forward through its group, once, and tests
-// exactly only the few boxes whose footprints meet its own. So a candidate's own turn needs no search.
+// Their boxes are stored by class group, each group's in score order. When a box is kept, it is compared once with the
+// later boxes of its group, and exactly only with the few whose footprints meet its own. Deciding a candidate is then
+// one lookup.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +20,7 @@ namespace aftermath::detection {
 
 struct ChunkCandidate {
   Key key;
-  int class_number;  // Small, unlike a label.
+  int class_number;  // A dense number for its class, since a label can be huge.
   int slot;          // Where its box lies.
 };
 
@@ -36,8 +37,8 @@ class CpuChunk {
     groups_.clear();
   }
 
-  // Gives the entrants their slots, and has the blockers of the image's earlier chunks meet them. The last chunk's own
-  // blockers need not be remembered.
+  // Gives the candidates their slots, and compares them with the suppressors of the image's earlier chunks. The last
+  // chunk's own suppressors need not be remembered.
   void Load(int image, std::span<ChunkCandidate> candidates, size_t classes, bool is_last) {
     is_last_ = is_last;
     overlaps_.assign(candidates.size(), kNoOverlap);
@@ -55,13 +56,13 @@ class CpuChunk {
     }
   }
 
-  // The largest overlap with a blocker so far, or at least one that is above every threshold.
+  // The largest overlap with a suppressor so far, or at least one that is above every threshold.
   [[nodiscard]] float MaxOverlap(const ChunkCandidate& candidate) const { return overlaps_[candidate.slot]; }
   [[nodiscard]] int SuppressorsOf(const ChunkCandidate& candidate) const {
     return groups_[GroupOf(candidate)].suppressors;
   }
 
-  // In the entrants' order.
+  // Call it in the candidates' order.
   void AddSuppressor(const ChunkCandidate& candidate) {
     Group& group = groups_[GroupOf(candidate)];
     const size_t slot = candidate.slot;
@@ -84,7 +85,7 @@ class CpuChunk {
 
   [[nodiscard]] int GroupOf(const ChunkCandidate& candidate) const { return rules_.Group(candidate.class_number); }
 
-  // A counting sort.
+  // Gives each class group consecutive slots, by a counting sort.
   void Arrange(std::span<ChunkCandidate> candidates, size_t classes) {
     groups_.resize(rules_.class_agnostic ? 1 : classes);
     for (Group& group : groups_) group.end = 0;
@@ -129,7 +130,7 @@ class CpuChunk {
     return blocks >= kFewestBlocks && std::popcount(matches.words[blocks / 2]) >= matches_for_whole_blocks_;
   }
 
-  // Tests a blocker, whose footprint is at `place` of `cells`, against the slots from `begin` to `end`.
+  // Tests a suppressor, whose footprint is at `place` of `cells`, against the slots from `begin` to `end`.
   void Meet(const Box suppressor, const CellBlock& cells, size_t place, size_t begin, size_t end) {
     if (begin == end) return;
     const Metric metric = rules_.metric;
@@ -175,7 +176,7 @@ class CpuChunk {
   std::vector<float> overlaps_;
   std::vector<uint64_t> alive_;  // A bit for each box that is still worth testing.
 
-  // Of the whole image.
+  // These last from chunk to chunk of an image.
   std::vector<Group> groups_;
   std::vector<Box> suppressors_;
   std::vector<int> suppressor_groups_;

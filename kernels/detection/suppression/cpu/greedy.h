@@ -47,7 +47,7 @@ class CpuGreedy {
   };
 
   // Work on candidates beyond the last kept one is wasted, so a chunk holds about as many as will fill the result, at
-  // the rate so far. But every chunk costs a step for each earlier blocker and class, so chunks grow with what came
+  // the rate so far. But every chunk costs a step for each earlier suppressor and class, so chunks grow with what came
   // before.
   [[nodiscard]] size_t NextChunkSize(int64_t admitted, int64_t kept) const {
     constexpr int64_t kSpare = 32;
@@ -76,7 +76,7 @@ class CpuGreedy {
     }
   }
 
-  // Appends the entrants that are kept to the first `kept` keys, and returns their new number.
+  // Appends the chunk's kept candidates to the first `kept` keys, and returns their new number.
   int Decide(std::span<Key> keys, int kept) {
     const Rules rules = task_.rules;
     for (const ChunkCandidate& candidate : candidates_) {

@@ -33,7 +33,7 @@ int64_t PairsInGroups(const Task& task, int image) {
   return rules.class_agnostic ? Pairs(admitted) : pairs;
 }
 
-// Reports whatever stands in the way of suppression.
+// Reports too little capacity or too much work, before any suppression is done.
 void CheckCandidates(const Task& task) {
   int64_t rows = 0;
   int64_t pairs = 0;
@@ -51,7 +51,7 @@ void CheckCandidates(const Task& task) {
       pairs += PairsInGroups(task, image);
     if (task.rules.TooManyPairs(pairs, task.images)) return task.report->Fail(FaultKind::kTooMuchWork, 0);
   }
-  // Asking now repeats only the gather; running out of rows later would repeat the suppression.
+  // Asking for rows here repeats only the selection. Running out of them later would repeat the suppression too.
   if (rows > task.outputs.capacity) task.report->RequestCapacity(Capacity::kRows, rows);
 }
 

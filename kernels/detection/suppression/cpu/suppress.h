@@ -5,7 +5,7 @@
 
 namespace aftermath::detection {
 
-// Suppresses the gathered candidates and writes the outputs.
+// Suppresses the selected candidates and writes the outputs.
 void SuppressOnCpu(const Task& task, const CpuContext& context);
 
 }  // namespace aftermath::detection

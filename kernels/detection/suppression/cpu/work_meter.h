@@ -14,10 +14,10 @@ class WorkMeter {
   WorkMeter(const Task& task, const CpuContext& context, std::atomic<int64_t>& request_tests)
       : task_(task), context_(context), request_tests_(request_tests) {}
 
-  // Tests as the limit counts them, whether or not footprints spare them.
+  // Counts tests as the limit defines them, including those that the broad phase avoided.
   void Count(int tests) { tests_ += tests; }
 
-  // Work that was done, in exact tests or their like.
+  // Counts the work really done, in steps of about one exact test, and checks the limits every so often.
   void Spend(size_t steps) {
     constexpr size_t kStepsBetweenChecks = 1 << 13;
     steps_ += steps;

@@ -1,9 +1,11 @@
-// Blocks that work on one image together: a leader that makes the decisions, and helpers that share its comparisons.
+// The blocks that work on one image together. The leader selects candidates and decides which are kept; the helpers
+// only share its box comparisons. They synchronise through counters in global memory.
 //
-// Roles go by order of arrival, leaders first. A chunk has as many shares as the team has blocks. The leader does the
-// first, a helper takes the ticket for another whenever it is free, and the leader does any that are left. So none ever
-// waits for a block that is not running, however busy the GPU is; one that arrives late joins in at once; and the
-// answer does not depend on how many came.
+// The launch is not cooperative, so on a busy GPU some blocks may not be resident, and no block may wait for one that
+// has not started. Roles therefore go by order of arrival, leaders first. The leader announces each chunk, whose
+// comparisons are split into one share for each block of the group, and does share 0 itself. Idle helpers claim the
+// other shares by drawing tickets, and the leader takes back any that are unclaimed. The answer does not depend on how
+// many helpers came.
 #pragma once
 
 #include <cuda/atomic>
@@ -13,12 +15,12 @@
 
 namespace aftermath::detection {
 
-inline constexpr int kMaxBlocksPerImage = 32;  // A warp for each candidate of a chunk.
+inline constexpr int kMaxBlocksPerImage = 32;  // With this many, each candidate of a chunk has a warp.
 
-// All zeros before and after a kernel.
+// The groups' counters. They lie in CudaContext::zeroed, so a kernel finds them zero and must leave them so.
 struct GroupSync {
   struct alignas(128) OfGroup {
-    unsigned long long shares;  // See Team::Shares.
+    unsigned long long shares;  // A BlockGroup::Shares.
     unsigned announcement;
     unsigned helpers_gone;
   };
@@ -27,16 +29,16 @@ struct GroupSync {
   };
   unsigned arrivals;
   OfGroup block_groups[kMaxBlockGroups];
-  RowSum row_sums[kMaxBlockGroups];  // See Team::RowsBefore().
+  RowSum row_sums[kMaxBlockGroups];  // See BlockGroup::RowsBefore().
 };
 static_assert(sizeof(GroupSync) <= kGroupSyncBytes);
 
-// Every thread of the block calls each method.
+// One block's view of its group. All the block's threads must call a method together, since most contain barriers.
 class BlockGroup {
  public:
   __device__ BlockGroup(GroupSync* sync, int size)
       : sync_(sync), size_(size), count_(static_cast<int>(gridDim.x) / size) {
-    // The last arrival wraps the counter back to zero.
+    // atomicInc wraps, so the last block to arrive leaves the counter at zero for the next kernel.
     const auto arrival = static_cast<int>(FromFirstThread([&] { return atomicInc(&sync->arrivals, gridDim.x - 1); }));
     index_ = arrival % count_;
     member_ = arrival / count_;
@@ -48,8 +50,9 @@ class BlockGroup {
   [[nodiscard]] __device__ int count() const { return count_; }
   [[nodiscard]] __device__ int size() const { return size_; }
 
-  // The leader publishes what it has written, and calls work(warp) in each share that no helper takes. `shares` is 1 or
-  // size(). On return, every block's results are visible.
+  // For the leader: announces a chunk, which makes its earlier writes visible to the helpers, and calls work(warp) for
+  // each share that no helper claims. `shares` is size(), or 1 to work alone. On return, all shares' results are
+  // visible.
   template <class Work>
   __device__ void Lead(int chunk_size, int shares, Work work) {
     __syncthreads();
@@ -68,13 +71,16 @@ class BlockGroup {
     }
   }
 
+  // For the leader: tells the helpers that no more chunks will come.
   __device__ void ReleaseHelpers() const {
     if (size_ > 1 && threadIdx.x == kSignaller) atomicExch(&own().announcement, kReleased);
   }
 
-  // Each leader calls this once, in its first `threads`. Returns the sum of the earlier teams' `rows`.
+  // An exclusive prefix sum of `rows` across the groups, which gives each image its first output row. Each leader calls
+  // it once, with its first `threads` threads: it adds its rows to every later group's sum, then waits for its own sum
+  // to be complete.
   [[nodiscard]] __device__ int RowsBefore(int rows, int threads) const {
-    // A tally has the sum above the number of teams that have added to it.
+    // A RowSum holds the rows above its low byte, which counts the groups that have added theirs.
     constexpr unsigned kRow = 256;
     static_assert(kMaxBlockGroups <= kRow && uint64_t{kMaxBlockGroups} * kLazySortMaxConsumed * kRow <= UINT32_MAX);
 #pragma unroll 1
@@ -91,7 +97,8 @@ class BlockGroup {
     }));
   }
 
-  // A helper calls work(chunk_size, warp) in one share after another, until it is dismissed.
+  // For a helper: claims one share after another and calls work(chunk_size, warp) on it, until the leader releases it.
+  // The last helper to leave zeroes the group's counters.
   template <class Work>
   __device__ void Serve(Work work) const {
     for (unsigned word = 0; (word = FromFirstThread([&] { return HelpersNextShare(); })) != kReleased;) {
@@ -107,23 +114,25 @@ class BlockGroup {
   using Word = cuda::atomic_ref<unsigned, cuda::thread_scope_device>;
   using Pair = cuda::atomic_ref<unsigned long long, cuda::thread_scope_device>;
 
-  // Of all orders so far, without each one's first.
+  // Running totals over all the group's announcements. Share 0 of each is the leader's, and is not counted.
   struct Shares {
     unsigned taken;
     unsigned done_by_helpers;
   };
   static constexpr unsigned long long kOneDone = 1ULL << 32;
 
-  // To compare a chunk. The leader numbers its orders from 1; within a helper, the number is that of its share.
+  // The leader numbers its announcements from 1. HelpersNextShare() reuses the type, with a share's index as `number`.
   struct Announcement {
     unsigned number : 21;
     unsigned chunk_size : 11;
   };
 
-  static constexpr unsigned kReleased = ~0U;  // Comes after every order.
-  static constexpr unsigned kSignaller = 0;   // Other warps may have left.
+  static constexpr unsigned kReleased = ~0U;  // As an Announcement it has the highest number, so it ends every wait.
+  // The thread that talks to other blocks. It must be in warp 0, because other warps may have exited.
+  static constexpr unsigned kSignaller = 0;
 
-  // What only the leader's signaller needs, which is not worth a register in every thread.
+  // Only the leader's signalling thread needs this, so it lies in shared memory and costs the other threads no
+  // registers.
   struct LeaderState {
     unsigned announcements;
     unsigned helpers_shares;
@@ -135,6 +144,7 @@ class BlockGroup {
     return leader_state;
   }
 
+  // Calls `get` in the signalling thread, and broadcasts the result to the block.
   template <class Get>
   static __device__ unsigned FromFirstThread(Get get) {
     __shared__ unsigned value;
@@ -146,7 +156,8 @@ class BlockGroup {
 
   [[nodiscard]] __device__ unsigned helpers() const { return size_ - 1; }
 
-  // Returns 0 when the helpers have done the order's other shares, or sooner one that it has taken for the leader.
+  // Returns the index of an unclaimed share, which the leader must then do. If all are claimed, it waits until the
+  // helpers have finished theirs, and returns 0.
   [[nodiscard]] __device__ int AwaitHelpers() const {
     const Pair pair(own().shares);
     for (;;) {
@@ -161,7 +172,8 @@ class BlockGroup {
     }
   }
 
-  // The ticket may be for an order that is yet to come.
+  // Draws a ticket, and waits until the chunk that the ticket belongs to has been announced. Returns an Announcement
+  // with the share's index, or kReleased.
   [[nodiscard]] __device__ unsigned HelpersNextShare() const {
     const unsigned ticket = BitCast<Shares>(Pair(own().shares).fetch_add(1, cuda::memory_order_relaxed)).taken;
     const unsigned share = ticket % helpers() + 1;

@@ -1,4 +1,6 @@
-// Ruling out, with a few instructions, most pairs of boxes that cannot suppress each other.
+// The broad phase: rules out, in a few integer instructions, most pairs of boxes that cannot suppress each other. Each
+// box's Footprint is quantised to seven bits on each axis, and only boxes whose quantised intervals all meet get an
+// exact IoU test.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/chunk.cuh"
@@ -9,17 +11,18 @@ namespace aftermath::detection {
 
 inline constexpr int kCells = 128;
 inline constexpr unsigned kTopBits = 0x80808080;
-inline constexpr PackedFootprint kMeetsNothing{~kTopBits, kTopBits};  // In no group.
+inline constexpr PackedFootprint kMeetsNothing{~kTopBits, kTopBits};  // Its class group is an empty interval.
 
-// False only if neither box can suppress the other. A byte's top bit survives a subtraction unless it borrows.
+// False only if neither box can suppress the other. One subtraction compares four intervals: a byte keeps its top bit
+// unless that interval of one box starts after the other's ends.
 __device__ __forceinline__ bool Meet(const PackedFootprint& a, const PackedFootprint& b) {
   return (~((a.last - b.first) & (b.last - a.first)) & kTopBits) == 0;
 }
 
-// A float's bits rise with its logarithm.
+// Roughly 8 * log2(area), plus a constant: the float's exponent and the top three bits of its mantissa.
 __device__ __forceinline__ int EighthOctaves(float area) { return BitCast<int>(fabsf(area)) >> 20; }
 
-// For a whole warp, whose lanes take a sample of the boxes.
+// Fits the quantiser's range to a sample of 32 boxes, one for each lane. The whole warp calls it.
 template <class Box>
 __device__ Quantizer QuantizerFor(const Box* boxes, int count) {
   constexpr int kLargestSampleCell = kCells - 12;
@@ -33,7 +36,7 @@ __device__ Quantizer QuantizerFor(const Box* boxes, int count) {
           static_cast<int>(WarpMax(EighthOctaves(Area(sample, 0)))) - kLargestSampleCell};
 }
 
-// For a whole block, which sees `frame` after its next barrier.
+// The whole block calls this, and may read `quantizer` after its next barrier.
 template <class Box>
 __device__ void FitQuantizer(const Box* boxes, int count, Quantizer& quantizer) {
   if (OwnTile() == 0) {
@@ -44,7 +47,7 @@ __device__ void FitQuantizer(const Box* boxes, int count, Quantizer& quantizer) 
 
 __device__ __forceinline__ PackedFootprint Quantize(const Quantizer& quantizer, const Footprint& footprint, int group) {
   const auto along = [](Quantizer::Axis axis, float place) {
-    // Adding 2^23 rounds to a whole number, and leaves it in the lowest byte.
+    // Adding 2^23 rounds the float to a whole number, which then lies in its lowest byte.
     return BitCast<unsigned>(fmaf(__saturatef((place - axis.origin) * axis.scale), kCells - 1, 0x1p23F));
   };
   const auto pack = [&](float x, float y, float area) {
@@ -56,11 +59,12 @@ __device__ __forceinline__ PackedFootprint Quantize(const Quantizer& quantizer, 
           pack(footprint.x.high, footprint.y.high, footprint.area.high) | kTopBits};
 }
 
-// Meet() between one candidate and a whole tile, at a quarter of the resolution.
+// A bitmap index over a tile of 32 candidates. It answers Meet() between one box and the whole tile at once, at a
+// quarter of the resolution.
 //
-// For each axis and each slab of four cells, one word has the tile's candidates that start no later than that slab, and
-// another those that end no earlier. So six words, and one for the group, test 32 pairs. Each lane of a warp holds the
-// words of the slab with its number.
+// Each axis is divided into 32 slabs of four cells. For each axis and slab, one word has a bit for every candidate that
+// starts in or before the slab, and another for every candidate that ends in or after it. A seventh word has the
+// candidates of each class group. A query is the AND of seven words. Lane i of the warp holds the words of slab i.
 class BitmapIndex {
  public:
   static constexpr int kAxes = 3;
@@ -68,7 +72,7 @@ class BitmapIndex {
 
   using Stored = unsigned[kWords][kWarpSize];
 
-  // Each lane gives one of the tile's candidates.
+  // The whole warp builds the index. Each lane gives one candidate of the tile.
   __device__ explicit BitmapIndex(const PackedFootprint& cells) {
 #pragma unroll
     for (int axis = 0; axis < kAxes; ++axis) {
@@ -83,7 +87,7 @@ class BitmapIndex {
     for (int word = 0; word < kWords; ++word) stored[word][Lane()] = words_[word];
   }
 
-  // For the whole warp.
+  // A bit for each candidate of the tile that may overlap `own`. The whole warp calls it, each lane with its own box.
   [[nodiscard]] __device__ unsigned Meeting(const PackedFootprint& own) const {
     return Intersect(
         own, [&](int word, unsigned slab) { return __shfl_sync(kWholeWarp, words_[word], static_cast<int>(slab)); });
@@ -94,7 +98,7 @@ class BitmapIndex {
   }
 
  private:
-  // Only the five lowest bits of these count, and a shuffle reads no others.
+  // These leave other fields in the bits above the lowest five. A shuffle ignores those, and other users mask them.
   static __device__ unsigned Slab(unsigned cells, int axis) { return cells >> (8 * axis + 2); }
   static __device__ unsigned Group(const PackedFootprint& cells) { return cells.first >> 8 * kAxes; }
 
@@ -108,14 +112,15 @@ class BitmapIndex {
     return meeting;
   }
 
-  // Bit i of lane j's result is bit j of lane i's `row`. It skews the rows, rotates column k by k lanes, and unskews.
+  // Transposes a 32 x 32 matrix of bits across the warp: bit i of lane j's result is bit j of lane i's `row`. It
+  // rotates each row by its lane number, moves column k by k lanes in five shuffles, and rotates the rows back.
   static __device__ unsigned Transposed(unsigned row) {
     constexpr unsigned kColumnsWithBit[] = {0xaaaaaaaa, 0xcccccccc, 0xf0f0f0f0, 0xff00ff00, 0xffff0000};
     row = __funnelshift_r(row, row, Lane());
 #pragma unroll
     for (int bit = 0; 1 << bit < kWarpSize; ++bit) {
       const unsigned moved = __shfl_sync(kWholeWarp, row, Lane() - (1 << bit));
-      // Takes `moved` under the mask and `row` elsewhere, for which the compiler would spend two instructions.
+      // row = (moved & mask) | (row & ~mask), for which the compiler would spend two instructions.
       asm("lop3.b32 %0, %0, %1, %2, 0xd8;" : "+r"(row) : "r"(moved), "r"(kColumnsWithBit[bit]));
     }
     return __funnelshift_l(__brev(row), __brev(row), Lane() + 1);

@@ -1,4 +1,6 @@
-// Ranking a block's keys, largest first, by cutting the range of their scores into buckets.
+// A block-wide bucket sort of keys, largest first. The range of the scores is cut into about four buckets for each
+// thread, a counting sort moves the keys to their buckets, and a key's rank is its bucket's start plus the number of
+// larger keys in that bucket.
 #pragma once
 
 #include <climits>
@@ -10,7 +12,7 @@
 
 namespace aftermath::detection {
 
-// Calls visit(i, place) for this thread's places below `size`: its own number, and every kChunk-th after it.
+// A block-stride loop, unrolled kEach times. It calls visit(i, place) with place = i * kChunk + threadIdx.x < size.
 template <int kEach, class Visit>
 __device__ __forceinline__ void ForEachOwn(int size, Visit visit) {
 #pragma unroll
@@ -21,7 +23,7 @@ __device__ __forceinline__ void ForEachOwn(int size, Visit visit) {
   }
 }
 
-// A thread has up to kEach keys, as ForEachOwn() deals them. Warps with no key only keep step, or may have left.
+// Each thread has up to kEach keys, as in ForEachOwn(). Warps that have none may have exited.
 template <int kEach>
 class BucketSort {
  public:
@@ -30,14 +32,14 @@ class BucketSort {
     bool overfull;
   };
 
-  // `ends` has four buckets for each thread with a key.
+  // Both arrays are shared memory. `ends` needs one int4, which is four buckets, for each thread that has a key.
   __device__ BucketSort(int4* ends, Key* keys, int size) : ends_(ends), keys_(keys), size_(size) {}
 
-  // Fills as many whole buckets as fit in `room`, those of the largest keys first. One of over `most` is a crowd.
-  // own(i, place) gives this thread's keys.
+  // Moves keys into their buckets, best buckets first, for as many whole buckets as fit in `capacity` keys. own(i,
+  // place) gives this thread's keys. Returns how many were moved, and whether a bucket has more than `largest_bucket`.
   template <class Own>
-  __device__ Filled Fill(Own own, int room, int most) {
-    __shared__ int2 cut;  // The first bucket that does not fit, and the keys before it.
+  __device__ Filled Fill(Own own, int capacity, int largest_bucket) {
+    __shared__ int2 cut;  // x is the first bucket that does not fit, and y the number of keys before it.
     const int bits = min(HighestBit(size_), HighestBit(kChunk)) + 2;
     const bool has_buckets = 4 * threadIdx.x >> bits == 0;
     if (has_buckets) ends_[threadIdx.x] = {};
@@ -47,17 +49,19 @@ class BucketSort {
     __syncthreads();
     const int4 counts = has_buckets ? ends_[threadIdx.x] : int4{};
     const int end = BlockPrefixSum(counts.x + counts.y + counts.z + counts.w).through;
-    // Each bucket starts out empty.
+    // `ends_` starts at the buckets' starts, and reaches their ends as the keys are added.
     const int4 starts{end - counts.w - counts.z - counts.y - counts.x, end - counts.w - counts.z - counts.y,
                       end - counts.w - counts.z, end - counts.w};
     if (has_buckets) ends_[threadIdx.x] = starts;
-    if (starts.x <= room && room < end) {
-      const int fitting = (starts.y <= room ? 1 : 0) + (starts.z <= room ? 1 : 0) + (starts.w <= room ? 1 : 0);
+    if (starts.x <= capacity && capacity < end) {
+      const int fitting =
+          (starts.y <= capacity ? 1 : 0) + (starts.z <= capacity ? 1 : 0) + (starts.w <= capacity ? 1 : 0);
       const int bucket = 4 * static_cast<int>(threadIdx.x) + fitting;
       cut = {bucket, *End(bucket)};
     }
-    const bool overfull = AnyThread(starts.x <= room && max(max(counts.x, counts.y), max(counts.z, counts.w)) > most);
-    const int2 filled = size_ > room ? cut : int2{INT_MAX, size_};
+    const bool overfull =
+        AnyThread(starts.x <= capacity && max(max(counts.x, counts.y), max(counts.z, counts.w)) > largest_bucket);
+    const int2 filled = size_ > capacity ? cut : int2{INT_MAX, size_};
     ForEachOwn<kEach>(size_, [&](int i, int place) {
       if (const int bucket = BucketOf(own(i, place)); bucket < filled.x)
         keys_[atomicAdd(End(bucket), 1)] = own(i, place);
@@ -66,7 +70,7 @@ class BucketSort {
     return {filled.y, overfull};
   }
 
-  // How many keys are larger. It goes through the whole of the key's bucket.
+  // The number of keys larger than `key`, which Fill() must have moved. It reads the key's whole bucket.
   [[nodiscard]] __device__ int Rank(Key key) const {
     const int* end = End(BucketOf(key));
     const int first = end == &ends_->x ? 0 : end[-1];
@@ -79,7 +83,8 @@ class BucketSort {
  private:
   template <class Own>
   __device__ void FindScoreRange(Own own, int bits) {
-    __shared__ uint2 extremes[kChunk / kWarpSize];  // The highest score, and the lowest one inverted.
+    // For each warp: the highest score's bits, and the lowest score's inverted.
+    __shared__ uint2 extremes[kChunk / kWarpSize];
     uint2 seen{};
     ForEachOwn<kEach>(size_, [&](int i, int place) {
       seen = {max(seen.x, ScoreBits(own(i, place))), max(seen.y, ~ScoreBits(own(i, place)))};

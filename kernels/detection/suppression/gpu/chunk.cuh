@@ -1,5 +1,5 @@
-// Sorted candidates in shared memory. Thread i speaks for candidate i, so a warp has a tile, and a set of candidates is
-// a word for each tile.
+// A chunk is the next 1,024 candidates in score order, in shared memory. Thread i of the block handles candidate i. A
+// warp's 32 candidates are a tile, so a set of candidates is one 32-bit word for each tile.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/scratch.h"
@@ -12,10 +12,10 @@ inline constexpr int kTiles = kChunk / kTile;
 
 using TileWords = unsigned[kTiles];
 
-// Warp(), in a form that the compiler knows to be the same in every lane.
+// The same number as Warp(). The shuffle tells the compiler that it is uniform, so branches on it cannot diverge.
 __device__ __forceinline__ int OwnTile() { return __shfl_sync(kWholeWarp, Warp(), 0); }
 
-// One warp among those of all the shares into which a chunk's comparisons are cut.
+// A warp's place among all the warps that compare a chunk, across the blocks of the group.
 struct GroupWarp {
   int index;
   int count;
@@ -28,7 +28,7 @@ struct Chunk {
   Box boxes[kChunk];
   int labels[kChunk];
 
-  // Which candidates of a tile have the class of this thread's. For a whole warp.
+  // A bit for each candidate of `tile` that has the same class as this thread's. The whole warp calls it.
   [[nodiscard]] __device__ unsigned SameClass(int tile, int class_bits) const {
     const int own = labels[threadIdx.x];
     const int of_tile = labels[tile * kTile + Lane()];
@@ -42,7 +42,7 @@ struct Chunk {
   }
 };
 
-// Which candidates of `tile` come before this lane's, which is in `own_tile`.
+// A bit for each candidate of `tile` that comes before this lane's candidate in `own_tile`.
 __device__ __forceinline__ unsigned Before(int own_tile, int tile) {
   return tile < own_tile ? kWholeWarp : LanesBelow();
 }
@@ -52,7 +52,7 @@ struct Rank {
   int total;
 };
 
-// Counts the flagged candidates of a chunk of `size`.
+// Counts the threads whose `flag` is set: those before this one, and all. The whole block calls it.
 __device__ __forceinline__ Rank RankInChunk(bool flag, int size, TileWords& flags) {
   const unsigned of_tile = __ballot_sync(kWholeWarp, flag);
   __syncthreads();
@@ -62,7 +62,7 @@ __device__ __forceinline__ Rank RankInChunk(bool flag, int size, TileWords& flag
   return {WarpSum(Lane() < Warp() ? count : 0) + __popc(of_tile & LanesBelow()), WarpSum(count)};
 }
 
-// How many flagged candidates of its class come before this one. For a whole warp.
+// Counts the flagged candidates that come before this thread's and have its class. The whole warp calls it.
 template <class Box>
 __device__ __noinline__ int SameClassBefore(const Chunk<Box>& chunk, const TileWords& flags, int class_bits) {
   int before = 0;
@@ -72,8 +72,9 @@ __device__ __noinline__ int SameClassBefore(const Chunk<Box>& chunk, const TileW
   return before;
 }
 
-// Adds the flagged candidates to their classes' counters, and returns how many of its class came before this one.
-// `earlier` is what the counter held. Unless `exact`, the result is only sure to be on the right side of `limit`.
+// Adds each flagged candidate to its class's `counter`, which held `earlier` before this chunk, and returns its rank
+// within the class. Ranking is slow, so unless `exact` is set the result is only sure to be on the right side of
+// `limit`. The whole block calls it.
 template <class Box>
 __device__ int RankInClass(const Rules& rules, const Chunk<Box>& chunk, bool flag, int* counter, int earlier, int limit,
                            bool exact, TileWords& flags) {

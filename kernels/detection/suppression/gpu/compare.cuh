@@ -1,5 +1,6 @@
-// The quadratic part of suppression, which a team shares: each candidate of a chunk against its blockers from earlier
-// chunks, and against the candidates before it in the chunk.
+// The quadratic part of suppression, which the blocks of a group share. Each candidate of a chunk is compared with the
+// suppressors from earlier chunks, which gives its largest overlap, and with the candidates before it in the chunk,
+// which gives a row of the conflict matrix. A box's neighbors are those that the broad phase could not rule out.
 #pragma once
 
 #include <cfloat>
@@ -9,7 +10,8 @@
 
 namespace aftermath::detection {
 
-// For a whole warp. May stop at an overlap that is sure to suppress.
+// The largest overlap of `box` with the suppressors in `span`, or any overlap that is sure to suppress it. The whole
+// warp calls it for one box, and the lanes split the suppressors.
 template <class Box>
 __device__ float MaxOverlap(const Rules& rules, const GroupScratch<Box>& group_scratch, const Box& box, int label,
                             PackedFootprint cells, Span span) {
@@ -18,9 +20,9 @@ __device__ float MaxOverlap(const Rules& rules, const GroupScratch<Box>& group_s
   for (int done = 0; done < span.count && !__any_sync(kWholeWarp, max_overlap > rules.threshold); done += kChunk) {
     const int first = span.first + done + Lane();
     const int left = min(span.count - done, kChunk);
-    // Bit i is for the blocker at first + 32 i.
+    // Bit i stands for the suppressor at first + 32 * i.
     unsigned neighbors = 0;
-    // A block's warps often have the same blockers. Starting at different ones, they fetch them into L1 for each other.
+    // A block's warps often read the same suppressors. Each starts at a different one, so they fill L1 for each other.
     const int steps = CeilDiv(left, kInFlight * kWarpSize) * kInFlight;
     const int start = Warp() * kInFlight % kWarpSize < steps ? Warp() * kInFlight % kWarpSize : 0;
 #pragma unroll 2
@@ -47,8 +49,8 @@ __device__ float MaxOverlap(const Rules& rules, const GroupScratch<Box>& group_s
   return FromOrderedBits(WarpMax(OrderedBits(max_overlap)));
 }
 
-// Takes from `rivals` those that are clearly on one side of the floor, which needs no division and no branch. Returns
-// the ones above it.
+// Tests candidate `own` against its `neighbors` in `tile` by multiplying instead of dividing. Returns those that surely
+// overlap it above the threshold, and leaves in `neighbors` only those that are too close to call.
 __device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chunk<AxisBox>& chunk, int tile, int own,
                                                    unsigned& neighbors) {
   const Metric& metric = rules.metric;
@@ -65,10 +67,10 @@ __device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chu
     const float intersection =
         fminf(width, height) < 0 ? 0 : (width + metric.extra_pixel) * (height + metric.extra_pixel);
     const float combined = Area(other, metric.extra_pixel) + area - intersection;
-    if (in_group & (intersection > fmaf(SureFloor(metric), combined, FLT_MIN))) above |= 1U << neighbor;
+    if (in_group & (intersection > fmaf(SureThreshold(metric), combined, FLT_MIN))) above |= 1U << neighbor;
     if (in_group & (intersection >= metric.lowest_threshold * combined)) unclear |= 1U << neighbor;
   };
-  // From both ends, so that two tests are in flight.
+  // Takes the lowest and the highest bit together, so that two independent tests overlap in the pipeline.
   while (neighbors != 0) {
     const int last = HighestBit(neighbors);
     const int first = LowestBit(neighbors);
@@ -80,7 +82,7 @@ __device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chu
   return above;
 }
 
-// Which of the `rivals` in `tile` are in the group of candidate `own`, and overlap it.
+// Returns those of the `neighbors` in `tile` that can suppress candidate `own`.
 template <class Box>
 __device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int tile, int own, unsigned neighbors,
                                 bool division_free) {
@@ -100,7 +102,8 @@ __device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int
 
 __device__ __forceinline__ int Triangle(int rows) { return rows * (rows + 1) >> 1; }
 
-// A warp takes a run of pairs of tiles, in an order that lets it keep its sieve for long.
+// Fills the conflict matrix, whose tiles form a triangle. Each warp takes consecutive pairs of tiles, column by column,
+// so it can reuse one BitmapIndex for many of them.
 template <class Box>
 __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, const PackedFootprint* cells,
                                    const GroupScratch<Box>& group_scratch, int size, GroupWarp warp) {
@@ -108,7 +111,7 @@ __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, 
   const int pairs = Triangle(tiles);
   const int each = __float2int_ru(__fdividef(static_cast<float>(pairs) - 0.5F, static_cast<float>(warp.count)));
   const int first = warp.index * each;
-  // Undoes Triangle(), with room to spare for an approximate root.
+  // The inverse of Triangle(). Rounding down leaves a margin for the approximate square root.
   const auto square = static_cast<float>(2 * first + 1);
   const auto from_last = static_cast<int>(square * rsqrtf(square) - 0.5F);
 
@@ -126,7 +129,7 @@ __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, 
   }
 }
 
-// A lane fetches the span of each of the warp's candidates, so that those without blockers cost nothing.
+// Lane i loads the suppressor span of the warp's i-th candidate, so that one ballot skips all those with none.
 template <class Box>
 __device__ Span FetchSpans(const GroupScratch<Box>& group_scratch, int size, GroupWarp warp) {
   const int own = warp.index + Lane() * warp.count;

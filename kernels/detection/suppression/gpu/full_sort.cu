@@ -1,5 +1,6 @@
-// Preparing the sorted route. All of the request's candidates are sorted by class, which applies top_k and gives each
-// class a span for its blockers, and then into the order in which suppression takes them.
+// Prepares the full-sort path. All the request's candidates are sorted twice. The first sort, by image and class,
+// applies top_k and gives each class a span for its suppressors. The second gives the order in which suppression takes
+// them.
 
 // CUB's merge sort must not use dependent launch. It asks for it on any sm_90 device, but its kernels wait for each
 // other only if they were compiled for one (NVIDIA/cccl#9134), and in CCCL 2.8 and 3.0 they race even then (#5297).
@@ -29,7 +30,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kBlocksPerImage = 128;
-// Sorts after every image.
+// As a record's image, this sorts it to the end, where no image reads it.
 constexpr int kLeftOut = INT32_MAX;
 
 struct RecordOrder {
@@ -51,7 +52,8 @@ __device__ void AddToTotal(const GpuScratch& scratch, Total total, int64_t amoun
   if (threadIdx.x == 0 && amount > 0) atomicAdd(scratch.totals + total, amount);
 }
 
-// The counts are those of the last attempt unless the inputs have changed since; then the plan must grow again.
+// Copies each image's keys into `records`. Their number was sized from the previous attempt, so if the sender has
+// changed a shared input since, this asks for more capacity again.
 __global__ void ListRecords(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch) {
   __shared__ int64_t start;
   const int image = static_cast<int>(blockIdx.x);
@@ -75,7 +77,7 @@ __global__ void ListRecords(const __grid_constant__ Task task, const __grid_cons
   }
 }
 
-// A class's slot is the place of its best record.
+// After the sort by class, a class's slot is the position of its first record.
 __global__ void AssignSlots(const __grid_constant__ GpuScratch scratch) {
   const int place = GlobalThread();
   if (place >= scratch.record_count) return;

@@ -1,11 +1,13 @@
-// The sorted route: a leader takes an image's candidates as sort.cu has ordered them, a round at a time.
+// The full-sort path: a leader takes an image's candidates in the order that full_sort.cu gave them. The work is split
+// into rounds of about a millisecond, one launch each, so that the host can cancel the request between them.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/greedy.cuh"
 
 namespace aftermath::detection {
 
-// Goes on from the last round, until a chunk ends after the `deadline` and sets `late`.
+// Continues from where the last round stopped. It sets `late` and stops once a chunk ends after `deadline`, a value of
+// clock64().
 template <class Box>
 __device__ Progress SuppressWithFullSort(const Task& task, const GpuScratch& scratch, Shared<Box>& shared,
                                          BlockGroup& block_group, int image, int round, int64_t deadline, bool& late) {

@@ -1,4 +1,5 @@
-// A team's leader walks an image's candidates in order, a chunk at a time, until it has kept enough.
+// The leader's greedy suppression of one image. It takes the candidates in score order, a chunk at a time, and stops as
+// soon as it has kept enough. Step() is the whole algorithm for one chunk.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/block_group.cuh"
@@ -8,12 +9,12 @@
 
 namespace aftermath::detection {
 
-// A block's dynamic shared memory. The quick route's class counts follow it.
+// The block's dynamic shared memory. With a lazy sort, an array of ClassCounts follows it.
 template <class Box>
 struct Shared {
   union {
     SelectedKeys selected;
-    PackedFootprint cells[kChunk];  // A chunk's, over keys that have been read by then.
+    PackedFootprint cells[kChunk];  // The chunk's footprints, which overwrite only keys that have been read already.
   };
   union alignas(16) {
     int4 bucket_ends[kChunk];
@@ -25,15 +26,15 @@ struct Shared {
   Progress progress;
 };
 
-// This thread's candidate in a chunk. Threads past the chunk's size hold zeros.
+// This thread's candidate in the current chunk. Threads beyond the chunk's size hold zeros.
 struct ChunkEntry {
   Key key;
   Candidate candidate;
   int class_slot;
 };
 
-// On the sorted route each class has its own span of blockers, and the tests are counted. On the quick route an image's
-// blockers are one list.
+// After a full sort, each class has its own span of suppressors, and IoU tests are counted against the request's limit.
+// With a lazy sort, all of an image's suppressors are one list.
 template <class Box, bool kFullSort>
 class Greedy {
  public:
@@ -60,7 +61,8 @@ class Greedy {
            progress_.admitted >= rules_.max_admitted;
   }
 
-  // A chunk near the end takes only twice what should be enough, going by the share kept so far.
+  // Near the end a full chunk would be wasted work. This takes twice as many candidates as should be enough to fill the
+  // result, at the rate at which they have been kept so far.
   [[nodiscard]] __device__ int NextSize(int available) const {
     const float enough = static_cast<float>(rules_.max_kept - progress_.kept) *
                          __fdividef(static_cast<float>(progress_.consumed), static_cast<float>(progress_.kept));
@@ -72,7 +74,8 @@ class Greedy {
     return kFullSort ? scratch_.class_counts : reinterpret_cast<ClassCounts*>(&shared_ + 1);
   }
 
-  // Decides the next `size` candidates. On the sorted route, returns the tests that this thread's is charged with.
+  // Decides the next `size` candidates: applies top_k, compares, resolves, applies max_per_class, and records the kept
+  // keys and the new suppressors. Returns the number of IoU tests that this thread's candidate counts as.
   __device__ int Step(const ChunkEntry& entry, int size) {
     const bool present = static_cast<int>(threadIdx.x) < size;
     const Box box = present ? task_.source.template Load<Box>(entry.candidate) : Box{};
@@ -134,7 +137,8 @@ class Greedy {
   }
   [[nodiscard]] __device__ bool by_class() const { return kFullSort && !rules_.class_agnostic; }
   [[nodiscard]] __device__ bool counts_admitted() const {
-    return kFullSort ? suppressed_still_suppress() : rules_.top_k != kNoLimit;  // The sort has already applied top_k.
+    // A full sort has applied top_k already.
+    return kFullSort ? suppressed_still_suppress() : rules_.top_k != kNoLimit;
   }
   [[nodiscard]] __device__ bool counts_kept() const { return by_class() || rules_.counts_kept(); }
   [[nodiscard]] __device__ int first_suppressor() const {
@@ -145,7 +149,7 @@ class Greedy {
     return RankInClass(rules_, shared_.chunk, flag, counter, earlier, limit, kFullSort, shared_.flags);
   }
 
-  // An image's first chunk sets its frame, which the sorted route keeps from round to round.
+  // The image's first chunk fixes its quantiser. After a full sort that must last from round to round.
   __device__ PackedFootprint QuantizeFootprint(int size) {
     Quantizer& quantizer = kFullSort ? scratch_.quantizers[image_] : shared_.quantizer;
     const Footprint footprint = FootprintOf(shared_.chunk.boxes[threadIdx.x], rules_.metric, scratch_.margins);
@@ -158,7 +162,7 @@ class Greedy {
   }
 
   __device__ void Compare(Span suppressors, int size) {
-    // With this few, the leader has a warp for each pair of tiles, and calling on helpers would only add their delay.
+    // In a small first chunk the leader has a warp for each pair of tiles, so helpers would only add latency.
     const bool has_suppressors = suppressor_count() > 0;
     const int shares =
         size <= scratch_.variants.tiles_without_helpers * kTile && !has_suppressors ? 1 : block_group_.size();
@@ -178,6 +182,7 @@ class Greedy {
     });
   }
 
+  // Whether no earlier box suppresses this thread's candidate. The whole block calls it.
   __device__ bool Survives(bool admitted, bool alive, Span suppressors, int kept_in_class, int size) {
     Compare(suppressors, size);
     const float max_overlap =
@@ -197,7 +202,7 @@ class Greedy {
   BlockGroup& block_group_;
   GroupScratch<Box> group_scratch_;
   int image_;
-  const Progress& progress_;  // In shared memory, since registers are short.
+  const Progress& progress_;  // It lies in shared memory, because 1,024 threads have only 64 registers each.
 };
 
 }  // namespace aftermath::detection

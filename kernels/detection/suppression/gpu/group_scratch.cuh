@@ -1,12 +1,13 @@
-// What a team's members pass to each other through global memory.
+// The global memory through which a leader and its helpers exchange a chunk and the results of comparing it.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/chunk.cuh"
 
 namespace aftermath::detection {
 
-// For each lane's candidate, a word for each tile up to its own: which of that tile's candidates come before it and
-// overlap it. A lane's words lie in fours, to be loaded together.
+// One candidate's row of the conflict matrix. Word t has a bit for each candidate of tile t that comes earlier and
+// overlaps it above the threshold. A tile's rows are interleaved four words at a time, so a warp's 16-byte loads are
+// coalesced.
 class ConflictRow {
  public:
   explicit __device__ ConflictRow(unsigned* words) : words_(words + 4 * Lane()) {}
@@ -14,7 +15,7 @@ class ConflictRow {
   __device__ unsigned& operator[](int tile) const { return words_[tile / 4U * 4 * kTile + tile % 4U]; }
   [[nodiscard]] __device__ uint4 Four(int first) const { return *reinterpret_cast<uint4*>(words_ + first * kTile); }
 
-  // Fills the last four, so that no load meets unwritten memory.
+  // Zeroes the rest of the four words that hold word `last`, so that Four() reads no uninitialised memory.
   __device__ void PadAfter(int last) const {
 #pragma unroll
     for (int i = 1; i < 4; ++i) {
@@ -26,7 +27,7 @@ class ConflictRow {
   unsigned* words_;
 };
 
-// One team's part of the scratch memory.
+// One block group's part of GpuScratch.
 template <class Box>
 class GroupScratch {
  public:
@@ -36,7 +37,7 @@ class GroupScratch {
   [[nodiscard]] __device__ int& label(int i) const { return scratch_.chunks.labels[At(i)]; }
   [[nodiscard]] __device__ PackedFootprint& cells(int i) const { return scratch_.chunks.cells[At(i)]; }
   [[nodiscard]] __device__ Span& suppressor_span(int i) const { return scratch_.suppressor_spans[At(i)]; }
-  // Written only for a candidate that has blockers.
+  // This is written only for a candidate that has suppressors.
   [[nodiscard]] __device__ float& max_overlap(int i) const { return scratch_.max_overlaps[At(i)]; }
 
   [[nodiscard]] __device__ ConflictRow conflicts(int own_tile) const {

@@ -1,11 +1,12 @@
-// The quick route: a leader selects and sorts only as many of an image's candidates as it turns out to need.
+// The lazy-sort path: a leader selects and sorts an image's best few thousand candidates, suppresses them, and selects
+// more only if it has not yet kept enough. An image that passes one of the LazySortLimits asks for a full sort instead.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/greedy.cuh"
 
 namespace aftermath::detection {
 
-// Keys break ties by the index as sent, which is right only while the anchors' own indices ascend.
+// Keys break ties by a box's index as sent. That is the right order only if the anchors' original indices ascend.
 inline __device__ __noinline__ bool AnchorsAscend(const BoxSource& source, int image) {
   bool descends = false;
 #pragma unroll 1
@@ -16,7 +17,7 @@ inline __device__ __noinline__ bool AnchorsAscend(const BoxSource& source, int i
   return !AnyThread(descends);
 }
 
-// An image's candidates, and the key that this thread would speak for if they are few.
+// How many candidates an image has. For a small image, `key` is this thread's candidate.
 struct CandidateList {
   int count;
   Key key;
@@ -28,7 +29,7 @@ __device__ __forceinline__ CandidateList ReadList(const Task& task, const LazySo
   if (listed.count > min(limits.small_image, task.candidates.partition.Size(image))) return listed;
   const bool present = static_cast<int>(threadIdx.x) < listed.count;
   if (present) listed.key = task.candidates.Of(image)[threadIdx.x];
-  // Keys order ties wrongly unless the anchors ascend and the labels fit.
+  // The small-image path relies on the keys' order, so the anchors must ascend and each label must fit in its key.
   const BoxSource& source = task.source;
   listed.small_image =
       (!source.anchors || AnchorsAscend(source, image)) &&
@@ -36,8 +37,8 @@ __device__ __forceinline__ CandidateList ReadList(const Task& task, const LazySo
   return listed;
 }
 
-// Whether the blockers would outgrow the quick route if they went on as so far. The sooner it is left, the less is
-// lost.
+// Whether the list of suppressors would overflow if it kept growing at its rate so far. The sooner the lazy sort is
+// given up, the less work is repeated.
 template <class Box>
 __device__ bool IsOnCourseToOverflow(const Rules& rules, const LazySortLimits& limits, const Greedy<Box, false>& greedy,
                                      int count) {
@@ -45,7 +46,7 @@ __device__ bool IsOnCourseToOverflow(const Rules& rules, const LazySortLimits& l
          int64_t{greedy.suppressor_count()} * count > int64_t{limits.suppressors} * greedy.progress().consumed;
 }
 
-// False if the image needs the sorted route.
+// Returns false if the image needs a full sort.
 template <class Box>
 __device__ bool TryLazySort(const Task& task, const GpuScratch& scratch, Shared<Box>& shared, int image, int count,
                             Greedy<Box, false>& greedy) {
@@ -85,12 +86,12 @@ inline __device__ __noinline__ void RequestFullSort(const Task& task) {
 #pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x); i < task.images; i += kChunk) total += task.candidate_counts[i];
   total = BlockSum<kChunk>(total);
-  // Another image may have reported a later kind of fault, which this one could still outrank.
+  // A request that has failed already is not worth sorting, unless sorting could find a fault that outranks it.
   const bool settled = task.report->failed() && task.report->fault().kind < static_cast<int>(FaultKind::kTooMuchWork);
   if (threadIdx.x == 0 && !settled) task.report->RequestCapacity(Capacity::kSortedCandidates, total);
 }
 
-// Returns how many it kept. `outgrown` is set if the image needs the sorted route.
+// Returns the number of candidates kept, or sets `needs_full_sort` and returns 0.
 template <class Box>
 __device__ int SuppressWithLazySort(const Task& task, const GpuScratch& scratch, Shared<Box>& shared,
                                     BlockGroup& block_group, int image, int count, bool& needs_full_sort) {

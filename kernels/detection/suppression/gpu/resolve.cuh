@@ -1,11 +1,13 @@
-// Deciding which of a chunk's candidates stay.
+// Turns a chunk's conflict matrix into decisions. Greedy suppression is sequential, but it is also the fixed point of
+// "keep a box if no kept earlier box conflicts with it", which all threads can iterate in parallel.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/group_scratch.cuh"
 
 namespace aftermath::detection {
 
-// Keeps each live lane that conflicts with no kept one. Each pass settles at least one more; two or three are usual.
+// The fixed point within one tile: returns a bit for each lane that is kept. Each pass settles at least one more lane,
+// and two or three passes are usual.
 __device__ __forceinline__ unsigned KeepGreedily(bool alive, unsigned conflicts) {
   unsigned kept = __ballot_sync(kWholeWarp, alive);
   for (unsigned previous = 0; kept != previous;) {
@@ -15,10 +17,10 @@ __device__ __forceinline__ unsigned KeepGreedily(bool alive, unsigned conflicts)
   return kept;
 }
 
-// A candidate's conflicts in the `tiles` before its own, of which few have any.
+// A candidate's conflicts with the `tiles` before its own. Most words are zero, so it remembers which ones to read.
 class EarlierConflicts {
  public:
-  // Reads all the words at once, which also brings them into L1. Kept in registers, they would spill.
+  // Reads the whole row, which also brings it into L1. Keeping it in registers would make them spill.
   __device__ EarlierConflicts(ConflictRow row, int tiles) : row_(row), tiles_(tiles) {
     constexpr int kInFlight = 4;
 #pragma unroll
@@ -34,7 +36,7 @@ class EarlierConflicts {
     }
   }
 
-  // The best boxes come first, and are the likeliest to be in the set.
+  // Whether it conflicts with any candidate in `set`. Early tiles hold the best boxes, so they are tried first.
   [[nodiscard]] __device__ bool AnyIn(const TileWords& set) const {
     for (unsigned firsts = firsts_; firsts != 0; firsts ^= 1U << HighestBit(firsts)) {
       const int first = kTiles - 1 - HighestBit(firsts);
@@ -52,12 +54,12 @@ class EarlierConflicts {
  private:
   ConflictRow row_;
   int tiles_;
-  unsigned firsts_ = 0;  // The first tile of each four that has a conflict. The highest bit is tile 0.
+  unsigned firsts_ = 0;  // Bit 31 - t is set if tiles t to t + 3 have a conflict, for t a multiple of 4.
 };
 
-// All tiles decide at once, on what the others kept last time, until nothing changes. That is the greedy answer: each
-// pass settles at least one more tile. Real detections take two to six passes. Under Rules::suppressed_still_suppress
-// no decision depends on another, so one is enough.
+// Returns whether this thread's candidate is kept. In each pass every tile decides from what the others kept in the
+// last, until nothing changes. Each pass settles at least one more tile, and real detections take two to six. If
+// suppressed boxes still suppress, no decision depends on another, so one pass is enough.
 __device__ __forceinline__ bool ResolveTogether(bool alive, ConflictRow row, bool suppressed_still_suppress,
                                                 bool admitted, TileWords* suppressing) {
   const int tiles = __any_sync(kWholeWarp, alive) ? OwnTile() : 0;
@@ -65,7 +67,7 @@ __device__ __forceinline__ bool ResolveTogether(bool alive, ConflictRow row, boo
   const EarlierConflicts earlier(row, tiles);
   unsigned own = suppressed_still_suppress ? __ballot_sync(kWholeWarp, admitted) : KeepGreedily(alive, own_conflicts);
   bool changed = true;
-  // A pass reads one set while the next is written.
+  // `suppressing` is double-buffered, so each pass needs only one barrier.
   for (int side = 0;; side ^= 1) {
     if (Lane() == 0) suppressing[side][Warp()] = own;
     if (!AnyThread(changed)) return (own >> Lane() & 1) != 0;
@@ -77,7 +79,7 @@ __device__ __forceinline__ bool ResolveTogether(bool alive, ConflictRow row, boo
   }
 }
 
-// What a candidate's fate depends on under Rules::order_dependent().
+// What decides a candidate when its threshold or its class's cap depends on the boxes kept before it.
 struct History {
   float max_overlap;
   int kept_in_class;
@@ -87,13 +89,14 @@ struct History {
   }
 };
 
-// Tile by tile. Within one, the lanes decide on what the others kept last time, until nothing changes.
+// For Rules::order_dependent(). Tiles are decided one after another, and only the lanes within a tile iterate to a
+// fixed point. Returns whether this thread's candidate is kept.
 template <class Box>
 __device__ bool ResolveInOrder(const Rules& rules, const Chunk<Box>& chunk, ConflictRow row, int size, bool alive,
                                History history, TileWords& kept) {
   unsigned own = 0;
   for (int tile = 0; tile * kTile < size; ++tile) {
-    // Thresholds only fall and counts only rise, so a candidate that fails now is lost.
+    // Thresholds only fall and counts only rise, so a candidate that fails here can never pass later.
     alive &= history.Passes(rules);
     const bool waiting = tile <= Warp() && __any_sync(kWholeWarp, alive);
     const unsigned same_class = waiting ? chunk.SameClass(tile, rules.class_bits) & Before(Warp(), tile) : 0;

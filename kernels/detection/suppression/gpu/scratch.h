@@ -1,8 +1,8 @@
-// The GPU back end's memory and entry points.
+// The memory and entry points of suppression on the GPU.
 //
-// A request first takes the quick route: each image selects and sorts only as many of its best candidates as it turns
-// out to need. An image that outgrows that route (too many candidates consumed, or too many kept) demands
-// the sorted route for the request, which sorts everything once, stores blockers by class, and works in rounds.
+// A request first tries a lazy sort: each image selects and sorts only as many of its best candidates as it turns out
+// to need. If an image consumes or keeps too many for that, the request is planned again with a full sort, which sorts
+// all candidates once, stores suppressors by class, and works in rounds.
 #pragma once
 
 #include <cstddef>
@@ -15,22 +15,23 @@
 
 namespace aftermath::detection {
 
-inline constexpr int kChunk = 1024;                   // Candidates decided together, one a thread.
-inline constexpr int kTile = 32;                      // One a lane.
-inline constexpr int kSelected = 4 * kChunk;          // Sorted together.
-inline constexpr int kMaxWanted = kSelected * 4 / 5;  // Leaves room for a sampled pivot's error.
-inline constexpr int kSmallImage = 512;               // Decided by one block alone.
-// Past this many candidates, selecting again and again costs more than sorting them all.
+inline constexpr int kChunk = 1024;                   // The candidates that are decided together, one for each thread.
+inline constexpr int kTile = 32;                      // The candidates of one warp.
+inline constexpr int kSelected = 4 * kChunk;          // The keys that one selection sorts in shared memory.
+inline constexpr int kMaxWanted = kSelected * 4 / 5;  // The rest is a margin for the sampled pivot's error.
+inline constexpr int kSmallImage = 512;               // The most candidates that small_image.cuh takes.
+// Beyond this many candidates, repeated selections cost more than one full sort.
 inline constexpr int kLazySortMaxConsumed = 32768;
 
-inline constexpr int kMaxBlockGroups = 160;  // At least the multiprocessors of most GPUs.
+inline constexpr int kMaxBlockGroups = 160;  // Few GPUs have more multiprocessors than this.
 
-// In the ConflictRows of a chunk's first tiles. Tile i has i + 1 words for each candidate, rounded up to a multiple
-// of 4.
+// The size of the conflict matrix of a chunk's first `tiles`. Tile i has i + 1 words for each candidate, rounded up to
+// a multiple of 4.
 AFTERMATH_HD constexpr unsigned ConflictWords(unsigned tiles) {
   return (tiles / 4 + 1) * (tiles / 4 * 2 + tiles % 4) * 4 * kTile;
 }
 
+// How many of an image's candidates have been read, have passed top_k, and have been kept.
 struct Progress {
   int consumed;
   int admitted;
@@ -47,17 +48,17 @@ struct alignas(8) Span {
   int count;
 };
 
-// A candidate of the sorted route.
+// A candidate, with all that the full sort orders it by.
 struct SortRecord {
   Key key;
   int image;
   int label;
   int original_index;
-  int class_slot;  // Its class's own place in the arrays of counts and blockers.
+  int class_slot;  // Where its class starts in the arrays of counts and suppressors.
 };
 
-// How an image's footprints are cut into cells. Any frame gives the right answer, since none reverses an order; a poor
-// one rules out fewer pairs.
+// Maps an image's footprints to cells from 0 to 127. The map never reverses an order, so any quantiser gives the right
+// answer, and a poor one only rules out fewer pairs.
 struct Quantizer {
   struct Axis {
     float origin;
@@ -68,28 +69,28 @@ struct Quantizer {
   int first_area;
 };
 
-// The cells that a footprint spans: a byte for each of its axes, and one for its group. Those of `last` have their top
-// bits set.
+// A quantised footprint: the first and last cell of its x, y, area and class group, a byte each. The bytes of `last`
+// have their top bits set, for Meet().
 struct alignas(8) PackedFootprint {
   unsigned first;
   unsigned last;
 };
 
-// Arrays of AxisBox or OrientedBox, with each box's class and cells.
+// Parallel arrays of AxisBox or OrientedBox, of classes, and of footprints.
 struct LabelledBoxes {
   std::byte* boxes;
   int* labels;
   PackedFootprint* cells;
 };
 
-// The bounds within which an image stays on the quick route.
+// The limits within which an image can do with a lazy sort.
 struct LazySortLimits {
-  int small_image;  // Up to this many candidates need no limit but max_kept, and take few.cuh.
+  int small_image;  // With up to this many candidates no limit but max_kept can bind, so small_image.cuh applies.
   int candidates;
   int consumed;
   int suppressors;
   int classes;
-  int counted_classes;  // As many, if the rules need counts by class; they lie in shared memory.
+  int counted_classes;  // The size of the ClassCounts array in shared memory, or 0 if the rules need none.
   int selected;         // How many candidates a selection aims for.
 };
 
@@ -110,7 +111,7 @@ struct GpuScratch {
   LazySortLimits lazy;
   Variants variants;
 
-  // For each team: the chunk that it is comparing, and the results.
+  // For each block group: the chunk that it is comparing, and the results.
   LabelledBoxes chunks;
   Span* suppressor_spans;
   float* max_overlaps;
@@ -120,7 +121,7 @@ struct GpuScratch {
   KeyLists kept;
   Progress* progress;
 
-  // The sorted route only.
+  // These exist only for a full sort.
   int record_count;
   SortRecord* records;
   int* first_record;
@@ -133,7 +134,7 @@ struct GpuScratch {
 
 enum Total : uint8_t { kRecordsListed, kPairs, kTests, kTotals };
 
-// CudaContext::zeroed holds the teams' signals, then the candidate counts if they fit.
+// CudaContext::zeroed holds a GroupSync in this many bytes, and then the candidate counts if they fit.
 inline constexpr size_t kGroupSyncBytes = 64 << 10;
 
 size_t SortBytes(int records);

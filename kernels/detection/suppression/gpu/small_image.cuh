@@ -1,7 +1,9 @@
-// An image with few candidates, as at serving thresholds, in one block and without a team.
+// Suppression of an image with at most kSmallImage candidates, as serving thresholds give. One block does it all in
+// shared memory, with a thread for each candidate and no conflict matrix.
 //
-// A candidate goes through its rivals once, best first, and waits at one that overlaps it until that is decided. Most
-// stop at their first, the best box on the same object, so few pairs are ever compared.
+// Each thread goes through its neighbors (the better boxes that the broad phase could not rule out), best first. At one
+// that overlaps it, it waits until that one is decided. Most threads stop at their first neighbor, the best box on the
+// same object, so few pairs get an exact test.
 #pragma once
 
 #include "kernels/detection/suppression/gpu/broad_phase.cuh"
@@ -10,13 +12,13 @@
 
 namespace aftermath::detection {
 
-// Of one tile's candidates. Those that are standing but not kept are undecided.
+// A bit for each candidate of a tile. One that is alive but not kept is still undecided.
 struct alignas(8) TileStatus {
   unsigned alive;
   unsigned kept;
 };
 
-// A block's dynamic shared memory.
+// The block's dynamic shared memory.
 template <class Box>
 struct SmallImageShared {
   int4 bucket_ends[kSmallImage];
@@ -25,14 +27,14 @@ struct SmallImageShared {
   Box boxes[kSmallImage];
   int groups[kSmallImage];
   BitmapIndex::Stored indexes[kSmallImage / kTile];
-  TileStatus statuses[2][kTiles];  // A pass reads one while the next is written.
+  TileStatus statuses[2][kTiles];  // Double-buffered, so each pass needs only one barrier.
   TileWords flags;
   Quantizer quantizer;
 };
 
 enum class Status : uint8_t { kUndecided, kKept, kDropped };
 
-// This thread's candidate, and how far it has got through its rivals.
+// This thread's candidate, and its position in the list of its neighbors.
 template <class Box>
 class NeighborCursor {
  public:
@@ -45,7 +47,7 @@ class NeighborCursor {
 
   [[nodiscard]] __device__ bool has_neighbors() const { return (neighbors_ | tiles_) != 0; }
 
-  // Compares with one rival at most: by the next pass, many of the others will have been dropped.
+  // Tests at most one neighbor, because many of the others will have been dropped by the next pass.
   __device__ Status Advance(const Metric& metric, const TileStatus* statuses) {
     neighbors_ &= statuses[tile_].alive;
     while (neighbors_ == 0 && tiles_ != 0) {
@@ -79,14 +81,14 @@ class NeighborCursor {
   Box box_;
   int group_;
   PackedFootprint cells_;
-  unsigned tiles_ = 0;  // A bit for each tile whose rivals are still to come.
+  unsigned tiles_ = 0;  // A bit for each tile that has neighbors still to be visited.
   int tile_ = 0;
   unsigned neighbors_ = 0;
   int awaited_ = -1;
 };
 
-// Whether the candidate with this thread's rank stays. In each pass at least the best undecided one gets further; real
-// detections take two to six.
+// Whether the candidate whose rank is this thread's index survives. In each pass at least the best undecided candidate
+// makes progress. Real detections take two to six passes.
 template <class Box>
 __device__ bool SurvivesSmallImage(const Rules& rules, const FootprintMargins& margins, SmallImageShared<Box>& shared,
                                    int count) {
@@ -111,8 +113,8 @@ __device__ bool SurvivesSmallImage(const Rules& rules, const FootprintMargins& m
   }
 }
 
-// Each of the first `count` threads gives a candidate's key; warps with none may have left. Writes the keys that stay
-// to `kept`, and returns how many.
+// Each of the first `count` threads gives one candidate's key, and warps with none may have exited. Writes the
+// surviving keys to `kept` in order, and returns their number.
 template <class Box>
 __device__ int SuppressSmallImage(const Task& task, const FootprintMargins& margins, SmallImageShared<Box>& shared,
                                   int image, Key key, int count, Key* kept) {

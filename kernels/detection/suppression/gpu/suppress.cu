@@ -1,6 +1,11 @@
-// Greedy suppression on the GPU. A team of blocks takes an image at a time: its leader draws the candidates in order,
-// in chunks (quick_route.cuh, or sorted_route.cuh); all members compare them (compare.cuh); the leader decides
-// (resolve.cuh) and stops as soon as it has enough. An image with few candidates needs only the leader (few.cuh).
+// The kernels of greedy suppression. A group of blocks takes one image at a time (block_group.cuh):
+//
+// 1. Its leader draws the candidates in score order, a chunk at a time (lazy_sort.cuh or full_sort.cuh, and
+// greedy.cuh).
+// 2. All its blocks compare the chunk's boxes (broad_phase.cuh, compare.cuh).
+// 3. The leader decides which are kept (resolve.cuh), and stops as soon as it has enough.
+//
+// An image with few candidates takes a shorter path in the leader alone (small_image.cuh).
 #include <algorithm>
 
 #include "kernels/detection/output/write.h"
@@ -12,7 +17,7 @@
 namespace aftermath::detection {
 namespace {
 
-// About a millisecond. Work on the quick route is bounded by LazySortLimits instead.
+// The length of a round after a full sort: about a millisecond. LazySortLimits bound the lazy sort's one round.
 constexpr int64_t kRoundClocks = 2'000'000;
 
 constexpr int kWriteThreads = 256;
@@ -24,7 +29,7 @@ __device__ void StartWork(const Task& task) {
   if (task.mapping.placement) task.CheckPlacements(blockIdx.x * kChunk + threadIdx.x, int64_t{gridDim.x} * kChunk);
 }
 
-// A helper does all of its work here, and gets false.
+// Returns true at once in a leader. A helper does all of its work here, and then returns false.
 template <class Box>
 __device__ bool JoinAsLeader(const Task& task, const GpuScratch& scratch, BlockGroup& block_group) {
   StartWork(task);
@@ -44,26 +49,26 @@ __device__ bool JoinAsLeader(const Task& task, const GpuScratch& scratch, BlockG
   return false;
 }
 
-// How many threads stay for `items` boxes. An instruction costs 32 warps several times what it costs a few.
+// How many threads are worth keeping for `items` boxes. The others exit, which makes every later barrier cheaper.
 __device__ int ThreadsFor(const Task& task, int items) {
   return task.extras.count > 0 ? kChunk : RoundUp(min(max(items, 1), kChunk), kTile);
 }
 
-// Writes the rows of the team's image. Warps that it does not need leave, if they are still there.
+// Writes the output rows of the group's image.
 template <class Box>
 __device__ void WriteAsLeader(const Task& task, const BlockGroup& block_group, const Key* keys, int kept) {
   __syncthreads();
   const int threads = ThreadsFor(task, kept);
   if (OwnTile() * kTile >= threads) return;
-  const ThreadRange share{static_cast<int>(threadIdx.x), threads};
-  WriteImage<Box>(task, block_group.index(), keys, kept, block_group.RowsBefore(kept, threads), share);
+  const ThreadRange range{static_cast<int>(threadIdx.x), threads};
+  WriteImage<Box>(task, block_group.index(), keys, kept, block_group.RowsBefore(kept, threads), range);
   if (block_group.index() < task.images - 1) return;
-  // The last leader has heard from all the others, so none still needs the counts.
+  // The counts lie in CudaContext::zeroed. Every other leader has added to this one's RowSum, so it is done with them.
 #pragma unroll 1
-  for (int image = share.first; image < task.images; image += threads) task.candidate_counts[image] = 0;
+  for (int image = range.first; image < task.images; image += threads) task.candidate_counts[image] = 0;
 }
 
-// The quick route with a team for each image. The leaders also write the rows, which saves a launch.
+// The lazy sort, with a block group for each image. The leaders also write the outputs, which saves a launch.
 template <class Box>
 __global__ void __launch_bounds__(kChunk, 1)
     SuppressAndWrite(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, GroupSync* sync,
@@ -88,7 +93,7 @@ __global__ void __launch_bounds__(kChunk, 1)
   WriteAsLeader<Box>(task, block_group, scratch.kept.Of(image), kept);
 }
 
-// The quick route with more images than blocks.
+// The lazy sort, for a batch with more images than the GPU has multiprocessors. Each block takes several images alone.
 template <class Box>
 __global__ void __launch_bounds__(kChunk, 1)
     SuppressMany(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, GroupSync* sync) {
@@ -108,6 +113,7 @@ __global__ void __launch_bounds__(kChunk, 1)
   if (needs_full_sort) RequestFullSort(task);
 }
 
+// One round after a full sort.
 template <class Box>
 __global__ void __launch_bounds__(kChunk, 1)
     SuppressRound(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, GroupSync* sync,
@@ -125,6 +131,8 @@ __global__ void __launch_bounds__(kChunk, 1)
   block_group.ReleaseHelpers();
 }
 
+// Follows SuppressMany and SuppressRound. A block takes consecutive images, and first sums the rows of all earlier
+// ones.
 template <class Box>
 __global__ void __launch_bounds__(kWriteThreads)
     WriteOutputs(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, int round) {
@@ -175,7 +183,7 @@ void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, i
     return Launch(SuppressAndWrite<Box>, grid, context, task, scratch, sync, blocks_per_image);
   }
   const auto write_blocks = static_cast<unsigned>(std::min(task.images, kWriteBlocks));
-  // Blocks that started early would hold, for a whole round, the multiprocessors that other requests need.
+  // After a full sort, blocks that started early would occupy multiprocessors for a whole round while they wait.
   Launch(WriteOutputs<Box>, {write_blocks, kWriteThreads, 0, !sorted}, context, task, scratch, round);
 }
 

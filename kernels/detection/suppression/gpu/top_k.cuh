@@ -1,7 +1,8 @@
-// One block selects and sorts the best few thousand of an image's keys.
+// Block-wide top-k: selects the best few thousand of an image's keys and sorts them into shared memory.
 //
-// Up to kMaxBucketed keys go straight into buckets, of which only the best are filled. Of more, a sample gives a pivot,
-// and one pass first collects those above it. Where too many scores are alike for buckets, a merge sort takes over.
+// Up to kMaxBucketed keys go straight into a bucket sort, which fills only the best buckets. With more, a sample gives
+// a pivot, and one pass first collects the keys above it. If too many scores are alike for buckets, CUB's merge sort
+// takes over.
 #pragma once
 
 #include <cub/block/block_merge_sort.cuh>
@@ -27,7 +28,8 @@ inline __device__ __noinline__ void SortByMerging(SelectedKeys& selected, int si
   Key keys[kSelectedEach];
   Key* own = selected.keys + threadIdx.x * kSelectedEach;
 #pragma unroll
-  for (int i = 0; i < kSelectedEach; ++i) keys[i] = own + i < selected.keys + size ? own[i] : 0;  // Below any key.
+  // Zero sorts after every key.
+  for (int i = 0; i < kSelectedEach; ++i) keys[i] = own + i < selected.keys + size ? own[i] : 0;
   __syncthreads();
   MergeSort(selected.merging).Sort(keys, [](Key a, Key b) { return a > b; });
   __syncthreads();
@@ -36,23 +38,23 @@ inline __device__ __noinline__ void SortByMerging(SelectedKeys& selected, int si
   __syncthreads();
 }
 
-// Sorts the largest of `size` keys into `selected`, in descending order. Returns how many: all if they fit in `room`;
-// otherwise nearly `room`, or none if their scores are too alike. `bucket_ends` has room for every thread.
-__device__ __forceinline__ int SortLargest(const Variants& variants, const Key* source, int size, int room,
+// Sorts the largest of `size` keys into `selected`, in descending order, and returns how many. That is all of them if
+// they fit in `capacity`. Otherwise it is nearly `capacity`, or 0 if the scores are too alike for buckets.
+__device__ __forceinline__ int SortLargest(const Variants& variants, const Key* source, int size, int capacity,
                                            SelectedKeys& selected, int4* bucket_ends) {
   BucketSort<kMaxBucketedEach> buckets(bucket_ends, selected.keys, size);
-  // Registers hold only as many keys as `selected`, which may be the source and is about to be overwritten.
+  // `source` may be `selected`, which is about to be overwritten, so that many keys are first copied to registers.
   Key keys[kSelectedEach];
   ForEachOwn<kSelectedEach>(size, [&](int i, int place) { keys[i] = source[place]; });
   const auto own = [&](int i, int place) { return i < kSelectedEach ? keys[i] : source[place]; };
-  const auto filled = buckets.Fill(own, room, variants.largest_bucket);
+  const auto filled = buckets.Fill(own, capacity, variants.largest_bucket);
   if (filled.overfull) {
-    if (size > room) return 0;
+    if (size > capacity) return 0;
     SortByMerging(selected, size);
     return size;
   }
 
-  // Neighbouring lanes now take keys of the same buckets, and so loop about as long.
+  // The keys are in bucket order here, so neighbouring lanes search the same buckets and loop for about as long.
   int ranks[kSelectedEach];
   ForEachOwn<kSelectedEach>(filled.keys, [&](int i, int place) {
     keys[i] = selected.keys[place];
@@ -64,16 +66,17 @@ __device__ __forceinline__ int SortLargest(const Variants& variants, const Key* 
   return filled.keys;
 }
 
-// A key such that about `wanted` of those below `ceiling` are no smaller, give or take an eighth.
+// Estimates the `wanted`-th largest of the keys below `ceiling`. Its rank is usually off by less than an eighth.
 //
-// A sample is dealt into groups, of which about half should get one of the wanted keys. Only their largest are ranked.
+// A sample of the keys is split into 128 groups, sized so that a group has about an even chance of holding a wanted
+// key. Only the groups' maxima are ranked, and the pivot is the one at the expected number of such groups.
 __device__ __forceinline__ Key Pivot(const Key* keys, int count, Key ceiling, int wanted, SelectedKeys& selected) {
   constexpr int kGroups = 128;
   constexpr int kGroupLanes = kChunk / kGroups;
   __shared__ Key pivot;
   const float share = __fdividef(static_cast<float>(wanted), static_cast<float>(count));
   const float group_size = ceilf(__fdividef(0.5F, share));
-  // An odd stride does not fall into step with how the keys were gathered.
+  // Keys were appended in runs whose lengths are powers of two, which an odd stride samples evenly.
   const auto stride = static_cast<unsigned>(__fdividef(static_cast<float>(count), kGroups * group_size)) | 1;
   const auto pivot_rank = static_cast<int>(kGroups * (1 - __powf(1 - share, group_size)));
   const unsigned group = threadIdx.x / kGroupLanes;
@@ -99,7 +102,7 @@ __device__ __forceinline__ Key Pivot(const Key* keys, int count, Key ceiling, in
   return pivot;
 }
 
-// Copies as many as fit of the keys from `lowest` up to, but without, `ceiling`. Returns how many there are.
+// Copies the keys in [lowest, ceiling) to `selected`, as far as they fit. Returns how many such keys there are in all.
 __device__ __forceinline__ int Collect(const Key* keys, int count, Key lowest, Key ceiling, SelectedKeys& selected) {
   constexpr int kInFlight = 8;
   __shared__ int found;
@@ -128,7 +131,8 @@ __device__ __forceinline__ int Collect(const Key* keys, int count, Key lowest, K
   return found;
 }
 
-// Sorts the largest of the `remaining` keys below `ceiling` into `selected`: about `wanted`, and at least one.
+// Sorts the largest of the `remaining` keys below `ceiling` into `selected`. Returns how many: about `wanted`, and at
+// least one.
 __device__ __forceinline__ int SelectBelow(const Variants& variants, const Key* keys, int count, Key ceiling,
                                            int remaining, int wanted, SelectedKeys& selected, int4* bucket_ends) {
   __syncthreads();
@@ -146,11 +150,10 @@ __device__ __forceinline__ int SelectBelow(const Variants& variants, const Key* 
     const int sorted =
         SortLargest(variants, source, size, size > kSelected ? wanted : kSelected, selected, bucket_ends);
     if (found > size) {
-      // The pivot was too low, and what is sorted is a sample of the keys above it.
+      // The pivot was too low, so `selected` holds only a sample of the keys above it. That gives a better pivot.
       lowest = selected.keys[wanted * kSelected / found];
     } else if (sorted > 0) {
-      // A ragged last chunk would cost as much as a whole one, so it waits for the next selection if one is sure to
-      // come.
+      // A partial last chunk costs as much as a full one, so it is left to the next selection if one will follow.
       return variants.whole_chunks && sorted < remaining && sorted > kChunk && wanted == kMaxWanted
                  ? sorted / kChunk * kChunk
                  : sorted;
