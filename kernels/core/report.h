@@ -17,7 +17,7 @@ struct Fault {
 // Starts with no fault and no request for capacity. Any thread of either device may call the methods that write.
 class Report {
  public:
-  static constexpr int kRowCounts = 2;
+  static constexpr int kRowCounts = 3;
   static constexpr int kCapacities = 4;
 
   template <class Kind>
