@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(aftermath VERSION 0.1.0 LANGUAGES CXX)
+project(aftermath VERSION 0.1.0 LANGUAGES NONE)
 
 option(AFTERMATH_SERVICE "Build the server and the clients, which need gRPC" ON)
 option(AFTERMATH_PYTHON "Build the module behind Python's aftermath.Engine, which needs nanobind" OFF)
@@ -7,10 +7,10 @@ option(AFTERMATH_TESTS "Build the tests" ON)
 option(AFTERMATH_WERROR "Treat compiler warnings as errors" OFF)
 set(AFTERMATH_SANITIZE "" CACHE STRING "address (which includes undefined behaviour) or thread")
 
+include(cmake/Dependencies.cmake)
 include(cmake/Toolchain.cmake)
 
 add_subdirectory(kernels)
-add_subdirectory(bench)
 
 if(AFTERMATH_PYTHON)
   add_subdirectory(client/engine)
@@ -20,6 +20,16 @@ if(AFTERMATH_SERVICE)
   add_subdirectory(proto)
   add_subdirectory(server)
   add_subdirectory(client)
+endif()
+
+# scikit-build-core sets this, when pip or `make wheel` builds the engine's wheel.
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+  return()
+endif()
+
+add_subdirectory(bench)
+if(AFTERMATH_SERVICE)
   add_subdirectory(bench/calls)
 endif()
 

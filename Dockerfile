@@ -19,7 +19,7 @@ COPY scripts/install-deps.sh scripts/
 RUN make deps
 
 COPY CMakeLists.txt LICENSE ./
-COPY scripts/stage.sh scripts/
+COPY scripts/licenses.sh scripts/stage.sh scripts/
 COPY cmake cmake
 COPY kernels kernels
 COPY proto proto
@@ -27,15 +27,12 @@ COPY server server
 COPY client client
 COPY bench bench
 
-# Machine code for each generation, and PTX of the last for those to come.
-ARG CUDAARCHS="75-real;80-real;86-real;89-real;90-real;100-real;120"
+# cmake/CudaArchitectures.cmake lists those of a release.
+ARG CUDAARCHS=release
 ARG JOBS
 RUN --mount=type=cache,target=/root/.cache/ccache \
-    make stage JOBS="${JOBS:-$(nproc)}" CMAKE_FLAGS=-DAFTERMATH_CUDA=ON
-
-# The terms of the libraries that are linked in or copied, from their packages.
-RUN find /opt/conda/pkgs -path '*/info/licenses' -prune -exec sh -ec \
-    'package=${1%/info/licenses}; mkdir -p "$0"; cp -rT "$1" "$0/${package##*/}"' build/stage/licenses {} \;
+    make stage JOBS="${JOBS:-$(nproc)}" CMAKE_FLAGS=-DAFTERMATH_CUDA=ON \
+ && scripts/licenses.sh build/stage/lib build/stage/licenses .deps/build /opt/cuda
 
 
 FROM docker.io/library/debian:12-slim

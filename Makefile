@@ -4,9 +4,10 @@ DEPS ?= $(if $(MAMBA_EXE)$(CONDA_EXE)$(shell command -v micromamba || command -v
 DEPS := $(DEPS)
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+WHEEL_ARCHS ?= $(or $(CUDAARCHS),release)
 
-.PHONY: build demo serve bench test test-cpp test-python test-deploy test-stubs bundle stage check-image lint format deps
-.PHONY: clean help with-engine build-tests build-all FORCE
+.PHONY: build demo serve bench test test-cpp test-python test-deploy test-stubs test-wheel bundle wheel stage check-image
+.PHONY: lint format deps clean help with-engine build-tests build-all FORCE
 MAKEFLAGS += --no-print-directory
 # Targets share one build folder. JOBS sets the parallelism inside each.
 .NOTPARALLEL:
@@ -59,8 +60,15 @@ test-deploy: build-all $(call need,python) $(call need,deploy) ## Try deploy/ on
 test-stubs: $(call need,stubs) ## Generate Go and Java stubs from the .proto files, and compile them
 	tests/stubs/compile.sh
 
+test-wheel: wheel $(call need,python) ## Install the wheels, and the repository by its git URL, into clean environments
+	WHEEL_ARCHS="$(WHEEL_ARCHS)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) python3 -m pytest tests/wheel $(ARGS)
+
 bundle: build-all ## Pack the programs and the tests for another machine as build/aftermath.tar.gz
 	scripts/bundle.sh build
+
+wheel: $(foreach group,build cuda oldest wheel,$(call need,$(group))) ## Build the engine's and the client's wheels into build/wheels
+	$(if $(filter conda,$(DEPS)),,$(error the wheels are built with conda's compilers and libraries, and DEPS is $(DEPS)))
+	scripts/wheel.sh "$(WHEEL_ARCHS)" $(JOBS)
 
 stage: build/options ## Put the server, the command line and their libraries in build/stage, as the image has them
 	$(compile) aftermath-server aftermath
@@ -117,6 +125,9 @@ $(call need,deploy): scripts/environments/deploy.yml
 $(call need,image): scripts/environments/image.yml
 $(call need,python): $(call need,interpreter) tests/python/requirements.txt $(python_sources)
 $(call need,interpreter): scripts/environments/python.yml
+$(call need,cuda): scripts/environments/cuda.yml
+$(call need,oldest): scripts/environments/oldest.yml
+$(call need,wheel): scripts/environments/wheel.yml client/engine/requirements.txt
 $(call need,%):
 	@scripts/install-deps.sh $(DEPS) $*
 	@mkdir -p .deps && touch $@

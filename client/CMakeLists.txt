@@ -1,5 +1,3 @@
-find_package(fmt REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(aftermath_client STATIC ${sources})
 add_library(aftermath::client ALIAS aftermath_client)

@@ -20,9 +20,8 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON CACHE BOOL "Installed programs find the
 add_link_options(LINKER:--disable-new-dtags)
 
 # Both compilers fuse multiply-adds unless told not to, and then the two devices round differently.
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>"
-                    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-lineinfo>"
-                    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-ffp-contract=off>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
+set(cuda_flags --fmad=false --expt-relaxed-constexpr)
 
 if(AFTERMATH_SANITIZE STREQUAL address)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
@@ -56,11 +55,14 @@ if(AFTERMATH_CUDA)
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "CUDA compiler")
   endif()
-  if(NOT DEFINED ENV{CUDAARCHS} AND NOT CMAKE_CUDA_ARCHITECTURES)
-    include(${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake)
-    default_cuda_architectures(architectures ${CUDAToolkit_NVCC_EXECUTABLE})
-    set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "CUDA architectures")
+  include(${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake)
+  # What is shipped is kept small. Any other build has line numbers, for profilers and sanitizers.
+  if(SKBUILD OR "$CACHE{CMAKE_CUDA_ARCHITECTURES}" STREQUAL release)
+    list(APPEND cuda_flags -Xfatbin=-compress-all)
+  else()
+    list(APPEND cuda_flags -lineinfo)
   endif()
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags};-Xcompiler=-Wall,-ffp-contract=off>")
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)

@@ -1,9 +1,9 @@
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(Threads REQUIRED)
-
-add_library(aftermath_kernels STATIC)
+# A wheel holds the kernels once, for both the module and the server.
+if(SKBUILD)
+  add_library(aftermath_kernels SHARED)
+else()
+  add_library(aftermath_kernels STATIC)
+endif()
 add_library(aftermath::kernels ALIAS aftermath_kernels)
 target_compile_features(aftermath_kernels PUBLIC cxx_std_20)
 target_include_directories(aftermath_kernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>

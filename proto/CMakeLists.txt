@@ -1,14 +1,6 @@
 # The API's messages and the helpers that both ends of a call share. There are no generated stubs: the server and the
 # clients use gRPC's generic API.
 
-# Debian's protobuf has no package configuration, and CMake's own module misses the Abseil that newer versions need.
-find_package(Protobuf CONFIG QUIET GLOBAL)
-if(NOT Protobuf_FOUND)
-  find_package(Protobuf REQUIRED GLOBAL)
-endif()
-find_package(OpenSSL REQUIRED GLOBAL)
-find_package(gRPC CONFIG REQUIRED GLOBAL)
-
 set(generated ${CMAKE_CURRENT_BINARY_DIR})
 file(GLOB_RECURSE protos CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.proto)
 list(TRANSFORM protos REPLACE "(.+)\\.proto$" "${generated}/\\1.pb.cc" OUTPUT_VARIABLE message_sources)

@@ -13,7 +13,7 @@ libraries_of() {
 
 copy_into() {
   mkdir -p "$1"
-  xargs -d '\n' cp --dereference --target-directory "$1"
+  xargs -d '\n' -I {} cp --dereference {} "$1"
 }
 
 mapfile -t binaries < <(find "$root" -type f -executable ! -name aftermath-bench ! -name '*.sh' ! -name '*.py')

@@ -13,7 +13,7 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  # The runners have no GPU and no nvcc, so this tests the CPU back end. The image's job compiles the CUDA one.
+  # The runners have no GPU and no nvcc, so this tests the CPU back end. The wheel and the image compile CUDA.
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90

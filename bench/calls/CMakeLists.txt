@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 add_executable(aftermath-calls main.cc empty_server.cc model.cc sharing.cc)
 if(AFTERMATH_CUDA)
   target_sources(aftermath-calls PRIVATE occupy.cu)

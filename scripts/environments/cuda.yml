@@ -1,4 +1,4 @@
-# The parts of the CUDA toolkit that the image is built with.
+# The parts of the CUDA toolkit that the image and the wheel are built with.
 channels:
   - conda-forge
   - nodefaults

@@ -1,10 +1,13 @@
-// Suppresses the same boxes in this process and through the server at argv[1].
+// Suppresses the same boxes in this process, with and without fixed sizes, and through the server at argv[1].
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <iostream>
 #include <span>
 #include <vector>
 
 #include "client/client.h"
+#include "kernels/core/fixed_size.h"
 #include "kernels/core/runner.h"
 
 namespace {
@@ -30,6 +33,20 @@ void InThisProcess() {
   }
 }
 
+void WithFixedSizes() {
+  using aftermath::DType;
+  constexpr int kRows = 5;
+  const auto call =
+      aftermath::FixedSizeCall::Nms({DType::kFp32, {3, 4}, boxes.data()}, {DType::kFp32, {3}, scores.data()},
+                                    {.iou_threshold = 0.5F, .max_detections = kRows});
+  std::vector<std::byte> workspace(call.workspace_bytes());
+  alignas(16) int32_t count = 0;
+  alignas(16) std::array<int32_t, kRows> indices{};
+  auto status = aftermath::Status::kRefused;
+  call.Enqueue({.counts = &count, .indices = indices.data()}, &status, workspace.data());
+  if (status == aftermath::Status::kExact) Print("fixed size", std::span(indices).first(count));
+}
+
 void ThroughTheServer(const char* address) {
   using aftermath::client::Tensor;
   const aftermath::client::Client client(address, {.wait_for_server = true});
@@ -44,5 +61,6 @@ void ThroughTheServer(const char* address) {
 
 int main(int /*argc*/, char** argv) {
   InThisProcess();
+  WithFixedSizes();
   ThroughTheServer(argv[1]);
 }

@@ -15,5 +15,5 @@ cp -r "$(dirname "$0")" "$scratch/source"
 
 address=unix:$scratch/socket
 "$scratch/prefix/bin/aftermath-server" --listen "$address" --device cpu &
-diff <(printf 'kernels kept 1 2\nclient kept 1 2\n') <("$scratch/build/uses-aftermath" "$address")
+diff <(printf '%s kept 1 2\n' kernels 'fixed size' client) <("$scratch/build/uses-aftermath" "$address")
 "$scratch/prefix/bin/aftermath" health --server "$address"

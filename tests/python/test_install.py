@@ -1,11 +1,11 @@
 """The package installs outside the checkout and runs against a server."""
 
 import shutil
-import subprocess
 import sys
 
 import pytest
 
+from installing import git_url, run
 from servers import ROOT
 
 PROGRAM = """
@@ -17,10 +17,6 @@ print(found.indices.tolist())
 """
 
 
-def run(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
 def from_wheel(checkout):
     """`build` makes the wheel from a source distribution, so this tries both."""
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", checkout / "dist", checkout / "client/python")
@@ -29,9 +25,7 @@ def from_wheel(checkout):
 
 
 def from_git(checkout):
-    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "--message", "Copy"]):
-        run("git", "-c", "user.name=test", "-c", "user.email=", *command, cwd=checkout)
-    return f"git+{checkout.as_uri()}#subdirectory=client/python"
+    return f"{git_url(checkout)}#subdirectory=client/python"
 
 
 @pytest.mark.parametrize("source", [from_wheel, from_git])
@@ -39,7 +33,6 @@ def test_the_installed_package_calls_a_server(cpu_client, tmp_path, source):
     checkout, site = tmp_path / "checkout", tmp_path / "site"
     for folder in ("proto", "client/python"):
         shutil.copytree(ROOT / folder, checkout / folder, ignore=shutil.ignore_patterns("*.binpb", "__pycache__"))
-    shutil.copy(ROOT / "CMakeLists.txt", checkout)
     offline = ["--no-index", "--no-deps", "--no-build-isolation"]
     run(sys.executable, "-m", "pip", "install", *offline, "--target", site, source(checkout))
     shutil.rmtree(checkout)

@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
 list(REMOVE_ITEM sources load.cc open_inference.cc slow_link.cc)
 add_executable(aftermath-stress ${sources})

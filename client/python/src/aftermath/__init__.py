@@ -19,6 +19,8 @@ from aftermath.masks import Mask
 from aftermath.padded import PaddedDetections, Status
 from aftermath.panoptic import Panoptic, Segment
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AftermathError",
     "AsyncClient",
