@@ -23,15 +23,21 @@ PATIENCE = 20
 
 
 @pytest.fixture(scope="module")
-def server():
-    with monitored_server() as server:
+def shared_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared")
+
+
+@pytest.fixture(scope="module")
+def server(shared_folder):
+    with monitored_server("--shared-memory-folder", shared_folder) as server:
+        server.folder = str(shared_folder)
         yield server
 
 
 @pytest.mark.parametrize("shared_memory", [False, True])
 @pytest.mark.parametrize("earlier_calls", [0, 5])
 def test_a_timeout_holds_while_the_server_is_paused(connect, server, shared_memory, earlier_calls):
-    client = connect(server.address, shared_memory=shared_memory)
+    client = connect(server.address, shared_memory=shared_memory and server.folder)
     for _ in range(earlier_calls):
         client.roi_pool(LARGE, **POOL, timeout=1000)
     with ThreadPoolExecutor(1) as thread, server.paused():
@@ -42,7 +48,7 @@ def test_a_timeout_holds_while_the_server_is_paused(connect, server, shared_memo
 
 
 def test_one_threads_registration_keeps_no_other_past_its_timeout(server):
-    with Client(server.address, shared_memory=True, timeout=600) as client, ThreadPoolExecutor(3) as threads:
+    with Client(server.address, shared_memory=server.folder, timeout=600) as client, ThreadPoolExecutor(3) as threads:
         with server.paused():
             patient = [threads.submit(client.roi_pool, LARGE, **POOL), threads.submit(client.empty, [9])]
             wait_until(lambda: len(fork._threads_in_grpc) == 2)
@@ -63,7 +69,7 @@ async def calls_that_wait_for_registration(client):
 
 def test_the_event_loop_runs_while_a_paused_server_registers(server, message_sizes):
     async def main():
-        async with AsyncClient(server.address, shared_memory=True, timeout=PATIENCE) as client:
+        async with AsyncClient(server.address, shared_memory=server.folder, timeout=PATIENCE) as client:
             with server.paused():
                 calls = await calls_that_wait_for_registration(client)
             return [pooled.item() for pooled in await asyncio.gather(*calls)]
@@ -104,13 +110,13 @@ class AlarmError(Exception):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # An alarm may strike a finalizer.
 @pytest.mark.parametrize("shared_memory", [False, True])
-def test_calls_that_signal_handlers_interrupt_leave_nothing_behind(server, rng, shared_memory):
+def test_calls_that_signal_handlers_interrupt_leave_nothing_behind(server, shared_folder, rng, shared_memory):
     def alarm(*_):
         raise AlarmError
 
     inherited, interrupted = signal.signal(signal.SIGALRM, alarm), 0
     try:
-        with Client(server.address, shared_memory=shared_memory) as client:
+        with Client(server.address, shared_memory=shared_memory and server.folder) as client:
             client.roi_pool(LARGE, **POOL)
             while interrupted < 300:
                 try:
@@ -121,6 +127,9 @@ def test_calls_that_signal_handlers_interrupt_leave_nothing_behind(server, rng, 
                     interrupted += 1
             assert all(client.roi_pool(LARGE + number, **POOL).item() == 7 + number for number in range(20))
             wait_until(lambda: gc.collect() is not None and client.info().regions <= shared_memory * 8, PATIENCE)
+        wait_until(lambda: not any(shared_folder.iterdir()), PATIENCE)
+        with Client(server.address) as other:
+            wait_until(lambda: other.info().regions == 0, PATIENCE)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, inherited)

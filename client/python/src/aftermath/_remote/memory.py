@@ -1,5 +1,6 @@
 """Blocks of memory that another process can map."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -29,24 +30,36 @@ class Block(NamedTuple):
     """Removes its file's name once the server has opened it, so that a crash leaves nothing behind."""
 
 
+class _TemporaryName:
+    """It is made before its file, so that no exception, even a signal handler's, can leave the file behind."""
+
+    def __init__(self, folder: str) -> None:
+        self.path = Path(folder, f"aftermath-{secrets.token_hex(8)}")
+        self._remove = weakref.finalize(self, fork.only_in_this_process(_remove_if_there), self.path)
+
+    def unlink(self) -> None:
+        self._remove()
+
+
+def _remove_if_there(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
 def host_block(size: int, folder: str, is_callers: bool) -> Block:
     """A forked child gets a copy of a block that the caller holds, as it does of any other array."""
-    path = Path(folder, f"aftermath-{secrets.token_hex(8)}")
-    unlink = fork.only_in_this_process(functools.partial(path.unlink, missing_ok=True))
+    name = _TemporaryName(folder)
     try:
-        with open(path, "x+b", opener=functools.partial(os.open, mode=0o600)) as file:
-            try:
-                os.fchmod(file.fileno(), 0o660)  # The server's socket has the same mode.
-                os.posix_fallocate(file.fileno(), 0, size)  # Otherwise a full folder would be a SIGBUS on first use.
-                mapping = mmap.mmap(file.fileno(), size)
-            except BaseException:
-                unlink()
-                raise
+        with open(name.path, "x+b", opener=functools.partial(os.open, mode=0o600)) as file:
+            os.fchmod(file.fileno(), 0o660)  # The server's socket has the same mode.
+            os.posix_fallocate(file.fileno(), 0, size)  # Otherwise a full folder would be a SIGBUS on first use.
+            mapping = mmap.mmap(file.fileno(), size)
     except OSError as error:
+        name.unlink()
         raise ResourceExhaustedError(f"cannot share {size} bytes in {folder}: {error.strerror}") from None
     if is_callers:
         fork.copy_for_children(mapping)
-    return Block(np.frombuffer(mapping, np.uint8), {"file": path.name}, weakref.finalize(mapping, unlink))
+    return Block(np.frombuffer(mapping, np.uint8), {"file": name.path.name}, name.unlink)
 
 
 def cuda_block(size: int, device: int) -> Block:
