@@ -87,6 +87,7 @@ Request RandomDetection(int seed) {
   request.Set("input_height", dice.OneIn(10) ? 640 : 320).Set("input_width", 320);
   request.Set("multi_label", dice.OneIn(2)).Set("global_indices", dice.OneIn(10));
   if (dice.OneIn(3)) request.Set("top_k", 3);
+  if (dice.OneIn(20)) request.Set("logits", true);
   if (dice.OneIn(2)) {
     request.Set("score_threshold", dice.Pick({0.125, 0.5, 0.2499999999, -0.5}));
   } else if (dice.OneIn(2)) {

@@ -14,7 +14,7 @@ from outcomes import outcome
 
 pytestmark = pytest.mark.remote
 
-ODD_VALUES = [np.nan, np.inf, -np.inf, -0.0, -3, 0.25, 7]
+ODD_VALUES = [np.nan, np.inf, -np.inf, -0.0, -3, 0.25, 7, -1, -0.01, 1.03]
 
 
 @pytest.fixture
@@ -56,6 +56,7 @@ def random_request(rng):
         "global_indices": True,
         "keep_classes": [0],
         "top_k": 5,
+        "image_sizes": [(480, 640)] * len(head),
         "num_classes": classes + 1,
     }
     return arguments | {name: value for name, value in options.items() if rng.random() < 0.15}
@@ -92,6 +93,37 @@ def test_zero_objectness_times_infinity_is_still_an_error(assert_unchanged):
         head[0, 2000, 4:6] = objectness, score
         result, _ = assert_unchanged("detect", {"head": head, "layout": "yolov5", "num_classes": 2})
         assert "head[0,2000,5]" in result
+
+
+@pytest.mark.parametrize(("layout", "channel"), [("yolov8", 5), ("yolov5", 4), ("yolov5", 5)])
+@pytest.mark.parametrize("value", [-0.5, 2])
+def test_one_value_that_is_no_probability_is_an_error(assert_unchanged, layout, channel, value):
+    head = np.zeros((1, 3000, 7), np.float32)
+    head[0, 2000, 4], head[0, 2000, channel] = channel == 5, value
+    classes = 3 if layout == "yolov8" else 2
+    result, _ = assert_unchanged("detect", {"head": head, "layout": layout, "num_classes": classes})
+    assert f"head[0,2000,{channel}]" in result
+
+
+def test_only_the_anchors_that_cannot_pass_tell_pixels_from_fractions(assert_unchanged):
+    head = np.tile(np.float32([0.5, 0.5, 0.5, 0.5, 0]), (1, 3000, 1))
+    head[0, 0, 4] = 0.9
+    arguments = {"layout": "yolov8", "num_classes": 1} | heads.FITTED | {"image_sizes": [(480, 640)]}
+    assert "Set normalized" in assert_unchanged("detect", arguments | {"head": head})[0]
+    result, share = assert_unchanged("detect", arguments | {"head": head, "normalized": True})
+    assert isinstance(result, list)
+    assert share < 0.01
+    head[0, 1:, :4] *= 640
+    result, share = assert_unchanged("detect", arguments | {"head": head})
+    assert isinstance(result, list)
+    assert share == 1  # The first attempt was whole, so it needed no second.
+
+
+def test_a_logit_below_the_threshold_may_still_pass(client):
+    head = np.zeros((1, 5, 9000), np.float32)
+    head[0, 4, 100] = 0.3
+    (found,) = client.detect(head, layout="yolov8", num_classes=1, logits=True, score_threshold=0.55)
+    assert found.indices.tolist() == [100]
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int32, np.int64])

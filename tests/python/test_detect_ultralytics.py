@@ -8,6 +8,7 @@ import torch
 import torchvision  # noqa: F401  Without it Ultralytics uses an NMS of its own, which orders equal scores at random.
 
 import heads
+from aftermath import InvalidArgumentError
 
 pytest.importorskip("ultralytics")
 import pycocotools.mask
@@ -120,8 +121,23 @@ def test_a_real_yolox_head_decoded_by_its_formulas(client, real):
     assert_same(found, *ultralytics_results(given | {"head": decoded, "layout": "yolov5"}))
 
 
-def test_a_size_that_scales_to_a_fraction_differs_by_under_half_an_input_pixel(client, rng):
-    """Ultralytics then has a gain for each axis."""
+def test_sizes_that_scale_to_a_fraction_have_a_gain_for_each_axis(client, rng):
     given = heads.yolov8(rng, "pose", image_sizes=[(333, 500), (1001, 751), (720, 1281), (97, 100)])
     for found, result in zip(client.detect(**given), ultralytics_results(given), strict=True):
-        assert_same(found, result, {"rtol": 0, "atol": 0.5 * max(result.orig_shape) / 640})
+        assert_same(found, result)
+
+
+@pytest.mark.parametrize("photo", ["stadium", "dinner", "beach"])
+def test_real_heads_as_logits_and_as_fractions(client, real, photo):
+    head = np.load(real / f"yolo_v8layout_{photo}.npy").astype(np.float32)
+    given = {"layout": "yolov8", "num_classes": 80} | heads.FITTED | {"image_sizes": [(424, 640)]}
+    (expected,) = client.detect(head, **given)
+    logits = np.hstack([head[:, :4], torch.from_numpy(head[:, 4:]).logit()])
+    fractions = np.hstack([head[:, :4] / 640, head[:, 4:]])
+    for changed, parameter in [(logits, "logits"), (fractions, "normalized")]:
+        with pytest.raises(InvalidArgumentError, match=f"Set {parameter}"):
+            client.detect(changed, **given)
+        (found,) = client.detect(changed, **given, **{parameter: True})
+        np.testing.assert_array_equal(found.indices, expected.indices)
+        np.testing.assert_allclose(found.scores, expected.scores, atol=1e-6)
+        np.testing.assert_allclose(found.boxes, expected.boxes, **CLOSE)
