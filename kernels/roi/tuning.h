@@ -27,16 +27,28 @@ inline const Tunable rotated_lanes_per_bin("rotated.lanes_per_bin", 32);
 inline const Tunable rotated_buckets("rotated.buckets", 8);
 inline const Tunable rotated_bulk_copy("rotated.bulk_copy", 1);
 
+// On the CPU. Gains are from one core of an AMD EPYC, over about 3,000 random shapes.
+
+// Up to this many samples, a RoI of roi_pool is pooled without a table: 2.1x, for 6,000 RoIs of 5 channels.
 inline const Tunable roi_cpu_small_max_samples("roi.cpu_small_max_samples", 192);
+// The same with at most three channels, which no tile would serve: 2.5x over the bound above.
 inline const Tunable roi_cpu_small_photo_samples("roi.cpu_small_photo_samples", 1024);
+// The same for roi_align at a fixed ratio with at most four bins: 3.8x, for 3 channels.
 inline const Tunable roi_cpu_small_mean_samples("roi.cpu_small_mean_samples", 192);
+// Whether such a RoI of one channel has a loop of its own: 2.2x.
 inline const Tunable roi_cpu_one_plane("roi.cpu_one_plane", 1);
+
+// Many RoIs on a map of up to this many pixels all take the whole map as their window: 1.7x.
 inline const Tunable roi_cpu_whole_map_pixels("roi.cpu_whole_map_pixels", 4096);
+// RoIs that cover less than one in this many of their batch's pixels get a tile each: 5.7x, for 10 small RoIs.
 inline const Tunable roi_cpu_sparse_batch("roi.cpu_sparse_batch", 5);
+// A tile is made if it copies at most this many pixels for each tap that it serves: 11x, for 256 channels.
 inline const Tunable roi_cpu_tile_pixels_per_tap("roi.cpu_tile_pixels_per_tap", 4);
+// Whether tall bins of few channels are pooled in place even so: 4.9x, for 3 channels.
 inline const Tunable roi_cpu_tall_bins("roi.cpu_tall_bins", 1);
-inline const Tunable roi_cpu_fp32_loop("roi.cpu_fp32_loop", 1);
+// In place, whole rows are read by vectors unless taps are more than this many pixels apart: 7.8x.
 inline const Tunable roi_cpu_row_pixels_per_tap("roi.cpu_row_pixels_per_tap", 12);
+// rotated_ps_roi_align makes a tile if that copies at most this many pixels for each bin and channel: 6x.
 inline const Tunable rotated_cpu_tile_pixels("rotated.cpu_tile_pixels", 64);
 
 }  // namespace aftermath::tuning

@@ -97,7 +97,7 @@ int64_t SmallRoiSamples(const Pooling& pooling) {
 // each RoI's window is the whole map, and its taps are estimated from its samples.
 double ReadRois(const Pooling& pooling, std::span<PlacedRoi> rois) {
   const Features& map = pooling.features;
-  const double small_samples = static_cast<double>(Min<int64_t>(SmallRoiSamples(pooling), kMaxSmallRoiSamples));
+  const auto small_samples = static_cast<double>(Min<int64_t>(SmallRoiSamples(pooling), kMaxSmallRoiSamples));
   double samples = 0;
   double cost = 0;
   for (int index = 0; index < pooling.roi_count; ++index) {
