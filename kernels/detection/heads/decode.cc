@@ -37,7 +37,8 @@ void SelectAmongClasses(const Task& task, const Head& head, Anchor first, int co
 void SelectAnchors(const Task& task, const Head& head, Anchor first, int count, Appender& appender) {
   const auto append = [&](const ScoredCandidate& candidate) { appender.Append(candidate); };
   if (head.scoring == Scoring::kChosenClass) {
-    for (int i = 0; i < count; ++i) append(head.SelectChosen(task, {first.image, first.index + i}));
+    const Head copy = head;  // A copy stays in registers.
+    for (int i = 0; i < count; ++i) append(copy.SelectChosen(task, {first.image, first.index + i}));
   } else if (head.activation == Activation::kSoftmax) {
     for (int i = 0; i < count; ++i) head.SelectSoftmax<OneLane>(task, {first.image, first.index + i}, append);
   } else {

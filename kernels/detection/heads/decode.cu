@@ -71,9 +71,10 @@ __device__ void AppendBest(const Task& task, const Head& head, Anchor anchor, un
   Append(task, packed != 0 ? head.SelectBest(task, anchor, ArgMax::Unpack(packed)) : ScoredCandidate{});
 }
 
-// Channels first: a lane takes kWidth neighbouring anchors, and the warps share their classes.
+// Channels first: a lane takes kWidth neighbouring anchors, and the warps share their classes. Half precision has
+// twice the anchors in a lane, so it needs more registers and fits fewer blocks.
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == sizeof(float) ? 4 : 3)
     DecodeChannelsFirst(const __grid_constant__ Task task, const __grid_constant__ Head head) {
   constexpr int kAnchors = kWarpSize * kWidth;
   static_assert(kAnchors <= kThreads && kThreads == kThreadsPerAnchor * kWarpSize);

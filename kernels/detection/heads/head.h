@@ -38,20 +38,21 @@ AFTERMATH_HD unsigned long long InFixedPoint(float term) {
   return static_cast<unsigned long long>(Min(term, 1.0F) * kFixedOne);
 }
 
-// Values that are valid and too low to pass, which a scan can skip. As a middle and a radius, the test for both takes
-// one multiply-add and one comparison.
+// Values that are valid and too low to pass, which a scan can skip. As unsigned integers, positive floats keep their
+// order, and NaNs and negative ones come after them all. So one comparison of `value - lowest` tests both ends.
 struct SkippedValues {
-  float middle = 0;
-  float radius = -1;
+  float lowest = 0;
+  uint32_t width_bits = 0;
 
   // A little less than the values from `lowest` up to `end`, so that no rounding takes in another.
   static SkippedValues Between(float lowest, float end) {
-    if (!(lowest < end)) return {};
-    return {lowest / 2 + end / 2, (end - lowest) / 2 - (std::abs(lowest) + std::abs(end)) * 0x1p-20F};
+    const float margin = (std::abs(lowest) + std::abs(end)) * 0x1p-20F;
+    const float width = end - lowest - 2 * margin;
+    return width > 0 ? SkippedValues{lowest + margin, BitCast<uint32_t>(width)} : SkippedValues{};
   }
 
   [[nodiscard]] AFTERMATH_HD bool Contain(float channel, float multiplier) const {
-    return fabsf(fmaf(channel, multiplier, -middle)) < radius;
+    return BitCast<uint32_t>(fmaf(channel, multiplier, -lowest)) < width_bits;
   }
 };
 

@@ -22,6 +22,7 @@ using aftermath::HWY_NAMESPACE::PrefetchAhead;
 using aftermath::HWY_NAMESPACE::SeeInLanes;
 
 using Floats = hn::CappedTag<float, 16>;
+using Bits = hn::RebindToUnsigned<Floats>;
 using Labels = hn::RebindToSigned<Floats>;
 
 // Head::NanIfInvalid, on vectors.
@@ -31,10 +32,13 @@ HWY_INLINE hn::Vec<Floats> NanIfInvalid(ValueRange valid, hn::Vec<Floats> values
   return hn::IfThenElse(inside, values, hn::NaN(d));
 }
 
-// SkippedValues::Contain, on vectors.
-HWY_INLINE hn::Mask<Floats> AreSkipped(SkippedValues skipped, hn::Vec<Floats> channels, hn::Vec<Floats> multipliers) {
-  const Floats d;
-  return hn::Lt(hn::Abs(hn::MulSub(channels, multipliers, hn::Set(d, skipped.middle))), hn::Set(d, skipped.radius));
+// SkippedValues::Contain for many vectors: take the maximum of their Offsets(), and test only that with AreSkipped().
+HWY_INLINE hn::Vec<Bits> Offsets(SkippedValues skipped, hn::Vec<Floats> channels, hn::Vec<Floats> multipliers) {
+  return hn::BitCast(Bits(), hn::MulAdd(channels, multipliers, hn::Set(Floats(), -skipped.lowest)));
+}
+
+HWY_INLINE bool AreSkipped(SkippedValues skipped, hn::Vec<Bits> offsets) {
+  return hn::AllTrue(Bits(), hn::Lt(offsets, hn::Set(Bits(), skipped.width_bits)));
 }
 
 template <class T>
@@ -73,12 +77,12 @@ HWY_INLINE void SeeRows(const Head& head, const T* row, const float* multipliers
     const int start = std::min(next, count - lanes);
     const auto multiplier = multipliers != nullptr ? hn::LoadU(d, multipliers + start) : hn::Set(d, 1);
     const auto channel = [&](int i) HWY_ATTR { return LoadFloats(d, row + i * stride + start); };
-    auto all_skipped = hn::FirstN(d, lanes);
+    auto offsets = hn::Zero(Bits());
     for (int i = 0; i < kRows; ++i) {
       Prefetch(row + i * stride + start, kBytesAhead);
-      all_skipped = hn::And(all_skipped, AreSkipped(skipped, channel(i), multiplier));
+      offsets = hn::Max(offsets, Offsets(skipped, channel(i), multiplier));
     }
-    if (hn::AllTrue(d, all_skipped)) continue;
+    if (AreSkipped(skipped, offsets)) continue;
     auto values = hn::LoadU(d, &best.values[start]);
     auto labels = hn::LoadU(Labels(), &best.labels[start]);
     for (int i = 0; i < kRows; ++i) {
@@ -117,18 +121,26 @@ void FindWithChannelsLast(const Head& head, Anchor first, int count, BestClasses
   const Floats d;
   const auto lanes = static_cast<int>(hn::Lanes(d));
   const SkippedValues skipped = head.skipped;
+  const ValueRange valid = head.valid;
   const int classes = head.classes;
+  const int channels = head.channels;
+  const bool has_objectness = head.has_objectness();
+  const bool multiplies = has_objectness && !head.has_logits();
   const T* row = head.values.As<T>() + head.Position(first, 0);
-  for (int i = 0; i < count; ++i, row += head.channels) {
-    const float multiplier = head.has_objectness() ? head.Multiplier(Widen(row[-1])) : 1;
-    auto all_skipped = hn::FirstN(d, classes < lanes ? 0 : lanes);
-    for (int next = 0; next < classes && classes >= lanes; next += lanes) {
-      PrefetchAhead(row + next);
-      const auto channels = LoadFloats(d, row + std::min(next, classes - lanes));
-      all_skipped = hn::And(all_skipped, AreSkipped(skipped, channels, hn::Set(d, multiplier)));
+  std::fill_n(best.values.begin(), count, -INFINITY);
+  for (int i = 0; i < count; ++i, row += channels) {
+    const float objectness = has_objectness ? Widen(row[-1]) : 1;
+    if (classes >= lanes && valid.Contains(objectness)) {
+      const auto multiplier = hn::Set(d, multiplies ? objectness : 1);
+      auto offsets = Offsets(skipped, LoadFloats(d, row + classes - lanes), multiplier);
+      PrefetchAhead(row + classes - lanes);
+      for (int start = 0; start < classes - lanes; start += lanes) {
+        PrefetchAhead(row + start);
+        offsets = hn::Max(offsets, Offsets(skipped, LoadFloats(d, row + start), multiplier));
+      }
+      if (AreSkipped(skipped, offsets)) continue;
     }
-    best.values[i] = -INFINITY;
-    if (!hn::AllTrue(d, all_skipped)) Store(FindBestClass(head, row, multiplier), best, i);
+    Store(FindBestClass(head, row, head.Multiplier(objectness)), best, i);
   }
 }
 

@@ -46,8 +46,10 @@ HWY_INLINE uint64_t BitsOutside(const T* group, float lowest, float end) {
   const Floats d;
   uint64_t inside = 0;
   for (size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
-    const auto values = LoadFloats(d, group + i);
-    inside |= BitsOf(d, hn::And(hn::Ge(values, hn::Set(d, lowest)), hn::Lt(values, hn::Set(d, end)))) << i;
+    inside |= BitsOf(d, hn::Lt(LoadFloats(d, group + i), hn::Set(d, end))) << i;
+  }
+  for (size_t i = 0; i < kGroup && lowest != -INFINITY; i += hn::Lanes(d)) {
+    inside &= ~(BitsOf(d, hn::Lt(LoadFloats(d, group + i), hn::Set(d, lowest))) << i);
   }
   return ~inside;
 }
