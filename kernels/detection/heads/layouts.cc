@@ -24,6 +24,26 @@ constexpr auto kUsualTasks = std::to_array<UsualTask>({
 
 constexpr size_t kMostReadings = 4;
 
+// The likeliest reading has the lowest key.
+using RankedReadings = std::multimap<int, std::string>;
+
+void AddIfItFits(const Shape& head, int classes, const Layout& layout, const UsualTask& task,
+                 RankedReadings& readings) {
+  // A head with its boxes inside has more anchors than channels, whichever way round its axes come.
+  const int64_t in_own_order = head[layout.channels_first ? -2 : -1];
+  const int64_t channels = layout.separate_boxes ? in_own_order : std::min(head[-2], head[-1]);
+  const int64_t fitting = channels - layout.FirstExtraChannel(0) - task.extra_channels;
+  const bool is_plain = task.extra_channels == 0;
+  if (channels != in_own_order && (fitting != classes || !is_plain)) return;
+  if (layout.scoring == Scoring::kChosenClass) {
+    if (fitting == 0 && !layout.normalized)
+      readings.emplace(0, fmt::format("layout {}{}", layout.name, task.arguments));
+  } else if (fitting > 0 && (is_plain || (!layout.separate_boxes && (fitting == classes || fitting == task.classes)))) {
+    const int rank = (fitting == classes ? 0 : 4) + (fitting == task.classes ? 0 : 2) + (is_plain ? 0 : 1);
+    readings.emplace(rank, fmt::format("layout {} with num_classes {}{}", layout.name, fitting, task.arguments));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string_view> LayoutNames(bool (*holds)(const Layout&)) {
@@ -35,24 +55,10 @@ std::vector<std::string_view> LayoutNames(bool (*holds)(const Layout&)) {
 }
 
 std::vector<std::string> UsualReadings(const Shape& head, int classes, bool separate_boxes) {
-  std::multimap<int, std::string> by_rank;
+  RankedReadings by_rank;
   for (const Layout& layout : kLayouts) {
     if (layout.separate_boxes != separate_boxes) continue;
-    // A head with its boxes inside has more anchors than channels, whichever way round its axes come.
-    const int64_t in_own_order = head[layout.channels_first ? -2 : -1];
-    const int64_t channels = separate_boxes ? in_own_order : std::min(head[-2], head[-1]);
-    for (const UsualTask& task : kUsualTasks) {
-      const int64_t fitting = channels - layout.FirstExtraChannel(0) - task.extra_channels;
-      const bool is_plain = task.extra_channels == 0;
-      if (channels != in_own_order && (fitting != classes || !is_plain)) continue;
-      if (layout.scoring == Scoring::kChosenClass) {
-        if (fitting == 0 && !layout.normalized)
-          by_rank.emplace(0, fmt::format("layout {}{}", layout.name, task.arguments));
-      } else if (fitting > 0 && (is_plain || (!separate_boxes && (fitting == classes || fitting == task.classes)))) {
-        const int rank = (fitting == classes ? 0 : 4) + (fitting == task.classes ? 0 : 2) + (is_plain ? 0 : 1);
-        by_rank.emplace(rank, fmt::format("layout {} with num_classes {}{}", layout.name, fitting, task.arguments));
-      }
-    }
+    for (const UsualTask& task : kUsualTasks) AddIfItFits(head, classes, layout, task, by_rank);
   }
   std::vector<std::string> readings;
   for (const auto& [rank, reading] : by_rank) {
