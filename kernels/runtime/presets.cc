@@ -46,6 +46,44 @@ std::string Quote(const Json& value) {
   return text;
 }
 
+// Appends the string that starts at `start`, in double quotes, and returns where it ends.
+size_t AppendString(std::string_view text, size_t start, std::string& strict) {
+  size_t place = start + 1;
+  strict += '"';
+  for (; place < text.size() && text[place] != text[start]; ++place) {
+    const bool is_escape = text[place] == '\\' && place + 1 < text.size();
+    if (is_escape) ++place;
+    if (text[place] == '"' || (is_escape && text[place] != '\'')) strict += '\\';
+    strict += text[place];
+  }
+  if (place < text.size()) strict += '"';
+  return place + 1;
+}
+
+// The format is that of protobuf's JSON parser, which also takes single quotes, bare keys and trailing commas.
+std::string ToStrictJson(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  const auto next_token_is = [&](size_t place, std::string_view any_of) {
+    place = text.find_first_not_of(kSpaces, place);
+    return place != std::string_view::npos && any_of.find(text[place]) != std::string_view::npos;
+  };
+  const auto is_in_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '$'; };
+  std::string strict;
+  for (size_t place = 0; place < text.size();) {
+    if (text[place] == '"' || text[place] == '\'') {
+      place = AppendString(text, place, strict);
+    } else if (is_in_word(text[place])) {
+      const std::string_view word(&text[place], std::find_if_not(text.begin() + place, text.end(), is_in_word));
+      place += word.size();
+      strict += next_token_is(place, ":") ? fmt::format("\"{}\"", word) : word;
+    } else {
+      strict += text[place] == ',' && next_token_is(place + 1, "]}") ? ' ' : text[place];
+      ++place;
+    }
+  }
+  return strict;
+}
+
 Json ParseObject(const std::string& text) {
   const auto refusal = [](std::string_view why) { return Invalid("expected a JSON object of presets: {:.300}", why); };
   // The library would silently keep the last value of a repeated key.
@@ -60,7 +98,7 @@ Json ParseObject(const std::string& text) {
     return true;
   };
   try {
-    Json file = Json::parse(text, check);
+    Json file = Json::parse(ToStrictJson(text), check);
     if (!file.is_object()) throw refusal(fmt::format("got {:.64}", Quote(file)));
     return file;
   } catch (const Json::exception& error) {

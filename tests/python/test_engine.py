@@ -265,6 +265,20 @@ def test_presets_are_those_of_a_server(rng):
             assert outcome(engine, "detect", arguments) == outcome(client, "detect", arguments)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a.1": {"nms": {"iou_threshold": 5e-1, "class_thresholds": [1, 2,],\n},},}',
+        "{'a.1': {'nms': {'iou_threshold': '0.5', 'class_thresholds': [1, 2]}}}",
+        '{"a\\u002e1": {nms : {iouThreshold: 0.5, class_thresholds: [1, 2], top_k: null}}}',
+    ],
+)
+def test_a_presets_file_may_have_the_looser_syntax_of_protobufs_parser(tmp_path, text):
+    (path := tmp_path / "presets.json").write_text(text)
+    parameters = {"iou_threshold": "0.5", "class_thresholds": "1,2"}
+    assert Engine(presets=path).info().presets == {"a.1": {"op": "nms", "parameters": parameters}}
+
+
 def test_a_wrong_presets_file_is_named(tmp_path):
     (path := tmp_path / "presets.json").write_text(json.dumps({"tight": {"nms": {"iou_threshold": 2}}}))
     with pytest.raises(InvalidArgumentError, match=r"presets\.json: preset 'tight': iou_threshold: got 2"):
