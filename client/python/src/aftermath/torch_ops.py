@@ -4,6 +4,7 @@
 program that calls them.
 """
 
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -31,6 +32,9 @@ LIMIT_NAMES = list(core.default_limits())
 FIELDS = core.describe_operators()
 ARGUMENT_KINDS = {op: {name: kind for name, kind in fields if kind != "output"} for op, fields in FIELDS.items()}
 OUTPUT_NAMES = {op: [*(name for name, kind in fields if kind == "output"), "status"] for op, fields in FIELDS.items()}
+# Inductor's cache on disk holds code that passes arguments by position. Each call names this number, so that code from
+# a release with other arguments is never reused.
+SIGNATURE = zlib.crc32(repr(FIELDS).encode())
 FEATURES = {op: METHODS[op].features for op in FIELDS}
 
 Described = dict[str, tuple[str, tuple[Any, ...]]]
@@ -49,7 +53,9 @@ def call(op: str, arguments: dict[str, Any], limits: dict[str, int]) -> Outputs:
             given[name] = value.detach() if isinstance(value, torch.Tensor) else torch.tensor(value, device=device)
         elif name != "timeout":
             given[name] = list(value) if kind in ("ints", "floats") else value
-    results = getattr(torch.ops.aftermath, op)(**given, limits=[limits[name] for name in LIMIT_NAMES])
+    results = getattr(torch.ops.aftermath, op)(
+        **given, limits=[limits[name] for name in LIMIT_NAMES], signature=SIGNATURE
+    )
     return {name: result for name, result in zip(OUTPUT_NAMES[op], results, strict=True) if result is not None}
 
 
@@ -116,7 +122,7 @@ def _register(op: str) -> None:
     kinds = ARGUMENT_KINDS[op]
 
     def kernel(compute: Callable[[str, Inputs, Parameters, dict[str, int]], Outputs]) -> Callable[..., Any]:
-        def run(*args: Any, limits: list[int] | None = None) -> tuple[Any, ...]:
+        def run(*args: Any, limits: list[int] | None = None, **_: int) -> tuple[Any, ...]:
             inputs, parameters, _ = METHODS[op].split(dict(zip(kinds, args, strict=False)))
             outputs = compute(op, inputs, parameters, dict(zip(LIMIT_NAMES, limits or (), strict=False)))
             return tuple(outputs.get(name) for name in OUTPUT_NAMES[op])
@@ -125,7 +131,7 @@ def _register(op: str) -> None:
 
     arguments = ", ".join(f"{SCHEMA_TYPES[kind]}? {name}=None" for name, kind in kinds.items())
     results = ", ".join(f"Tensor? {name}_out" for name in OUTPUT_NAMES[op])
-    schema = f"({arguments}, *, int[]? limits=None) -> ({results})"
+    schema = f"({arguments}, *, int[]? limits=None, int signature=0) -> ({results})"
     operator = torch.library.custom_op(f"aftermath::{op}", kernel(enqueue), mutates_args=(), schema=schema)
     operator.register_fake(kernel(_fake))
 
