@@ -25,28 +25,45 @@ compile() {
     CMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache "CMAKE_PREFIX_PATH=$deps/build"
     "CMAKE_LIBRARY_PATH=$(g++ -print-sysroot)/usr/lib64"
     CMAKE_{SHARED,MODULE}_LINKER_FLAGS="$loaded_by_python -Wl,-rpath,$deps/build/lib"
-    "CMAKE_EXE_LINKER_FLAGS=-L$deps/build/lib -Wl,-rpath,$deps/build/lib")
+    "CMAKE_EXE_LINKER_FLAGS=-L$deps/build/lib -Wl,-rpath,$deps/build/lib,-rpath-link,$deps/build/lib")
   CMAKE_BUILD_PARALLEL_LEVEL=$jobs python -m build --wheel --no-isolation --outdir "$work/steps" \
     -Cbuild-dir="$work/cmake" "${defines[@]/#/-Ccmake.define.}"
   python -m wheel unpack --dest "$work/steps" "$work"/steps/*.whl
   rm "$work"/steps/*.whl
 }
 
+# make_private RUNTIME SUFFIX FOLDER...: gives a copy of one of GCC's runtimes a name of its own, and has the files in
+# the folders use it. It keeps its soname, so in the server it also serves the kernels, which ask for the old name.
+make_private() {
+  local private=${1/.so./-$2.so.} users file
+  mv "$1" "$private"
+  mapfile -t users < <(find "${@:3}" -type f)
+  for file in "${users[@]}"; do
+    patchelf --replace-needed "${1##*/}" "${private##*/}" "$file"
+  done
+  python scripts/rename_versions.py "$private" "${users[@]}"
+}
+
 # auditwheel takes the C++ runtime from the machine, and gRPC needs a newer one than most have. So the programs get
-# their libraries here, and auditwheel adds only those that the module loads.
-add_libraries_of_programs() {
-  local package=$1 file
+# their libraries here. Those that the module loads are set aside, for auditwheel to add under names of their own.
+add_libraries() {
+  local package=$1 aside=$work/steps/libraries file
   scripts/stage.sh "$package"
   rm "$package"/{LICENSE,lib/libaftermath_kernels.so}
   scripts/licenses.sh "$package/lib" "$(echo "$package"-*.dist-info)/licenses/bundled" "$deps"/{build,cuda}
-  mkdir "$work/steps/libraries"
-  mv "$package"/lib/lib{fmt,hwy,hwy_contrib}.so.* "$work/steps/libraries"
 
-  # Under its usual name, auditwheel would take the runtime for the machine's. It keeps its soname, so in the server it
-  # also serves the kernels, which ask for that name.
-  mv "$package/lib/libstdc++.so.6" "$package/lib/libstdc++-programs.so.6"
+  # Highway converts half floats with a function that old releases of libgcc_s lack. Its copy comes after the machine's
+  # in the search for symbols, so exceptions still unwind through that one.
+  mkdir "$aside"
+  mv "$package"/lib/lib{hwy,hwy_contrib}.so.* "$aside"
+  cp "$package/lib/libgcc_s.so.1" "$aside"
+  make_private "$aside/libgcc_s.so.1" highway "$aside"
+  mv "$package"/lib/libfmt.so.* "$aside"
+
+  for file in "$package"/lib/lib{stdc++.so.6,gcc_s.so.1}; do
+    make_private "$file" programs "$package"/{bin,lib}
+  done
   for file in "$package"/{bin,lib}/*; do
-    patchelf --replace-needed libstdc++.so.6 libstdc++-programs.so.6 "$file"
     patchelf --force-rpath --set-rpath "\$ORIGIN/../lib:\$ORIGIN/.." "$file"
   done
   for file in "$package"/*.so; do
@@ -57,7 +74,7 @@ add_libraries_of_programs() {
 rm -rf "$work/steps" "$wheels"
 compile
 unpacked=$(echo "$work"/steps/aftermath_engine-*)
-add_libraries_of_programs "$unpacked/aftermath_engine"
+add_libraries "$unpacked/aftermath_engine"
 install -D "$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')"/nanobind-*.dist-info/licenses/LICENSE \
   "$(echo "$unpacked"/*.dist-info)/licenses/bundled/nanobind/LICENSE"
 python -m wheel pack --dest-dir "$work/steps" "$unpacked"
