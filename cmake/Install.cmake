@@ -15,13 +15,11 @@ function(install_component component)
   install(EXPORT aftermath-${component} NAMESPACE aftermath:: DESTINATION ${config_dir})
 endfunction()
 
-# A library path that installation has to rewrite is padded with empty entries, which mean the current directory. So
-# whatever is installed has its final path from the start.
-set_target_properties(aftermath_bench PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
-
 install_component(kernels kernels)
 install(DIRECTORY kernels/core DESTINATION ${include_dir}/kernels FILES_MATCHING PATTERN *.h)
 
+# A library path that installation has to rewrite is padded with empty entries, which mean the current directory. So
+# whatever is installed has its final path from the start.
 if(AFTERMATH_PYTHON)
   set_target_properties(aftermath_engine PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS aftermath_engine DESTINATION lib/aftermath_engine)

@@ -1,7 +1,6 @@
 """The command line. It imports nothing but the standard library until the arguments are read."""
 
 import argparse
-import ctypes
 import importlib.util
 import json
 import sys
@@ -13,7 +12,7 @@ from aftermath_bench.calls.tuning import tune_process
 DESCRIPTION = """Times Aftermath beside its peers, and fails if the answers disagree.
 
 The first table is what post-processing adds to a frame when a model runs on the GPU before it. It is left out when
-workloads or builds are chosen. The second is the kernels. A figure within 10% of its target meets it.
+workloads or thresholds are chosen. The second is the kernels. A figure within 10% of its target meets it.
 
 Kernels' times are medians in microseconds. On the GPU they run between two events around all that a request enqueues,
 with a cold L2 cache and the inputs and outputs in GPU memory; PyTorch gets its wall time if that is lower. On the CPU
@@ -34,7 +33,6 @@ def parse() -> argparse.Namespace:
     add("--seed", type=int, default=0, help="of the generated inputs (default: 0)")
     add("--no-peers", action="store_true", help="time Aftermath alone; the GPU is still checked against the CPU")
     add("--upstream", type=Path, metavar="LIB", help="a library of the kernels that Aftermath replaces, as more peers")
-    add("--library", type=Path, action="append", help="a build of libaftermath_bench.so; repeat it to compare builds")
     add("--tune", action="append", default=[], metavar="NAME=N,...", help="add a column with these thresholds")
     add("--once", action="store_true", help="run each workload once, untimed and unchecked, for a profiler")
     add("--frame", action="store_true", help="print only the first table; needs a GPU, PyTorch and the Python client")
@@ -45,9 +43,8 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.threads < 1 or options.seed < 0:
         parser.error("--threads must be positive, and --seed not negative")
-    narrowed = options.prefixes or options.set != "targets" or options.library or options.tune
+    narrowed = options.prefixes or options.set != "targets" or options.tune
     options.both_tables = not (narrowed or options.list or options.once or options.no_peers)
-    options.library = options.library or [Path(__file__).with_name("libaftermath_bench.so")]
     return options
 
 
@@ -94,12 +91,10 @@ def main() -> None:
             from aftermath_bench.calls import width  # noqa: PLC0415
 
             sys.exit(width.run(options))
-        # Loaded before NumPy, which would otherwise bring in the system's C++ runtime, perhaps older than the build's.
-        handles = [ctypes.CDLL(str(path.resolve())) for path in options.library]
         from aftermath_bench import scoreboard  # noqa: PLC0415
 
         frame = time_frames(options) if options.both_tables else None
-        sys.exit(scoreboard.run(options, handles, frame) or int(has_fault(frame)))
+        sys.exit(scoreboard.run(options, frame) or int(has_fault(frame)))
     except ModuleNotFoundError as error:
         sys.exit(f"aftermath-bench: {sys.executable} lacks {error.name}; install it, or set PYTHON to one that has it")
     except (OSError, RuntimeError) as error:

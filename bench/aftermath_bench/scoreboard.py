@@ -1,6 +1,5 @@
 """Runs the chosen workloads and reports on each."""
 
-import ctypes
 import functools
 import importlib.util
 import json
@@ -14,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aftermath_bench import agreement, timing
+from aftermath import AftermathError
+from aftermath._local import core
+from aftermath_bench import agreement, stopwatch, timing
 from aftermath_bench.case import Arrays, Case, Workload
 from aftermath_bench.floor import essential_bytes
-from aftermath_bench.library import KernelError, Library
+from aftermath_bench.kernels import Request, tuned
 from aftermath_bench.verdict import meets_time, verdict
 from aftermath_bench.workloads.real import NoDataError
 from aftermath_bench.workloads.sets import choose
@@ -67,9 +68,10 @@ class Prepared:
 
 
 class Scoreboard:
-    def __init__(self, options: Namespace, libraries: list[Library]) -> None:
+    def __init__(self, options: Namespace) -> None:
         self.options = options
-        self.libraries = libraries
+        self.tunings = {"ours": ""} | {f"tune {i}": tuning for i, tuning in enumerate(options.tune, 1)}
+        """The thresholds that each column overrides."""
         self.gpu = self._open_gpu()
 
     @functools.cached_property
@@ -81,14 +83,14 @@ class Scoreboard:
             return None
         from aftermath_bench.peers import contest  # noqa: PLC0415  PyTorch takes seconds to load.
 
-        return contest.Contest(self.libraries[0], bool(self.gpu), self.options.threads, self.options.upstream)
+        return contest.Contest(bool(self.gpu), self.options.threads, self.options.upstream)
 
     def _open_gpu(self) -> str | None:
         if self.options.device == "cpu":
             return None
         try:
-            return self.libraries[0].open_gpu()
-        except KernelError as error:
+            return core.open_gpu(0)
+        except AftermathError as error:
             if self.options.device == "cuda":
                 sys.exit(f"aftermath-bench: {error}")
             print(f"Using the CPU: {error}.")
@@ -100,10 +102,7 @@ class Scoreboard:
 
     def run_once(self, workloads: dict[str, Workload]) -> None:
         for workload in workloads.values():
-            case = workload.case(self.options.seed)
-            for library in self.libraries:
-                with library.request(case, bool(self.gpu), self.options.threads) as request:
-                    request.run()
+            Request(workload.case(self.options.seed), bool(self.gpu), self.options.threads).run()
 
     def rows(self, workloads: dict[str, Workload]) -> Iterator[Row]:
         """Prepares a workload on each core, and times them only when all cores are quiet again."""
@@ -120,29 +119,29 @@ class Scoreboard:
                     except NoDataError as error:
                         print(f"{name:38}skipped: {error}")
                         continue
-                    except RuntimeError as error:  # From the kernels or from a peer.
+                    except (AftermathError, RuntimeError) as error:  # The latter is a peer's.
                         row.faults.append(str(error))
                     yield row
 
     def _prepare(self, workload: Workload) -> Prepared:
         case = workload.case(self.options.seed)
-        with self.libraries[0].request(case, on_gpu=False) as request:
-            outputs = request.run()
+        outputs = Request(case, on_gpu=False).run()
         return Prepared(case, outputs, essential_bytes(case, outputs))
 
     def _measure(self, row: Row, workload: Workload, prepared: Prepared, contest: "Contest | None") -> None:
         case = prepared.case
         answers = []
-        for library in self.libraries:
-            with library.request(case, bool(self.gpu), self.options.threads) as request:
+        request = Request(case, bool(self.gpu), self.options.threads)
+        for column, tuning in self.tunings.items():
+            with tuned(tuning):
                 answers.append(request.run())
-                row.ours_us[library.name] = timing.median(request.time)
+                row.ours_us[column] = timing.median(request.time)
                 again = request.run()
             if any(again[name].tobytes() != output.tobytes() for name, output in answers[-1].items()):
-                row.faults.append(f"{library.name} answered differently after the timed runs")
-            if self.gpu or library is not self.libraries[0] or self.options.threads > 1:
+                row.faults.append(f"{column} answered differently after the timed runs")
+            if self.gpu or tuning or self.options.threads > 1:
                 faults = agreement.between_devices(case, answers[-1], prepared.on_cpu)
-                row.record_check("cpu", [f"{library.name}: {fault}" for fault in faults])
+                row.record_check("cpu", [f"{column}: {fault}" for fault in faults])
         row.floor_us = self._time_read(prepared.essential_bytes)
         for entry in contest.run(case) if contest else ():
             if entry.microseconds:
@@ -150,7 +149,7 @@ class Scoreboard:
             row.record_check(entry.name, agreement.with_peer(case, answers[0], entry.answer, entry.exact))
 
         best_peer = min(row.peers_us.values(), default=None)
-        row.speedup = best_peer and best_peer / row.ours_us[self.libraries[0].name]
+        row.speedup = best_peer and best_peer / row.ours_us["ours"]
         if self.gpu:
             row.target_us = workload.target_us
         elif best_peer and workload.cpu_speedup and self.options.threads == 1:
@@ -159,27 +158,24 @@ class Scoreboard:
 
     def _time_read(self, size: int) -> float:
         if self.gpu:
-            return timing.median(lambda: self.libraries[0].time("TimeRead", ctypes.c_size_t(size)))
+            return timing.median(lambda: stopwatch.time_read(size))
         return timing.wall(np.ones(size // 4 + 1, np.uint32).max)
 
 
-def run(options: Namespace, handles: list[ctypes.CDLL], frame: dict[str, Any] | None) -> int:
+def run(options: Namespace, frame: dict[str, Any] | None) -> int:
     """`frame` is the report of the table before this one, which goes into the same file."""
-    names = ["ours"] if len(handles) == 1 else [f"{i}:{path.stem}" for i, path in enumerate(options.library, 1)]
-    libraries = [Library(name, handle) for name, handle in zip(names, handles, strict=True)]
-    libraries += [Library(f"tune {i}", handles[0], tuning) for i, tuning in enumerate(options.tune, 1)]
-    names = [library.name for library in libraries]
     workloads = choose(options)
     if options.list:
         print(*workloads, sep="\n")
         return 0
-    scoreboard = Scoreboard(options, libraries)
+    scoreboard = Scoreboard(options)
     if options.once:
         scoreboard.run_once(workloads)
         return 0
 
     print(f"{scoreboard.device}; seed {options.seed}; medians in microseconds; = names the answers that agree")
-    print(f"{'workload':38}{''.join(f' {name:>10.10}' for name in [*names, 'floor', 'target'])}{'speed-up':>16}  peers")
+    columns = "".join(f" {name:>10.10}" for name in [*scoreboard.tunings, "floor", "target"])
+    print(f"{'workload':38}{columns}{'speed-up':>16}  peers")
     rows = []
     for row in scoreboard.rows(workloads):
         print(row, flush=True)

@@ -37,8 +37,16 @@ bool TakesOnlyFloats(const Operator& op, std::string_view name) {
   });
 }
 
-bool IsDTypeAndShape(nb::handle value) {
+bool NamesItsDType(nb::handle value) {
   return nb::isinstance<nb::tuple>(value) && nb::len(value) == 2 && nb::isinstance<nb::str>(value[0]);
+}
+
+// For BF16, whose bits NumPy holds as 16-bit integers.
+TensorView Reinterpreted(DType dtype, nb::handle bits, ImportedArray& imported) {
+  TensorView tensor = ImportArray(bits, imported).value();
+  if (SizeOf(tensor.dtype) != SizeOf(dtype)) throw Invalid("got {} for {}", Name(tensor.dtype), Name(dtype));
+  tensor.dtype = dtype;
+  return tensor;
 }
 
 }  // namespace
@@ -61,17 +69,19 @@ TensorView CallArguments::ReadInput(const Operator& op, nb::handle name, nb::han
   ImportedArray& array = arrays_.emplace_back();
   try {
     if (const auto tensor = ImportArray(value, array)) return *tensor;
-    if (IsDTypeAndShape(value)) return {DTypeNamed(Text(value[0])), Shape(nb::cast<std::vector<int64_t>>(value[1]))};
+    if (NamesItsDType(value)) {
+      const DType dtype = DTypeNamed(Text(value[0]));
+      if (!nb::isinstance<nb::tuple>(value[1])) return Reinterpreted(dtype, value[1], array);
+      return {dtype, Shape(nb::cast<std::vector<int64_t>>(value[1]))};
+    }
 
     const nb::object wire = nb::module_::import_("aftermath._tensors").attr("to_wire")(name, value);
     const nb::object dtype = wire[0];
     nb::object converted = wire[1];
     const bool has_no_type = Text(dtype).empty();
     if (has_no_type && TakesOnlyFloats(op, Text(name))) converted = converted.attr("astype")("float32");
-    const bool is_bf16 = Text(dtype) == Name(DType::kBf16);
-    TensorView tensor = ImportArray(is_bf16 ? converted.attr("view")("uint16") : converted, array).value();
-    if (is_bf16) tensor.dtype = DType::kBf16;
-    return tensor;
+    if (Text(dtype) == Name(DType::kBf16)) return Reinterpreted(DType::kBf16, converted.attr("view")("uint16"), array);
+    return ImportArray(converted, array).value();
   } catch (const Error& error) {
     throw Invalid("{}: {}", Text(name), error.what());
   }

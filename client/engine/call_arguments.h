@@ -10,9 +10,9 @@ namespace aftermath::python {
 
 // One call's arguments, which keep their arrays alive. Make and destroy it with the GIL held.
 //
-// An input is an array or a DLPack capsule, a pair (dtype's name, shape) for a tensor that has no data, or anything
-// that the package's `to_wire` takes. A parameter is a bool, an int, a float, a choice in either case, or a list of
-// numbers.
+// An input is an array or a DLPack capsule, or anything that the package's `to_wire` takes. It may also be a dtype's
+// name paired with an array of its bits, or with a shape for a tensor that has no data. A parameter is a bool, an int,
+// a float, a choice in either case, or a list of numbers.
 class CallArguments {
  public:
   // Inputs on a GPU must be on `gpu`.

@@ -19,27 +19,34 @@ namespace {
 
 nb::str ToStr(std::string_view text) { return nb::str(text.data(), text.size()); }
 
-NewArray Allocate(const Output& output, nb::handle empty_on_gpu) {
-  if (empty_on_gpu.is_none()) return EmptyNumpyArray(output.dtype, output.capacity);
+NewArray Allocate(const Output& output, nb::handle empty) {
+  if (empty.is_none()) return EmptyNumpyArray(output.dtype, output.capacity);
   const auto [array, address] =
-      nb::cast<std::pair<nb::object, uintptr_t>>(empty_on_gpu(Name(output.dtype), ToTuple(output.capacity)));
+      nb::cast<std::pair<nb::object, uintptr_t>>(empty(Name(output.dtype), ToTuple(output.capacity)));
   return {array, FromAddress<void>(address)};
 }
 
 nb::dict Run(Engine& engine, std::string_view name, const nb::dict& inputs, const nb::dict& parameters,
-             std::optional<double> timeout, std::optional<int> gpu, uintptr_t stream, nb::handle empty_on_gpu) {
+             std::optional<double> timeout, std::optional<int> gpu, uintptr_t stream, nb::handle empty,
+             nb::handle on_enqueued) {
   const Operator& op = FindOperator(name);
   const CallArguments arguments(op, inputs, parameters, gpu);
   Interruption interruption(timeout);
   Engine::Request request{op, arguments.get(), {}, interruption.checkpoint(), {}};
   if (gpu) request.gpu = {*gpu, FromAddress<CUstream_st>(stream)};
   nb::dict outputs;
-  if (!gpu || !empty_on_gpu.is_none()) {
+  if (!gpu || !empty.is_none()) {
     request.allocate_dense = [&](const Output& output) {
       const nb::gil_scoped_acquire gil;
-      const NewArray made = Allocate(output, empty_on_gpu);
+      const NewArray made = Allocate(output, empty);
       outputs[ToStr(output.name)] = made.array;
       return made.data;
+    };
+  }
+  if (!on_enqueued.is_none()) {
+    request.on_enqueued = [&] {
+      const nb::gil_scoped_acquire gil;
+      on_enqueued();
     };
   }
 
@@ -62,10 +69,14 @@ nb::dict Run(Engine& engine, std::string_view name, const nb::dict& inputs, cons
 void BindEngine(nb::module_& module) {
   using nb::arg;
   nb::class_<Engine>(module, "Engine")
-      .def("__init__", [](Engine* engine, const LimitsByName& limits,
-                          int threads) { new (engine) Engine({.limits = ToLimits(limits), .threads = threads}); })
+      .def(
+          "__init__",
+          [](Engine* engine, const LimitsByName& limits, int threads, size_t retained_bytes) {
+            new (engine) Engine({ToLimits(limits), threads, retained_bytes});
+          },
+          arg("limits"), arg("threads"), arg("retained_bytes") = Engine::Options().retained_bytes)
       .def("run", Run, arg("op"), arg("inputs"), arg("parameters"), arg("timeout").none(), arg("gpu") = nb::none(),
-           arg("stream") = 0, arg("empty_on_gpu") = nb::none())
+           arg("stream") = 0, arg("empty") = nb::none(), arg("on_enqueued") = nb::none())
       .def("release_memory", &Engine::ReleaseMemory, nb::call_guard<nb::gil_scoped_release>());
 
   module.def("empty_on_gpu", [](int gpu, std::string_view dtype, const std::vector<int64_t>& shape) {

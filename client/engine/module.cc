@@ -10,7 +10,9 @@
 #include "client/engine/bindings.h"
 #include "client/engine/call_arguments.h"
 #include "kernels/core/fail.h"
+#include "kernels/core/tuning.h"
 #include "kernels/runtime/cpu_count.h"
+#include "kernels/runtime/gpu.h"
 #include "kernels/runtime/parameters.h"
 #include "kernels/runtime/presets.h"
 
@@ -110,6 +112,9 @@ NB_MODULE(_core, module) {
   module.def("describe_operators", python::DescribeOperators);
   module.def("read_presets", python::ReadPresetsFile);
   module.def("usable_cpus", [] { return aftermath::UsableCpus(); });
+  module.def("open_gpu", [](int ordinal) { return aftermath::OpenGpu(ordinal).name; });
+  nanobind::class_<aftermath::TuningOverride>(module, "TuningOverride")
+      .def(nanobind::init<std::string_view, int64_t>());
   python::BindEngine(module);
   python::BindFixedSize(module);
 }

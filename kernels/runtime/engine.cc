@@ -117,7 +117,7 @@ Engine::Answer Engine::Run(const Request& request) {
     if (!workspace.stream) workspace.stream.emplace(request.gpu->stream);
     workspace.stream->Borrow(request.gpu->stream);
   }
-  const Processors processors{workspace.stream ? &*workspace.stream : nullptr, &state.workers};
+  const Processors processors{workspace.stream ? &*workspace.stream : nullptr, &state.workers, request.on_enqueued};
   do {
     job.Place(workspace.Fit(job.memory_needs(), options_.retained_bytes));
   } while (!job.Run(processors, request.checkpoint));

@@ -42,6 +42,7 @@ class Engine {
     // Gives the memory for a dense output, on the request's device and a 16-byte boundary. Without this function, dense
     // outputs come to the host like the others.
     std::function<void*(const Output&)> allocate_dense;
+    std::function<void()> on_enqueued{};  // See Processors.
   };
 
   // Holds the memory that a request's results lie in. It must not outlive the engine.

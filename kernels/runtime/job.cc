@@ -80,7 +80,7 @@ bool Job::Run(const Processors& processors, const Checkpoint& checkpoint) {
   const bool on_gpu = plan_->target().device == Device::kCuda;
   if (on_gpu && processors.stream == nullptr) throw Invalid("a plan for the GPU needs a stream; got none");
   try {
-    on_gpu ? RunOnGpu(*processors.stream, checkpoint) : RunOnCpu(processors, checkpoint);
+    on_gpu ? RunOnGpu(processors, checkpoint) : RunOnCpu(processors, checkpoint);
     if (!report_.stopped()) Deliver(processors.stream);
   } catch (...) {
     if (on_gpu) {
@@ -169,7 +169,8 @@ InlineOutputs Job::ListInlineOutputs() const {
   return list;
 }
 
-void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
+void Job::RunOnGpu(const Processors& processors, const Checkpoint& checkpoint) {
+  const CudaStream& stream = *processors.stream;
   buffers_.report = stream.device_report();
   Upload(stream);
   InlineOutputs inline_outputs = ListInlineOutputs();
@@ -177,6 +178,7 @@ void Job::RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint) {
   for (;; ++round) {
     if (checkpoint) checkpoint();
     plan_->Enqueue(buffers_, stream.context(), round);
+    if (processors.on_enqueued) processors.on_enqueued();
     inline_outputs.round = round;
     report_ = stream.WaitForReport(inline_outputs);
     if (report_.stopped() || !report_.continues_after(round)) break;

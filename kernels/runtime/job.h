@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -32,6 +33,8 @@ struct Arena {
 struct Processors {
   const CudaStream* stream = nullptr;
   Workers* workers = nullptr;
+  // Called when a round's kernels are enqueued, before the wait. A benchmark records its event here.
+  std::function<void()> on_enqueued{};
 };
 
 // Memory of the caller's that an output is copied to, once the run has succeeded.
@@ -79,7 +82,7 @@ class Job {
  private:
   void LayOut();
   void RunOnCpu(const Processors& processors, const Checkpoint& checkpoint);
-  void RunOnGpu(const CudaStream& stream, const Checkpoint& checkpoint);
+  void RunOnGpu(const Processors& processors, const Checkpoint& checkpoint);
   void Upload(const CudaStream& stream) const;
   [[nodiscard]] bool SendsOutputsInline() const;
   [[nodiscard]] InlineOutputs ListInlineOutputs() const;

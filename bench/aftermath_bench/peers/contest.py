@@ -7,9 +7,8 @@ from pathlib import Path
 
 import torch
 
-from aftermath_bench import timing
+from aftermath_bench import stopwatch, timing
 from aftermath_bench.case import Arrays, Case
-from aftermath_bench.library import Library
 from aftermath_bench.peers import torch_detection, torch_panoptic, torch_roi
 from aftermath_bench.peers.peer import Peer, Peers, Tensors, is_plain_suppression, to_torch
 from aftermath_bench.peers.upstream import Upstream
@@ -25,8 +24,7 @@ class Entry:
 
 
 class Contest:
-    def __init__(self, library: Library, on_gpu: bool, threads: int, upstream: Path | None) -> None:
-        self._library = library
+    def __init__(self, on_gpu: bool, threads: int, upstream: Path | None) -> None:
         self._on_gpu = on_gpu
         self._sources: list[Callable[[Case, Tensors], Peers]] = [
             torch_detection.peers,
@@ -56,7 +54,7 @@ class Contest:
     def _time(self, peer: Peer) -> float:
         if not self._on_gpu:
             return timing.wall(peer.run)
-        device = timing.median(lambda: self._library.time_default_stream(peer.run))
+        device = timing.median(lambda: stopwatch.time(peer.run))
         if not peer.name.startswith("pytorch"):
             return device
 

@@ -14,8 +14,16 @@ def usable_cpus() -> int: ...
 def empty_on_gpu(gpu: int, dtype: str, shape: Sequence[int], /) -> tuple[Any, int]:
     """An object with `__dlpack__`, and its address."""
 
+def open_gpu(ordinal: int, /) -> str:
+    """Gives its name, or raises if it cannot run the kernels."""
+
+class TuningOverride:
+    """Overrides a threshold of a tuning.h for as long as it lives."""
+
+    def __init__(self, name: str, value: int, /) -> None: ...
+
 class Engine:
-    def __init__(self, limits: Mapping[str, int], threads: int, /) -> None: ...
+    def __init__(self, limits: Mapping[str, int], threads: int, retained_bytes: int = ...) -> None: ...
     def run(
         self,
         op: str,
@@ -24,9 +32,10 @@ class Engine:
         timeout: float | None,
         gpu: int | None = None,
         stream: int = 0,
-        empty_on_gpu: Callable[[str, tuple[int, ...]], tuple[Any, int]] | None = None,
+        empty: Callable[[str, tuple[int, ...]], tuple[Any, int]] | None = None,
+        on_enqueued: Callable[[], object] | None = None,
     ) -> dict[str, Any]:
-        """`empty_on_gpu` gives a dense output's array and address. Every other output is a NumPy array."""
+        """`empty` gives a dense output's array and address. Every other output is a NumPy array."""
 
     def release_memory(self) -> None: ...
 

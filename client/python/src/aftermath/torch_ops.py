@@ -122,7 +122,7 @@ def _register(op: str) -> None:
     kinds = ARGUMENT_KINDS[op]
 
     def kernel(compute: Callable[[str, Inputs, Parameters, dict[str, int]], Outputs]) -> Callable[..., Any]:
-        def run(*args: Any, limits: list[int] | None = None, **_: int) -> tuple[Any, ...]:
+        def run(*args: Any, limits: list[int] | None = None, **_signature: int) -> tuple[Any, ...]:
             inputs, parameters, _ = METHODS[op].split(dict(zip(kinds, args, strict=False)))
             outputs = compute(op, inputs, parameters, dict(zip(LIMIT_NAMES, limits or (), strict=False)))
             return tuple(outputs.get(name) for name in OUTPUT_NAMES[op])
