@@ -5,19 +5,34 @@
 
 namespace aftermath::detection::tuning {
 
+// On the GPU. A measurement is how much longer a row of aftermath-bench takes without the variant, on an H100.
+
+// 1 reads a channels-first head 16 bytes at a time, where its anchors allow. Without: detect/b32-fp16 1.16 times.
 inline const Tunable wide_head_loads("detection_wide_head_loads", 1);
+// 1 spreads the scan of few scores over many multiprocessors. Without: nms/real-faces 1.37 times.
 inline const Tunable spread_small_scans("detection_spread_small_scans", 1);
+// An image with at most this many candidates takes small_image.cuh. Without: nms/serve-b1 1.5 times.
 inline const Tunable small_image_candidates("detection_small_image_candidates", 512);
+// The most blocks that share an image's comparisons. With one: nms/evaluate-b1 2.5 times, nms/real-uncapped 4.5.
 inline const Tunable blocks_per_image("detection_blocks_per_image", 32);
+// Up to this many images are suppressed and written by one kernel. With two: nms/serve-b1 1.36 times.
 inline const Tunable fused_write_images("detection_fused_write_images", 160);
+// The most candidates that an image consumes before CUB's device-wide sort takes over. Always taking that: nms/serve-b1
+// 7.1 times, nms/evaluate-b32 6.0.
 inline const Tunable lazy_sort_candidates("detection_lazy_sort_candidates", 32768);
+// In a batch of at most this many images, the lazy sort may keep all that it consumes. Without: nms/9000-all-kept 2.3
+// times.
 inline const Tunable images_with_long_lists("detection_images_with_long_lists", 4);
-inline const Tunable tiles_without_helpers("detection_tiles_without_helpers", 5);
+// Ranking within a bucket is quadratic, so past this many keys in one, CUB's block merge sort takes over. Always
+// falling back to that: nms/evaluate-b1 1.6 times.
 inline const Tunable largest_bucket("detection_largest_bucket", 96);
+// Up to this many keys go into buckets without a sampled pivot. With 4,096: nms/evaluate-b1 1.05 times.
 inline const Tunable keys_without_pivot("detection_keys_without_pivot", 8192);
+// The least size of the shorter chunks that finish an image. With only whole ones: nms/real-evaluate 1.08 times.
 inline const Tunable smallest_chunk("detection_smallest_chunk", 128);
-inline const Tunable division_free_tests("detection_division_free_tests", 1);
+// 1 leaves a selection's partial last chunk to the next selection. Without: nms/real-uncapped 1.08 times.
 inline const Tunable whole_chunks("detection_whole_chunks", 1);
+
 inline const Tunable prefetched_prototype_bytes("detection_prefetched_prototype_bytes", 16 << 20);
 inline const Tunable stored_flips("detection_stored_flips", 24);
 

@@ -33,10 +33,7 @@ TEST_P(DetectionVariants, NoThresholdChangesAnAnswer) {
       const bool of_cpu = tunable->name().starts_with("detection_cpu_");
       if (!tunable->name().starts_with("detection_") || of_cpu != (GetParam() == Device::kCpu)) continue;
       ++tunables;
-      for (const int64_t value : {1, 1 << 20, 0}) {
-        if (value == 0 && tunable->name() != "detection_wide_head_loads" &&
-            tunable->name() != "detection_division_free_tests")
-          continue;
+      for (const int64_t value : {0, 1, 1 << 20}) {
         const TuningOverride forced(*tunable, value);
         EXPECT_TRUE(Run(request) == expected) << tunable->name() << " = " << value;
       }

@@ -30,10 +30,6 @@ AFTERMATH_HD float Iou(float intersection, float areas, const Metric& metric) {
   return intersection > 0 && intersection >= metric.lowest_threshold * combined ? intersection / combined : kNoOverlap;
 }
 
-// An intersection above combined * SureThreshold() + FLT_MIN has an IoU above the threshold, however the division
-// rounds. Below FLT_MIN the product is too coarse to tell.
-AFTERMATH_HD float SureThreshold(const Metric& metric) { return metric.lowest_threshold + 0x1p-20F; }
-
 // Negative if the intervals are apart.
 AFTERMATH_HD float CommonLength(float a1, float a2, float b1, float b2) {
 #ifdef __CUDA_ARCH__

@@ -99,7 +99,10 @@ AFTERMATH_HD void WriteImage(const Task& task, int image, const Key* kept, int c
     for (int i = range.first; i < count; i += range.stride) {
       WriteRow<Box>(task, map, task.source.Unpack(image, kept[i]), ScoreOf(kept[i]), first_row + i);
     }
-    if (task.mapping.expected_units != BoxUnits::kAny && range.first == 0) CheckBoxUnits(task, image, kept, count);
+  }
+  // The last thread is the least likely to have rows to write.
+  if (task.mapping.expected_units != BoxUnits::kAny && count > 0 && range.first == range.stride - 1) {
+    CheckBoxUnits(task, image, kept, count);
   }
   if (task.extras.count > 0) WriteExtras(task, image, kept, count, first_row, range);
 }

@@ -108,12 +108,10 @@ GpuScratch DetectionPlan::CarveForGpu(Carver& carver, const int* first_box) cons
 
   GpuScratch gpu{};
   gpu.chunk_capacity = static_cast<int>(RoundUp(std::min<int64_t>(candidates_per_image_, kChunk), kTile));
-  gpu.variants = {static_cast<int>(tuning::tiles_without_helpers()),
-                  static_cast<int>(tuning::largest_bucket()),
-                  static_cast<int>(tuning::keys_without_pivot()),
-                  static_cast<int>(tuning::smallest_chunk()),
-                  tuning::division_free_tests() != 0,
-                  tuning::whole_chunks() != 0};
+  gpu.variants = {.largest_bucket = static_cast<int>(tuning::largest_bucket()),
+                  .keys_without_pivot = static_cast<int>(tuning::keys_without_pivot()),
+                  .smallest_chunk = static_cast<int>(std::max<int64_t>(tuning::smallest_chunk(), 1)),
+                  .whole_chunks = tuning::whole_chunks() != 0};
   gpu.margins = FootprintMargins::Of(rules.metric, problem_.oriented);
   gpu.chunks = take_boxes(block_groups * gpu.chunk_capacity);
   gpu.suppressor_spans = carver.Take<Span>(block_groups * gpu.chunk_capacity);

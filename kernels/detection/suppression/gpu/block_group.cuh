@@ -51,19 +51,18 @@ class BlockGroup {
   [[nodiscard]] __device__ int size() const { return size_; }
 
   // For the leader: announces a chunk, which makes its earlier writes visible to the helpers, and calls work(warp) for
-  // each share that no helper claims. `shares` is size(), or 1 to work alone. On return, all shares' results are
-  // visible.
+  // each share that no helper claims. On return, all shares' results are visible.
   template <class Work>
-  __device__ void Lead(int chunk_size, int shares, Work work) {
+  __device__ void Lead(int chunk_size, Work work) {
     __syncthreads();
-    if (shares > 1 && threadIdx.x == kSignaller) {
+    if (size_ > 1 && threadIdx.x == kSignaller) {
       leader_state().helpers_shares += helpers();
       const Announcement announcement{++leader_state().announcements, static_cast<unsigned>(chunk_size)};
       Word(own().announcement).store(BitCast<unsigned>(announcement), cuda::memory_order_release);
     }
     for (int share = 0;;) {
-      work(GroupWarp(share, shares));
-      if (threadIdx.x == kSignaller) leader_state().leftover = shares > 1 ? AwaitHelpers() : 0;
+      work(GroupWarp(share, size_));
+      if (threadIdx.x == kSignaller) leader_state().leftover = size_ > 1 ? AwaitHelpers() : 0;
       __syncthreads();
       share = leader_state().leftover;
       if (share == 0) return;

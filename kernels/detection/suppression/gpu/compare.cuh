@@ -3,8 +3,6 @@
 // which gives a row of the conflict matrix. A box's neighbors are those that the broad phase could not rule out.
 #pragma once
 
-#include <cfloat>
-
 #include "kernels/detection/suppression/gpu/broad_phase.cuh"
 #include "kernels/detection/suppression/gpu/group_scratch.cuh"
 
@@ -49,46 +47,10 @@ __device__ float MaxOverlap(const Rules& rules, const GroupScratch<Box>& group_s
   return FromOrderedBits(WarpMax(OrderedBits(max_overlap)));
 }
 
-// Tests candidate `own` against its `neighbors` in `tile` by multiplying instead of dividing. Returns those that surely
-// overlap it above the threshold, and leaves in `neighbors` only those that are too close to call.
-__device__ __forceinline__ unsigned TakeClearCases(const Rules& rules, const Chunk<AxisBox>& chunk, int tile, int own,
-                                                   unsigned& neighbors) {
-  const Metric& metric = rules.metric;
-  const AxisBox box = chunk.boxes[own];
-  const int label = chunk.labels[own];
-  const float area = Area(box, metric.extra_pixel);
-  unsigned above = 0;
-  unsigned unclear = 0;
-  const auto test = [&](int neighbor) {
-    const AxisBox other = chunk.boxes[tile * kTile + neighbor];
-    const bool in_group = rules.InOneGroup(chunk.labels[tile * kTile + neighbor], label);
-    const float width = CommonLength(other.x1, other.x2, box.x1, box.x2);
-    const float height = CommonLength(other.y1, other.y2, box.y1, box.y2);
-    const float intersection =
-        fminf(width, height) < 0 ? 0 : (width + metric.extra_pixel) * (height + metric.extra_pixel);
-    const float combined = Area(other, metric.extra_pixel) + area - intersection;
-    if (in_group & (intersection > fmaf(SureThreshold(metric), combined, FLT_MIN))) above |= 1U << neighbor;
-    if (in_group & (intersection >= metric.lowest_threshold * combined)) unclear |= 1U << neighbor;
-  };
-  // Takes the lowest and the highest bit together, so that two independent tests overlap in the pipeline.
-  while (neighbors != 0) {
-    const int last = HighestBit(neighbors);
-    const int first = LowestBit(neighbors);
-    neighbors &= (neighbors - 1) & ~(1U << last);
-    test(first);
-    test(last);
-  }
-  neighbors = unclear & ~above;
-  return above;
-}
-
 // Returns those of the `neighbors` in `tile` that can suppress candidate `own`.
 template <class Box>
-__device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int tile, int own, unsigned neighbors,
-                                bool division_free) {
+__device__ unsigned Overlapping(const Rules& rules, const Chunk<Box>& chunk, int tile, int own, unsigned neighbors) {
   unsigned overlapping = 0;
-  if constexpr (std::is_same_v<Box, AxisBox>)
-    if (division_free) overlapping = TakeClearCases(rules, chunk, tile, own, neighbors);
   while (neighbors != 0) {
     const int neighbor = HighestBit(neighbors);
     neighbors ^= 1U << neighbor;
@@ -123,7 +85,7 @@ __device__ void CompareWithinChunk(const Rules& rules, const Chunk<Box>& chunk, 
       unsigned neighbors = index.Meeting(cells[own]);
       neighbors &= own < size ? Before(own_tile, tile) : 0;
       const ConflictRow row = group_scratch.conflicts(own_tile);
-      row[tile] = Overlapping(rules, chunk, tile, own, neighbors, group_scratch.variants().division_free_tests);
+      row[tile] = Overlapping(rules, chunk, tile, own, neighbors);
       if (tile == own_tile) row.PadAfter(tile);
     }
   }

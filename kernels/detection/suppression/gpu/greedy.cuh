@@ -162,20 +162,18 @@ class Greedy {
   }
 
   __device__ void Compare(Span suppressors, int size) {
-    // In a small first chunk the leader has a warp for each pair of tiles, so helpers would only add latency.
     const bool has_suppressors = suppressor_count() > 0;
-    const int shares =
-        size <= scratch_.variants.tiles_without_helpers * kTile && !has_suppressors ? 1 : block_group_.size();
+    const bool has_helpers = block_group_.size() > 1;
     const int own = static_cast<int>(threadIdx.x);
     const PackedFootprint cells = QuantizeFootprint(size);
     if (own < size) shared_.cells[own] = cells;
-    if (own < size && (has_suppressors || shares > 1)) group_scratch_.suppressor_span(own) = suppressors;
-    if (own < size && shares > 1) {
+    if (own < size && (has_suppressors || has_helpers)) group_scratch_.suppressor_span(own) = suppressors;
+    if (own < size && has_helpers) {
       group_scratch_.box(own) = shared_.chunk.boxes[own];
       group_scratch_.label(own) = shared_.chunk.labels[own];
       group_scratch_.cells(own) = cells;
     }
-    block_group_.Lead(size, shares, [&](GroupWarp warp) {
+    block_group_.Lead(size, [&](GroupWarp warp) {
       const Span spans = has_suppressors ? FetchSpans(group_scratch_, size, warp) : Span{};
       CompareWithinChunk(rules_, shared_.chunk, shared_.cells, group_scratch_, size, warp);
       if (has_suppressors) CompareWithSuppressors(rules_, shared_.chunk, shared_.cells, group_scratch_, spans, warp);

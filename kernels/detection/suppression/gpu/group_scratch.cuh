@@ -51,8 +51,6 @@ class GroupScratch {
   [[nodiscard]] __device__ int& suppressor_label(int i) const { return scratch_.suppressors.labels[i]; }
   [[nodiscard]] __device__ PackedFootprint& suppressor_cells(int i) const { return scratch_.suppressors.cells[i]; }
 
-  [[nodiscard]] __device__ const Variants& variants() const { return scratch_.variants; }
-
  private:
   [[nodiscard]] __device__ int At(int i) const { return block_group_ * scratch_.chunk_capacity + i; }
 

@@ -96,11 +96,9 @@ struct LazySortLimits {
 
 // The values of tuning.h that kernels read.
 struct Variants {
-  int tiles_without_helpers;
   int largest_bucket;
   int keys_without_pivot;
   int smallest_chunk;
-  bool division_free_tests;
   bool whole_chunks;
 };
 

@@ -26,7 +26,9 @@ constexpr int kWriteBlocks = 512;
 __device__ void StartWork(const Task& task) {
   AwaitPreviousKernel();
   LetNextKernelStart();
-  if (task.mapping.placement) task.CheckPlacements(blockIdx.x * kChunk + threadIdx.x, int64_t{gridDim.x} * kChunk);
+  // The last blocks take the first images, since they are the likeliest to be idle helpers.
+  const unsigned first = (gridDim.x - 1 - blockIdx.x) * kChunk + threadIdx.x;
+  if (task.mapping.placement) task.CheckPlacements(first, int64_t{gridDim.x} * kChunk);
 }
 
 // Returns true at once in a leader. A helper does all of its work here, and then returns false.
@@ -169,8 +171,8 @@ void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, i
   const bool shares_work = (sorted || fused) && task.rules.suppresses &&
                            task.candidates.partition.capacity > Max(scratch.lazy.small_image, kTile);
   const int blocks_per_image =
-      shares_work ? static_cast<int>(std::min<int64_t>(
-                        {context.multiprocessors / block_groups, kMaxBlocksPerImage, tuning::blocks_per_image()}))
+      shares_work ? static_cast<int>(std::min<int64_t>({context.multiprocessors / block_groups, kMaxBlocksPerImage,
+                                                        std::max<int64_t>(tuning::blocks_per_image(), 1)}))
                   : 1;
   const Grid grid{static_cast<unsigned>(block_groups * blocks_per_image), kChunk,
                   sizeof(Shared<Box>) + scratch.lazy.counted_classes * sizeof(ClassCounts), !sorted};
