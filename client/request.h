@@ -66,6 +66,10 @@ class Outputs {
   // Throws instead.
   const Tensor& operator[](std::string_view name) const;
 
+  // A copy of one image's part of a batch's maps, as [height, width]: the part that `map_sizes` gives, where the
+  // response has those. Throws if the output has no such image, or is on the GPU.
+  [[nodiscard]] Tensor MapOf(std::string_view name, int64_t image) const;
+
   [[nodiscard]] auto begin() const { return entries_.begin(); }
   [[nodiscard]] auto end() const { return entries_.end(); }
   [[nodiscard]] size_t size() const { return entries_.size(); }

@@ -14,12 +14,13 @@ namespace {
 // A kind of picture. The outputs decide which is drawn, so a new operator with these outputs needs nothing here.
 struct Drawing {
   std::string_view output;
-  std::string_view row_counts;  // The output that says how many rows each image has.
+  std::string_view row_counts;  // The output that says how many rows each image has. Empty if there are no rows.
   Canvas (*draw)(const Scene& scene);
 };
 
 constexpr std::array kDrawings = {
     Drawing{"panoptic", "segment_counts", DrawPanoptic},
+    Drawing{"labels", "", DrawSemantic},
     Drawing{"boxes", "counts", DrawDetections},
 };
 
@@ -41,7 +42,8 @@ bool CanDraw(const client::Operator& op) {
 void PrepareToDraw(const client::Operator& op, const std::vector<Photo>& photos, client::Request& request) {
   if (op.Find("with_segments") != nullptr) request.Set("with_segments", true);
   const auto& given = request.values();
-  const bool can_map_back = given.contains("input_height") || given.contains("image_rects");
+  const bool has_maps = std::ranges::count(op.outputs, "map_sizes", &client::Field::name) > 0;
+  const bool can_map_back = has_maps || given.contains("input_height") || given.contains("image_rects");
   if (photos.empty() || !can_map_back || given.contains("image_sizes")) return;
   std::vector<int32_t> sizes;
   for (const Photo& photo : photos) sizes.insert(sizes.end(), {photo.canvas.height(), photo.canvas.width()});
@@ -51,7 +53,8 @@ void PrepareToDraw(const client::Operator& op, const std::vector<Photo>& photos,
 void Draw(const std::string& path, const client::Request& request, const client::Outputs& outputs,
           const ClassNames& names, const std::vector<Photo>& photos) {
   const Drawing& drawing = DrawingOf(outputs);
-  const auto counts = outputs[drawing.row_counts].As<int32_t>();
+  const std::vector<int32_t> no_rows(drawing.row_counts.empty() ? outputs[drawing.output].shape().at(0) : 0);
+  const auto counts = drawing.row_counts.empty() ? std::span(no_rows) : outputs[drawing.row_counts].As<int32_t>();
   if (!photos.empty() && photos.size() != counts.size()) {
     Fail("--image: got {} for a batch of {}; expected one for each image", photos.size(), counts.size());
   }

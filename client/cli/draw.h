@@ -14,7 +14,7 @@ namespace aftermath::cli {
 // Whether the operator has an output that can be drawn.
 bool CanDraw(const client::Operator& op);
 
-// Asks for what a picture needs: the segments of a map, and boxes in the pixels of the photos that they go on.
+// Asks for what a picture needs: the segments of a map, and results in the pixels of the photos that they go on.
 void PrepareToDraw(const client::Operator& op, const std::vector<Photo>& photos, client::Request& request);
 
 // `photos` has one for each image, or none. A batch goes to PATH-0.png, PATH-1.png and so on.

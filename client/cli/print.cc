@@ -131,7 +131,7 @@ std::string FormatTable(const client::Outputs& outputs, const ClassNames& names)
       for (const int32_t count : tensor.As<int32_t>()) images.insert(images.end(), count, std::to_string(image++));
       rows = std::ssize(images) - 1;
       table = {std::move(images)};
-    } else if (!FitsTable(tensor, rows)) {
+    } else if (name == "map_sizes" || !FitsTable(tensor, rows)) {
       summaries += Summary(name, tensor);
     } else if (rows > 0) {
       AddColumns(name, tensor, names, table);

@@ -26,5 +26,6 @@ struct Scene {
 Canvas DrawDetections(const Scene& scene);
 // The response must have its segments.
 Canvas DrawPanoptic(const Scene& scene);
+Canvas DrawSemantic(const Scene& scene);
 
 }  // namespace aftermath::cli

@@ -231,6 +231,27 @@ void BuildPanopticDeeplab(Builder& builder) {
   AddMergeParameters(builder);
 }
 
+// The small maps `name`, and the classes of their queries if they have any.
+void AddSmallMaps(Builder& builder, const std::string& name, bool of_queries) {
+  const Sizes sizes = {builder.Size(2), builder.Size(40), builder.Size(12), builder.Size(20)};
+  builder.Floats(name, Maps(sizes[0], sizes[1], sizes[2], sizes[3], builder.Flag("channels_last")), {4});
+  if (of_queries) builder.Floats("class_logits", {sizes[0], sizes[1], builder.Size(10) + 1}, {20});
+  AddImageSizes(builder, sizes[0]);
+  if (builder.OneIn(3)) builder.Floats("image_rects", {sizes[0], 4}, {8, 8, 90, 90});
+}
+
+void BuildPanopticQueries(Builder& builder) {
+  AddSmallMaps(builder, "mask_logits", true);
+  AddMergeParameters(builder);
+  builder.Flag("fill");
+}
+
+void BuildSemanticMap(Builder& builder) {
+  AddSmallMaps(builder, "logits", builder.OneIn(2));
+  builder.Flag("with_areas");
+  builder.Flag("with_confidence", 4);
+}
+
 // Returns the images and the longer side.
 std::pair<int64_t, float> AddFeatures(Builder& builder, int64_t channels) {
   const Sizes sizes = {builder.Size(2), builder.Size(20), builder.Size(20)};
@@ -275,6 +296,8 @@ std::optional<test::Request> RequestFrom(const std::string& op, std::string_view
                                                                      {"detect", BuildDetect},
                                                                      {"panoptic_merge", BuildPanopticMerge},
                                                                      {"panoptic_deeplab", BuildPanopticDeeplab},
+                                                                     {"panoptic_queries", BuildPanopticQueries},
+                                                                     {"semantic_map", BuildSemanticMap},
                                                                      {"roi_pool", BuildPooling},
                                                                      {"roi_align", BuildPooling},
                                                                      {"mask_targets", BuildMaskTargets},

@@ -86,11 +86,23 @@ def rotated(rng):
     return {"features": rng.random((2, 12, 16, 16), np.float32), "rois": rois, "grid_height": 2, "grid_width": 2}
 
 
+def queries(rng):
+    scores = rng.standard_normal((2, 6, 5), np.float32)
+    scores[:, :, :4] += 8 * np.eye(4, dtype=np.float32)[rng.integers(4, size=(2, 6))]
+    masks = np.kron(rng.normal(-4, 4, (2, 6, 3, 4)), np.ones((4, 4))).astype(np.float32)
+    return {"class_logits": scores, "mask_logits": masks, "thing_ids": [0, 1], "overlap_threshold": 0.5}
+
+
+# With the maps' size given, the sizes may lie on the GPU in the fixed-size form too.
+MAP_SIZES = {"image_sizes": np.array([[40, 56]] * 2, np.int32), "max_height": 40, "max_width": 56}
+
 REQUESTS = {
     "detect": lambda rng: heads.yolov8(rng, "pose"),
     "nms": boxes_and_scores,
     "panoptic_merge": lambda _: scene(SCENES.merge()),
     "panoptic_deeplab": lambda _: scene(SCENES.deeplab(logits=True)),
+    "panoptic_queries": lambda rng: queries(rng) | MAP_SIZES,
+    "semantic_map": lambda rng: {"logits": rng.standard_normal((2, 5, 9, 11), np.float32), **MAP_SIZES},
     "roi_pool": pooling,
     "roi_align": lambda rng: pooling(rng, aligned=True),
     "mask_targets": mask_targets,

@@ -35,6 +35,8 @@ def assert_same(engine, op, result, arguments):
         return assert_padded(result, expected, arguments.get("max_detections", 300))
     if op.startswith("panoptic"):
         expected = np.stack([image.map for image in expected])
+    if op == "semantic_map":
+        result, expected = (result[0].labels, result[1]), np.stack([image.map for image in expected])
     assert (bits(result[0]), int(result[1])) == (bits(expected), Status.EXACT)
     return None
 

@@ -28,6 +28,7 @@ NEEDED = {
     "detect": {"layout": "yolov8", "num_classes": 1},
     "panoptic_merge": {"thing_ids": 1},
     "panoptic_deeplab": {"thing_ids": "0,1", "nms_kernel": 3},
+    "panoptic_queries": {"thing_ids": 0},
     "roi_pool": {"pooled_height": 2, "pooled_width": 2},
     "roi_align": {"pooled_height": 2, "pooled_width": 2},
     "mask_targets": {"num_classes": 2, "mask_height": 2, "mask_width": 2},
@@ -38,6 +39,8 @@ SHAPES = {
     "detect": [(1, 5, 9)],
     "panoptic_merge": [(1, 2, 2), (1, 2, 2)],
     "panoptic_deeplab": [(1, 3, 4, 4), (1, 4, 4), (1, 2, 4, 4)],
+    "panoptic_queries": [(1, 2, 4, 4), (1, 2, 3), (1, 2)],
+    "semantic_map": [(1, 2, 4, 4), (1, 2)],
     "roi_pool": [(1, 2, 4, 4), (1, 5)],
     "roi_align": [(1, 2, 4, 4), (1, 5)],
     "mask_targets": [(1, 1, 4), (1, 1, 4, 4), (1, 1), (1, 1)],
@@ -151,7 +154,7 @@ def test_health_and_the_list_of_models(oip):
 def test_a_request_made_from_the_metadata_gives_what_it_lists(oip, model):
     metadata, config = oip.get_model_metadata(model), oip.get_model_config(model).config
     arrays = {
-        tensor.name: np.zeros(shape, triton.triton_to_np_dtype(tensor.datatype))
+        tensor.name: np.full(shape, tensor.name == "image_sizes", triton.triton_to_np_dtype(tensor.datatype))
         for tensor, shape in zip(metadata.inputs, SHAPES[model], strict=True)
     }
     reply = oip.infer(model, inputs(**arrays), parameters=NEEDED.get(model), request_id="é").get_response()

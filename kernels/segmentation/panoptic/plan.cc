@@ -1,8 +1,6 @@
 #include "kernels/segmentation/panoptic/plan.h"
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
 #include <random>
 
 #include "kernels/core/fail.h"
@@ -38,29 +36,13 @@ uint32_t MergePlan::CapacityPerImage(uint32_t wanted, uint32_t min_per_batch, ui
 }
 
 MergePlan::MergePlan(ArgumentReader& reader, const MergeSchema& schema, const InputField& semantic)
-    : Plan(reader.target()), schema_(schema), semantic_(reader.Read(semantic)) {
-  ReadThings(reader);
-  parameters_.label_divisor = reader.Read(schema.label_divisor);
+    : Plan(reader.target()), schema_(schema), semantic_(reader.Read(semantic)), labels_(reader, schema) {
+  parameters_.label_divisor = labels_.label_divisor();
   parameters_.stuff_area_limit = reader.Read(schema.stuff_area_limit);
-  parameters_.void_label = reader.Read(schema.void_label);
-  parameters_.void_label_given = reader.Has(schema.void_label);
+  parameters_.void_label = labels_.void_label();
+  parameters_.void_label_given = labels_.void_label_given();
   parameters_.ignore_instance_zero = reader.Read(schema.ignore_instance_zero);
   ids_per_class_ = reader.Read(schema.ids_per_class);
-  with_segments_ = reader.Read(schema.with_segments);
-}
-
-void MergePlan::ReadThings(ArgumentReader& reader) {
-  const std::vector<int32_t> ids = reader.Read(schema_.thing_ids);
-  if (ids.empty()) return;
-  const auto [lowest, highest] = std::ranges::minmax(ids);
-  things_.lowest = lowest;
-  things_.range = highest - lowest + 1;
-  std::vector<uint32_t> words(std::max<size_t>(highest / 32 + 1, ThingSet::kInlineWords));
-  for (const int32_t id : ids) words[id / 32] |= 1U << (id % 32);
-  things_.gapless =
-      std::transform_reduce(words.begin(), words.end(), 0U, std::plus(), std::popcount<uint32_t>) == things_.range;
-  std::copy_n(words.begin(), ThingSet::kInlineWords, things_.words);
-  extra_thing_words_.assign(words.begin() + ThingSet::kInlineWords, words.end());
 }
 
 void MergePlan::SetShape(const ArgumentReader& reader, const Shape& shape) {
@@ -93,14 +75,14 @@ void MergePlan::Enlarge(const Report& report) {
 
 std::vector<Output> MergePlan::outputs() const {
   std::vector<Output> outputs{schema_.panoptic.Sized(DType::kInt32, shape_)};
-  if (with_segments_) {
+  if (with_segments()) {
     outputs.push_back(schema_.segment_counts.Sized(DType::kInt32, {maps_.images}));
     outputs.push_back(schema_.segments.Sized(DType::kInt32, {segment_capacity(), Segments::kColumns}, 0));
   }
   return outputs;
 }
 
-std::span<const std::byte> MergePlan::constants() const { return std::as_bytes(std::span(extra_thing_words_)); }
+std::span<const std::byte> MergePlan::constants() const { return labels_.constants(); }
 
 void MergePlan::CarveZeroed(Carver& carver, Tables& tables) const {
   const int64_t images = maps_.images;
@@ -109,7 +91,7 @@ void MergePlan::CarveZeroed(Carver& carver, Tables& tables) const {
   tables.high_classes = carver.Take<HighClasses>(1);
   tables.regions = carver.Take<Region>(images * tables.slots.regions);
   tables.pairs = carver.Take<Pair>(images * tables.slots.pairs);
-  if (with_segments_) tables.boxes = carver.Take<BoundingBox>(images * tables.slots.regions);
+  if (with_segments()) tables.boxes = carver.Take<BoundingBox>(images * tables.slots.regions);
   tables.zeroed_bytes = carver.bytes() - start;
 }
 
@@ -127,7 +109,7 @@ Merge MergePlan::Carve(Carver& carver, std::byte* zeroed) const {
   merge.run_starts = carver.Take<uint64_t>(RoundUp(maps_.pixels(), Merge::kChunkPixels) / 64);
   merge.sort_keys = carver.Take<PairKey>(segment_capacity());
   merge.labels = carver.Take<int32_t>(int64_t{maps_.images} * tables.slots.regions);
-  if (with_segments_) merge.segments.order = carver.Take<uint32_t>(segment_capacity());
+  if (with_segments()) merge.segments.order = carver.Take<uint32_t>(segment_capacity());
   return merge;
 }
 
@@ -141,9 +123,8 @@ Merge MergePlan::Bind(Carver& carver, const Buffers& buffers, std::byte* zeroed)
   merge.tables.salt = Salt();
   merge.tables.ids_per_class = ids_per_class_;
   merge.max_entries = max_entries_;
-  merge.things = things_;
-  merge.things.extra_words = reinterpret_cast<const uint32_t*>(buffers.constants);
-  if (with_segments_) {
+  merge.things = labels_.BindThings(buffers);
+  if (with_segments()) {
     merge.segments.counts = buffers.output<int32_t>(schema_.segment_counts);
     merge.segments.rows = buffers.output<int32_t>(schema_.segments);
   }
@@ -151,8 +132,6 @@ Merge MergePlan::Bind(Carver& carver, const Buffers& buffers, std::byte* zeroed)
 }
 
 Error MergePlan::Explain(const Fault& fault, const QuoteElement& quote) const {
-  const int64_t image = fault.position >> kClassBits;
-  const int64_t label = fault.position & kMaxClass;
   switch (static_cast<FaultKind>(fault.kind)) {
     case FaultKind::kBadClass:
       return Invalid("{}; expected a class from 0 to {}", quote(semantic_, fault.position), kMaxClass);
@@ -165,11 +144,9 @@ Error MergePlan::Explain(const Fault& fault, const QuoteElement& quote) const {
           "class is void, and otherwise a label that is no class, such as -1",
           kDefaultVoidLabel, fault.position);
     case FaultKind::kNumberTooLarge:
-      return Invalid("label_divisor: got {}; expected more than the number of instances of class {} in image {}",
-                     parameters_.label_divisor, label, image);
+      return labels_.NumberTooLarge(fault);
     case FaultKind::kLabelTooLarge:
-      return Invalid("label_divisor: got {}; expected one that keeps the labels of class {} in image {} within INT32",
-                     parameters_.label_divisor, label, image);
+      return labels_.LabelTooLarge(fault);
     default:
       return Invalid("void_label: got {}; expected one within INT32 when multiplied by {}, as image {} has void pixels",
                      parameters_.void_label, parameters_.label_divisor, fault.position);

@@ -1,10 +1,11 @@
-// What the plans of both panoptic operators share: the merge's parameters, outputs, capacities and errors.
+// What the plans of panoptic_merge and panoptic_deeplab share: the merge's parameters, outputs, capacities and errors.
 #pragma once
 
 #include <vector>
 
 #include "kernels/core/plan.h"
 #include "kernels/core/workspace.h"
+#include "kernels/segmentation/panoptic/label_arguments.h"
 #include "kernels/segmentation/panoptic/merge.h"
 #include "kernels/segmentation/panoptic/schema.h"
 
@@ -34,20 +35,18 @@ class MergePlan : public Plan {
 
   [[nodiscard]] const Input& semantic() const { return semantic_; }
   [[nodiscard]] const Maps& maps() const { return maps_; }
-  [[nodiscard]] bool with_segments() const { return with_segments_; }
+  [[nodiscard]] bool with_segments() const { return labels_.with_segments(); }
+  [[nodiscard]] const LabelArguments& labels() const { return labels_; }
   [[nodiscard]] int64_t segment_capacity() const { return int64_t{maps_.images} * capacity_.regions; }
 
  private:
-  void ReadThings(ArgumentReader& reader);
   void CarveZeroed(Carver& carver, Tables& tables) const;
 
   const MergeSchema& schema_;
   Input semantic_;
+  LabelArguments labels_;
   MergeParameters parameters_{};
   bool ids_per_class_ = false;
-  bool with_segments_ = false;
-  ThingSet things_{};
-  std::vector<uint32_t> extra_thing_words_;
   Shape shape_;
   Maps maps_{};
   EntryCounts capacity_{};

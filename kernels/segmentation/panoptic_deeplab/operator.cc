@@ -42,7 +42,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
         window_(reader.Read(Fields().nms_kernel)),
         max_centers_(reader.Read(Fields().max_centers)) {
     if (window_ % 2 == 0) throw Invalid("nms_kernel: got {}; expected an odd number", window_);
-    const Shape shape = ReadSemanticShape(reader);
+    const Shape shape = ReadSemanticShape();
     if (heat_.shape != shape && heat_.shape != WithChannels(shape, 1)) {
       throw Invalid("centers: got shape {}; expected {} or {}", heat_.shape, shape, WithChannels(shape, 1));
     }
@@ -119,7 +119,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
   }
 
   // Returns [N,H,W].
-  Shape ReadSemanticShape(const ArgumentReader& reader) {
+  Shape ReadSemanticShape() {
     const Shape& shape = semantic().shape;
     if (shape.rank() != (has_logits() ? 4 : 3)) {
       throw Invalid("semantic: got {} of shape {}; expected integer labels [N,H,W] or float logits {}",
@@ -130,10 +130,7 @@ class PanopticDeeplabPlan final : public panoptic::MergePlan {
     if (classes < 1 || classes > panoptic::kMaxClass + 1) {
       throw Invalid("semantic: got {} classes in shape {}; expected 1 to {}", classes, shape, panoptic::kMaxClass + 1);
     }
-    if (classes > int64_t{panoptic::kDefaultVoidLabel} && !reader.Has(Fields().void_label)) {
-      throw Invalid("void_label: this parameter is required with {} classes, since its default of {} is one of them",
-                    classes, panoptic::kDefaultVoidLabel);
-    }
+    labels().CheckVoidLabel(classes);
     classes_ = static_cast<uint32_t>(classes);
     return channels_last_ ? Shape{shape[0], shape[1], shape[2]} : Shape{shape[0], shape[2], shape[3]};
   }

@@ -18,6 +18,7 @@ from aftermath.errors import (
 from aftermath.masks import Mask
 from aftermath.padded import PaddedDetections, Status
 from aftermath.panoptic import Panoptic, Segment
+from aftermath.semantic import PaddedSemanticMaps, SemanticMap
 
 __version__ = "0.1.0"
 
@@ -32,10 +33,12 @@ __all__ = [
     "Mask",
     "MaskTargets",
     "PaddedDetections",
+    "PaddedSemanticMaps",
     "Panoptic",
     "ResourceExhaustedError",
     "RotatedPooling",
     "Segment",
+    "SemanticMap",
     "ServerInfo",
     "Status",
     "TensorLike",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from aftermath._arguments import Signature, name_the_given_type
 from aftermath._backend import AsyncBackend, Backend
-from aftermath._operators import Call, detection, panoptic, roi, service
+from aftermath._operators import Call, detection, label_maps, panoptic, roi, service
 from aftermath.errors import InvalidArgumentError
 
 P = ParamSpec("P")
@@ -91,6 +91,8 @@ class _Declarations:
     nms = _Method(detection.nms)
     panoptic_merge = _Method(panoptic.panoptic_merge)
     panoptic_deeplab = _Method(panoptic.panoptic_deeplab)
+    panoptic_queries = _Method(label_maps.panoptic_queries)
+    semantic_map = _Method(label_maps.semantic_map)
     roi_pool = _Method(roi.roi_pool)
     roi_align = _Method(roi.roi_align)
     mask_targets = _Method(roi.mask_targets)

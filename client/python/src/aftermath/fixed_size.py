@@ -10,9 +10,10 @@ from aftermath._backend import Outputs
 from aftermath._local.enqueue import enqueue
 from aftermath._local.presets import Presets, with_preset
 from aftermath._methods import METHODS
-from aftermath._operators import detection, panoptic, roi
+from aftermath._operators import detection, label_maps, panoptic, roi
 from aftermath.errors import InvalidArgumentError
 from aftermath.padded import PaddedDetections
+from aftermath.semantic import PaddedSemanticMaps
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -54,6 +55,10 @@ def _label_map(outputs: Outputs) -> tuple[Any, Any]:
     return outputs["panoptic"], outputs["status"]
 
 
+def _semantic_maps(outputs: Outputs) -> tuple[PaddedSemanticMaps, Any]:
+    return PaddedSemanticMaps(outputs["labels"], outputs.get("areas"), outputs.get("confidence")), outputs["status"]
+
+
 def _pooled(outputs: Outputs) -> tuple[Any, Any]:
     return outputs["pooled"], outputs["status"]
 
@@ -69,9 +74,9 @@ def _rotated_pooling(outputs: Outputs) -> tuple[roi.RotatedPooling[Any], Any]:
 class FixedSize:
     """`engine.fixed_size`: calls that only enqueue kernels, so CUDA graphs and `torch.compile` pass through them.
 
-    `detect` and `nms` give `PaddedDetections`. The panoptic operators give their maps and the status, and the RoI
-    operators their usual result and the status. Wrong shapes and parameters raise as usual; what is wrong in the data
-    shows only in the status.
+    `detect` and `nms` give `PaddedDetections`. The panoptic operators give their maps and the status,
+    `semantic_map` gives `PaddedSemanticMaps` and the status, and the RoI operators their usual result and the status.
+    Wrong shapes and parameters raise as usual; what is wrong in the data shows only in the status.
     """
 
     def __init__(self, limits: dict[str, int], presets: Presets) -> None:
@@ -82,6 +87,8 @@ class FixedSize:
     nms = _method(detection.nms, _detections)
     panoptic_merge = _method(panoptic.panoptic_merge, _label_map, with_segments=False)
     panoptic_deeplab = _method(panoptic.panoptic_deeplab, _label_map, with_segments=False)
+    panoptic_queries = _method(label_maps.panoptic_queries, _label_map, with_segments=False)
+    semantic_map = _method(label_maps.semantic_map, _semantic_maps)
     roi_pool = _method(roi.roi_pool, _pooled)
     roi_align = _method(roi.roi_align, _pooled)
     mask_targets = _method(roi.mask_targets, _mask_targets)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aftermath._tensors import is_torch, on_host
+from aftermath._label_map import LabelMap, to_supervision
 
 if TYPE_CHECKING:
-    import torch
+    import supervision
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,13 @@ class Segment:
     box: tuple[int, int, int, int]
     """x1, y1, x2, y2, the last two exclusive."""
     score: float | None = None
-    """From `panoptic_deeplab`: the heat of its centre, or 0 for stuff."""
+    """From `panoptic_deeplab`, the heat of its centre, or 0 for stuff. From `panoptic_queries`, its best query's."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Panoptic:
-    _labels: Any
+class Panoptic(LabelMap):
+    """Its map holds `class * label_divisor + number`, where stuff has number 0."""
+
     _segment_rows: NDArray[np.int32] | None = None
     _segment_scores: NDArray[np.float32] | None = None
 
@@ -45,23 +46,6 @@ class Panoptic:
         rows = self._segment_rows.tolist()
         scores = [None] * len(rows) if self._segment_scores is None else self._segment_scores.tolist()
         return [Segment(row[0], row[1], row[2], tuple(row[3:]), score) for row, score in zip(rows, scores, strict=True)]
-
-    @property
-    def map(self) -> NDArray[np.int32]:
-        """[H,W]: `class * label_divisor + number`, where stuff has number 0."""
-        return on_host(self._labels)
-
-    @property
-    def tensor(self) -> "torch.Tensor":
-        """The map for PyTorch. If the inputs were on a GPU it is still there, and `map` copies it."""
-        import torch.utils.dlpack  # noqa: PLC0415  It is optional.
-
-        return self._labels if is_torch(self._labels) else torch.utils.dlpack.from_dlpack(self._labels)
-
-    @property
-    def array(self) -> Any:
-        """The map where it lies: an array of the inputs' kind if they were on a GPU, and else `map`."""
-        return self._labels
 
     def to_coco(
         self,
@@ -95,3 +79,10 @@ class Panoptic:
             entry = {"id": number, "category_id": category, "area": segment.area, "bbox": box, "iscrowd": 0}
             segments_info.append(entry if segment.score is None else entry | {"score": segment.score})
         return {"image_id": image_id, "file_name": Path(png).name, "segments_info": segments_info}
+
+    def to_supervision(self, class_names: Sequence[str] | Mapping[int, str] | None = None) -> "supervision.Detections":
+        """A detection with a dense mask for each segment, for the annotators of the `supervision` package."""
+        if self._segment_rows is None:
+            raise ValueError("to_supervision needs the segments; call the operator without with_segments=False")
+        ids, classes = self._segment_rows.T[:2]
+        return to_supervision(self.map, ids, classes, self._segment_scores, class_names)

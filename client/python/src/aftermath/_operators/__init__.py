@@ -41,3 +41,9 @@ def operator(declared: dict[str, Any], finish: Callable[[Outputs], Result]) -> C
 def slices(counts: Array) -> list[slice]:
     """Where each group of rows lies, given how many rows each has."""
     return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(counts.tolist(), initial=0))))
+
+
+def at_own_sizes(maps: Array, sizes: Array) -> list[Array]:
+    """Each image's part of a batch's maps, as a view."""
+    whole = list(maps.shape[1:])
+    return [maps[i] if size == whole else maps[i, : size[0], : size[1]] for i, size in enumerate(sizes.tolist())]

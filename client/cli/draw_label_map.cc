@@ -18,13 +18,30 @@ struct Segment {
   int depth = 0;
 };
 
-// A panoptic map stretched over a picture, with each pixel's distance from another segment or the picture's edge.
+// One image's labels, with the void of UINT8 as that of INT32.
+struct LabelMap {
+  LabelMap(const Scene& scene, std::string_view output) {
+    const client::Tensor map = scene.outputs.MapOf(output, scene.image);
+    if (map.size() == 0) Fail("--draw: the map has no pixels");
+    rows = map.shape()[0];
+    columns = map.shape()[1];
+    if (map.dtype() == client::DType::kUint8) {
+      for (const uint8_t label : map.As<uint8_t>()) labels.push_back(label == UINT8_MAX ? -1 : label);
+    } else {
+      labels.assign(map.As<int32_t>().begin(), map.As<int32_t>().end());
+    }
+  }
+
+  int64_t rows;
+  int64_t columns;
+  std::vector<int32_t> labels;
+};
+
+// A map stretched over a picture, with each pixel's distance from another segment or the picture's edge.
 class StretchedMap {
  public:
-  StretchedMap(const client::Tensor& maps, int64_t image, int width, int height) : width_(width), height_(height) {
-    const int64_t columns = maps.shape().back();
-    const int64_t rows = maps.shape().rbegin()[1];
-    const auto labels = maps.As<int32_t>().subspan(image * rows * columns);
+  StretchedMap(const LabelMap& map, int width, int height) : width_(width), height_(height) {
+    const auto& [rows, columns, labels] = map;
     for (int y = 0; y < height; ++y) {
       for (int x = 0; x < width; ++x) ids_.push_back(labels[y * rows / height * columns + x * columns / width]);
     }
@@ -99,17 +116,11 @@ void WriteLabels(const std::unordered_map<int32_t, Segment>& segments, const Cla
   }
 }
 
-}  // namespace
-
-Canvas DrawPanoptic(const Scene& scene) {
-  const client::Tensor& maps = scene.outputs["panoptic"];
-  if (maps.size() == 0) Fail("--draw: the map has no pixels");
-  const Canvas base =
-      scene.photo != nullptr ? scene.photo->canvas : Canvas(maps.shape().back(), maps.shape().rbegin()[1], kInk);
+Canvas DrawMap(const Scene& scene, const LabelMap& labels, std::unordered_map<int32_t, Segment> segments) {
+  const Canvas base = scene.photo != nullptr ? scene.photo->canvas : Canvas(labels.columns, labels.rows, kInk);
   Canvas canvas = base.Enlarged(Enlargement(base.width(), base.height()));
   const float opacity = scene.photo != nullptr ? 0.6F : 1;
-  const StretchedMap map(maps, scene.image, canvas.width(), canvas.height());
-  std::unordered_map<int32_t, Segment> segments = SegmentsOf(scene);
+  const StretchedMap map(labels, canvas.width(), canvas.height());
 
   for (int y = 0; y < canvas.height(); ++y) {
     for (int x = 0; x < canvas.width(); ++x) {
@@ -125,6 +136,19 @@ Canvas DrawPanoptic(const Scene& scene) {
   }
   WriteLabels(segments, scene.names, canvas);
   return canvas;
+}
+
+}  // namespace
+
+Canvas DrawPanoptic(const Scene& scene) { return DrawMap(scene, {scene, "panoptic"}, SegmentsOf(scene)); }
+
+Canvas DrawSemantic(const Scene& scene) {
+  const LabelMap map(scene, "labels");
+  std::unordered_map<int32_t, Segment> classes;
+  for (const int32_t label : map.labels) {
+    if (label >= 0 && !classes.contains(label)) classes[label] = {label, ClassColor(label), {}, 0};
+  }
+  return DrawMap(scene, map, std::move(classes));
 }
 
 }  // namespace aftermath::cli
