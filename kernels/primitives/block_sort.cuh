@@ -9,20 +9,6 @@
 
 namespace aftermath {
 
-// Each thread counts the keys that come before its own. There must be no more keys than threads.
-template <class Key>
-__device__ __forceinline__ void SortByCounting(Key* keys, uint32_t count) {
-  const bool active = threadIdx.x < count;
-  const Key key = active ? keys[threadIdx.x] : 0;
-  uint32_t place = 0;
-  if (active) {
-#pragma unroll 8
-    for (uint32_t i = 0; i < count; ++i) place += keys[i] < key || (keys[i] == key && i < threadIdx.x) ? 1 : 0;
-  }
-  __syncthreads();
-  if (active) keys[place] = key;
-}
-
 // Orders each key whose index lacks the bit `stride` with the key at that index ^ `partner`.
 template <class Key>
 __device__ __forceinline__ void OrderPairs(Key* keys, uint32_t count, uint32_t stride, uint32_t partner) {
@@ -39,9 +25,11 @@ __device__ __forceinline__ void OrderPairs(Key* keys, uint32_t count, uint32_t s
   }
 }
 
-// A bitonic network whose comparisons all point one way, so that missing keys need no padding.
+// Sorts any number of keys in place, in shared or global memory, with the whole block. Starts and ends with a barrier.
+// It is a bitonic network whose comparisons all point one way, so that missing keys need no padding.
 template <class Key>
-__device__ __forceinline__ void SortByNetwork(Key* keys, uint32_t count) {
+__device__ __forceinline__ void BlockSort(Key* keys, uint32_t count) {
+  __syncthreads();
   for (uint32_t half = 1; half < count; half *= 2) {
     for (uint32_t stride = half; stride > 0; stride /= 2) {
       // While the stride is at most a warp, each warp touches only its own keys, and needs no barrier of the block.
@@ -49,13 +37,6 @@ __device__ __forceinline__ void SortByNetwork(Key* keys, uint32_t count) {
       OrderPairs(keys, count, stride, stride == half ? 2 * half - 1 : stride);
     }
   }
-}
-
-// Sorts any number of keys in place, in shared or global memory, with the whole block. Starts and ends with a barrier.
-template <class Key>
-__device__ __forceinline__ void BlockSort(Key* keys, uint32_t count, uint32_t few_keys) {
-  __syncthreads();
-  count <= Min(few_keys, blockDim.x) ? SortByCounting(keys, count) : SortByNetwork(keys, count);
   __syncthreads();
 }
 

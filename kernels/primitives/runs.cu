@@ -1,19 +1,21 @@
-// To expand runs, each thread finds the run of its first element by binary search, and writes 16 bytes.
-//
-// To find runs, the map is cut into a fixed number of segments, with a warp for each. One pass counts the runs that end
-// in each segment. A second, which finds the map in the L2 cache, writes them after those of the earlier segments.
+// To expand runs, each thread finds the run of its first element by binary search, and writes 16 bytes. To find runs,
+// CUB selects the positions at which one ends.
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/permutation_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+#include <thrust/iterator/transform_output_iterator.h>
+
+#include <cub/device/device_select.cuh>
 
 #include "kernels/core/element.h"
 #include "kernels/core/launch.cuh"
 #include "kernels/primitives/bits.h"
-#include "kernels/primitives/reduce.cuh"
 #include "kernels/primitives/runs.h"
 
 namespace aftermath {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kWarps = kThreads / kWarpSize;
 
 // The last run also stands for the padding.
 __device__ int64_t RunAt(const LabelRun* runs, int64_t count, int64_t position) {
@@ -40,30 +42,27 @@ __global__ void Expand(const LabelRun* runs, int64_t count, Vector<T>* vectors, 
   vectors[index] = vector;
 }
 
-__device__ int64_t RunsBefore(const RunSearch& search, int segment) {
-  int64_t sum = 0;
-  for (int earlier = Lane(); earlier < segment; earlier += kWarpSize) sum += search.in_segment[earlier];
-  return WarpReduce(sum, cooperative_groups::plus<int64_t>());
-}
+struct EndsRun {
+  const int32_t* map;
+  int elements;
 
-// Without `runs` this is the first pass, which only counts.
-__global__ void FindEnds(const int32_t* map, int64_t elements, RunSearch* search, LabelRun* runs, int64_t capacity) {
-  const int segment = static_cast<int>(blockIdx.x) * kWarps + Warp();
-  const int64_t length = RoundUp(CeilDiv(elements, RunSearch::kSegments), kWarpSize);
-  const int64_t end = Min((segment + 1) * length, elements);
-  int64_t found = runs == nullptr ? 0 : RunsBefore(*search, segment);
-  for (int64_t start = segment * length; start < end; start += kWarpSize) {
-    const int64_t position = start + Lane();
-    const bool ends_run = position < end && (position + 1 == elements || map[position] != map[position + 1]);
-    const unsigned enders = __ballot_sync(kWholeWarp, ends_run);
-    const int64_t place = found + __popc(enders & LanesBelow());
-    if (ends_run && place < capacity) runs[place] = {position + 1, map[position]};
-    found += __popc(enders);
+  __host__ __device__ bool operator()(int position) const {
+    return position + 1 == elements || map[position] != map[position + 1];
   }
-  if (Lane() != 0) return;
-  if (runs == nullptr) search->in_segment[segment] = static_cast<int32_t>(found);
-  if (runs != nullptr && segment == RunSearch::kSegments - 1) search->total = found;
-}
+};
+
+struct RunEndingAt {
+  const int32_t* map;
+
+  __host__ __device__ LabelRun operator()(int position) const { return {position + 1, map[position]}; }
+};
+
+// Sends every run that does not fit to one spare place.
+struct AtMost {
+  int64_t last;
+
+  __host__ __device__ int64_t operator()(int64_t index) const { return Min(index, last); }
+};
 
 }  // namespace
 
@@ -75,11 +74,23 @@ void EnqueueExpandRuns(const LabelRun* runs, int64_t count, DType dtype, void* d
   });
 }
 
-void EnqueueFindRuns(const int32_t* map, int64_t elements, RunSearch* search, int64_t capacity,
-                     const CudaContext& context) {
-  const Grid grid{RunSearch::kSegments / kWarps, kThreads};
-  Launch(FindEnds, grid, context, map, elements, search, static_cast<LabelRun*>(nullptr), int64_t{0});
-  Launch(FindEnds, grid, context, map, elements, search, reinterpret_cast<LabelRun*>(search + 1), capacity);
+int64_t EnqueueFindRuns(const int32_t* map, int64_t elements, RunSearch* search, int64_t room,
+                        const CudaContext& context) {
+  if (elements > INT32_MAX) return -1;
+  auto* runs = reinterpret_cast<LabelRun*>(search + 1);
+  size_t scratch_bytes = 0;
+  const auto select = [&](void* scratch, int64_t capacity) {
+    const auto places = thrust::make_transform_iterator(thrust::counting_iterator<int64_t>(0), AtMost{capacity});
+    const auto output =
+        thrust::make_transform_output_iterator(thrust::make_permutation_iterator(runs, places), RunEndingAt{map});
+    const auto count = static_cast<int>(elements);
+    CheckCuda(cub::DeviceSelect::If(scratch, scratch_bytes, thrust::counting_iterator<int>(0), output, &search->total,
+                                    count, EndsRun{map, count}, context.stream));
+  };
+  select(nullptr, 0);
+  const int64_t capacity = room - 1 - static_cast<int64_t>(CeilDiv(scratch_bytes, sizeof(LabelRun)));
+  if (capacity >= 0) select(runs + capacity + 1, capacity);
+  return capacity;
 }
 
 }  // namespace aftermath

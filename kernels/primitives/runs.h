@@ -16,14 +16,12 @@ void EnqueueExpandRuns(const LabelRun* runs, int64_t count, DType dtype, void* d
 
 // The start of the scratch memory in which runs are found. They follow it.
 struct alignas(LabelRun) RunSearch {
-  static constexpr int kSegments = 4096;
-
   int64_t total;
-  int32_t in_segment[kSegments];
 };
 
-// Counts all the runs of a map, and writes the first `capacity` of them.
-void EnqueueFindRuns(const int32_t* map, int64_t elements, RunSearch* search, int64_t capacity,
-                     const CudaContext& context);
+// Counts all the runs of a map, and writes as many as fit. The memory after `search` has the size of `room` runs, and
+// scratch takes its end. Returns how many runs fit; if that is negative, nothing was enqueued.
+int64_t EnqueueFindRuns(const int32_t* map, int64_t elements, RunSearch* search, int64_t room,
+                        const CudaContext& context);
 
 }  // namespace aftermath

@@ -36,12 +36,12 @@ bool Job::DownloadRuns(size_t output, const Result& map, const CudaStream& strea
       std::cmp_less(std::min(map.bytes(), layout_.constants), tuning::least_bytes_for_gpu_runs()))
     return false;
   auto* search = reinterpret_cast<RunSearch*>(arena_.device);
-  const auto capacity =
-      static_cast<int64_t>(std::min(map.bytes(), layout_.constants - sizeof(RunSearch)) / sizeof(LabelRun));
+  auto capacity = static_cast<int64_t>(std::min(map.bytes(), layout_.constants - sizeof(RunSearch)) / sizeof(LabelRun));
   if constexpr (kCudaBuild) {
-    EnqueueFindRuns(static_cast<const int32_t*>(buffers_.outputs[outputs_[output].index]), map.shape.elements(), search,
-                    capacity, stream.context());
+    capacity = EnqueueFindRuns(static_cast<const int32_t*>(buffers_.outputs[outputs_[output].index]),
+                               map.shape.elements(), search, capacity, stream.context());
   }
+  if (capacity < 0) return false;
   std::byte* host = arena_.host + layout_.output_offsets[output];
   int64_t count = 0;
   stream.Copy(host, &search->total, sizeof(count));

@@ -31,8 +31,8 @@ class PlaneReader {
   [[nodiscard]] AFTERMATH_HD int planes() const { return planes_; }
 
   AFTERMATH_HD float operator()(int plane, int y, int x) const {
-    const T* pixel = Advance(first_, (y * map_.width + x) * map_.pixel_stride());
-    return Widen(kPlanes == 1 ? *pixel : *Advance(pixel, Min(plane, planes_ - 1) * map_.channel_stride()));
+    const int plane_offset = kPlanes == 1 ? 0 : Min(plane, planes_ - 1) * map_.channel_stride();
+    return Widen(*Advance(first_, plane_offset + (y * map_.width + x) * map_.pixel_stride()));
   }
 
  private:

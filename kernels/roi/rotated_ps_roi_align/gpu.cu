@@ -35,8 +35,8 @@ struct Split {
   int channel_runs;
   int staged_stride;  // Values from one plane to the next in shared memory; 0 to read global memory instead.
   int lanes_per_bin;  // Neighbouring threads that take a bin's samples in turn. A power of two, at most a warp.
-  int buckets;
-  bool bulk;
+  int buckets;        // How many of the kBuckets the sort uses.
+  bool bulk;          // Whether planes may be staged by bulk copies.
 };
 
 template <class T>

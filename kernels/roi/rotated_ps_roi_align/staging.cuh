@@ -27,23 +27,9 @@ class Staging {
   __device__ void Start(const T* from, T* to, int stride) const {
     if (!aligned()) return Copy(from, to, pixels_, stride);
 #if AFTERMATH_BULK_COPY
-    if (!bulk_)
-      return Copy(reinterpret_cast<const uint4*>(from), reinterpret_cast<uint4*>(to), pixels_ / kVector,
-                  stride / kVector);
-    if (threadIdx.x != 0) return;
-    const int bytes = pixels_ * static_cast<int>(sizeof(T));
-    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(Arrival()) : "memory");
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(Arrival()), "r"(planes_ * bytes) : "memory");
-#pragma unroll 1
-    for (int plane = 0; plane < planes_; ++plane) {
-      asm volatile("cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                       SharedAddress(to + Place(plane) * stride)),
-                   "l"(from + plane * pixels_), "r"(bytes), "r"(Arrival())
-                   : "memory");
-    }
-#else
-    Copy(reinterpret_cast<const uint4*>(from), reinterpret_cast<uint4*>(to), pixels_ / kVector, stride / kVector);
+    if (bulk_) return StartBulkCopy(from, to, stride);
 #endif
+    Copy(reinterpret_cast<const uint4*>(from), reinterpret_cast<uint4*>(to), pixels_ / kVector, stride / kVector);
   }
 
   __device__ void Await() const {
@@ -73,6 +59,21 @@ class Staging {
   }
 
 #if AFTERMATH_BULK_COPY
+  // One thread asks for every plane. The copies count their bytes off at an mbarrier, on which Await spins.
+  __device__ void StartBulkCopy(const T* from, T* to, int stride) const {
+    if (threadIdx.x != 0) return;
+    const int bytes = pixels_ * static_cast<int>(sizeof(T));
+    asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(Arrival()) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(Arrival()), "r"(planes_ * bytes) : "memory");
+#pragma unroll 1
+    for (int plane = 0; plane < planes_; ++plane) {
+      asm volatile("cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                       SharedAddress(to + Place(plane) * stride)),
+                   "l"(from + plane * pixels_), "r"(bytes), "r"(Arrival())
+                   : "memory");
+    }
+  }
+
   __device__ static unsigned SharedAddress(const void* pointer) {
     return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/roi/common/cpu/loops.h"
+#include "kernels/roi/tuning.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/roi/common/cpu/interleaved.cc"
@@ -48,8 +49,9 @@ HWY_NOINLINE void WriteBatch(const BinBatch& batch, int count, int channels, int
   }
 }
 
-template <class Axis>
+template <class Axis, bool kFp32>
 void PoolInterleavedBy(Interleaved pixels, int channels, const TapTable& table, Destination pooled) {
+  if constexpr (kFp32) pixels.values.dtype = DType::kFp32;  // Takes the test of the type out of the loops.
   const int lanes = LaneCount();
   const int bins = table.rows.bins() * table.columns.bins();
   const int last_vector = std::max(channels - lanes, 0);
@@ -105,7 +107,10 @@ void FillTile(const Features& map, int64_t start, int channels, const Window& wi
 }
 
 void PoolInterleaved(const Interleaved& pixels, int channels, const TapTable& table, const Destination& pooled) {
-  (table.weighted ? PoolInterleavedBy<MeanAxis> : PoolInterleavedBy<MaxAxis>)(pixels, channels, table, pooled);
+  const bool fp32 = pixels.values.dtype == DType::kFp32 && tuning::roi_cpu_fp32_loop() != 0;
+  const auto mean = fp32 ? PoolInterleavedBy<MeanAxis, true> : PoolInterleavedBy<MeanAxis, false>;
+  const auto max = fp32 ? PoolInterleavedBy<MaxAxis, true> : PoolInterleavedBy<MaxAxis, false>;
+  (table.weighted ? mean : max)(pixels, channels, table, pooled);
 }
 
 }  // namespace aftermath::roi::HWY_NAMESPACE

@@ -58,7 +58,7 @@ void LaunchGeneral(const Pooling& pooling, const std::optional<separable::Layout
   const int channel_slices = Max(Min(CeilDiv(pooling.features.channels, kFewChannels), kBlocks / pooling.roi_count), 1);
   const int bin_slices =
       general::BlocksPerRoi<Axis>(pooling.binning, pooling.features, pooling.roi_count * channel_slices);
-  // A photo's three channels take a fifth less time without a fourth.
+
   Launch(pooling.features.channels <= 3 && tuning::roi_three_channels() != 0 ? PoolGeneral<Axis, T, 3>
                                                                              : PoolGeneral<Axis, T, kFewChannels>,
          {dim3(pooling.roi_count, bin_slices, channel_slices), general::kThreads}, context, pooling,

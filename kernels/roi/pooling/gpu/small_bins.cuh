@@ -32,36 +32,16 @@ inline int PlanesPerThread(const Pooling& pooling, const CudaContext& context) {
   if (little_per_roi && reads <= tuning::roi_few_values_reads()) return sharing;
   const bool fills_gpu_by_bins = outputs >= resident_threads * channels;
   if (pooling.reduction == Reduction::kMax && channels <= 8 && fills_gpu_by_bins &&
-      reads <= tuning::roi_full_gpu_reads())
+      reads <= tuning::roi_full_gpu_reads()) {
     return sharing;
+  }
   const bool many_rois_of_few_bins = bins <= 4 && outputs >= resident_threads / 4;
   return many_rois_of_few_bins && reads <= tuning::roi_few_bins_reads() ? 1 : 0;
 }
 
-template <int kColumns, class Axis, int kPlanes, class Pixel>
-__device__ void PoolBin(const Pooling& pooling, const BinGrid<Axis>& grid, const Samples& down, const Samples& across,
-                        const Pixel& pixel, int planes, int widest_bin, float (&values)[kPlanes]) {
-  constexpr int kRows = 2 * Axis::kSampleTaps;
-  // If bins are wide, the L1 cache holds the rows of only one plane, so the planes are pooled one after another.
-
-  if (kPlanes == 1 || Axis::kWeighted || pooling.features.channels_last ||
-      grid.columns.span() <= int64_t{widest_bin} * pooling.binning.width) {
-    PoolPatches<kRows, kColumns>(grid, down, across, pixel, values);
-  } else {
-#pragma unroll 1
-    for (int plane = 0; plane < planes; ++plane) {
-      float value[1];
-      PoolPatches<kRows, 4>(grid, down, across, [&](int /*only*/, int y, int x) { return pixel(plane, y, x); }, value);
-#pragma unroll
-      for (int i = 0; i < kPlanes; ++i) values[i] = i == plane ? value[0] : values[i];
-    }
-  }
-}
-
 // The thread index runs through the bins fastest, then the groups of kPlanes channels, then the RoIs.
 template <class Axis, class T, int kPlanes, int kColumns>
-__global__ void __launch_bounds__(kThreads)
-    Pool(const Pooling pooling, const unsigned threads_per_roi, const int widest_bin) {
+__global__ void __launch_bounds__(kThreads) Pool(const Pooling pooling, const unsigned threads_per_roi) {
   const Features& map = pooling.features;
   const Binning& binning = pooling.binning;
   if (pooling.budget.Idle(*pooling.report)) return;
@@ -77,13 +57,13 @@ __global__ void __launch_bounds__(kThreads)
   if (!pooling.budget.Admits(index, grid.samples() * map.channels, *pooling.report)) return;
 
   const PlaneReader<T, kPlanes> pixel(map, roi.image, channel);
-  const int planes = pixel.planes();
-  float values[kPlanes] = {};
-  PoolBin<kColumns>(pooling, grid, down, across, pixel, planes, widest_bin, values);
+
+  float values[kPlanes];
+  PoolPatches<2 * Axis::kSampleTaps, kColumns>(grid, down, across, pixel, values);
   T* pooled = static_cast<T*>(pooling.pooled) + pooling.PooledStart(index, channel) + bin;
 #pragma unroll
   for (int plane = 0; plane < kPlanes; ++plane) {
-    if (plane < planes) *Advance(pooled, plane * binning.bins()) = Narrow<T>(values[plane]);
+    if (plane < pixel.planes()) *Advance(pooled, plane * binning.bins()) = Narrow<T>(values[plane]);
   }
 }
 
@@ -99,8 +79,7 @@ bool TryToEnqueue(const Pooling& pooling, const CudaContext& context) {
                              ? Pool<Axis, T, 1, 2>
                              : Pool<Axis, T, 1, 4>;
   Launch(planes == 1 ? one_plane : Pool<Axis, T, kPlanesPerThread, 2>,
-         {CeilDiv(threads_per_roi * pooling.roi_count, kThreads), kThreads}, context, pooling, threads_per_roi,
-         static_cast<int>(tuning::roi_wide_bin_pixels()));
+         {CeilDiv(threads_per_roi * pooling.roi_count, kThreads), kThreads}, context, pooling, threads_per_roi);
   return true;
 }
 

@@ -40,7 +40,7 @@ __device__ __forceinline__ uint32_t NumberBySorting(const Merge& merge, const ui
                                                     PairKey* keys) {
   const Region* regions = merge.tables.regions;
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) keys[i] = merge.SortKey(regions[used_slots[i]]);
-  BlockSort(keys, count, 0);
+  BlockSort(keys, count);
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
     const PairKey key = merge.SortKey(regions[used_slots[i]]);
     merge.Label(blockIdx.x, used_slots[i], key, CountBelow(keys, count, key), CountBelow(keys, count, ClassStart(key)));

@@ -64,14 +64,11 @@ __global__ void __launch_bounds__(kThreads) FindCellMaxima(const __grid_constant
   }
 }
 
-// Whether this lane's candidate is a peak. If at most `max_shared` lanes have one, the whole warp searches the window
-// of each in turn.
+// Whether this lane's candidate is a peak. Few lanes have one, so the whole warp searches the window of each in turn.
 template <class T>
-__device__ __forceinline__ bool IsPeak(const PeakFinder<T>& finder, Pixel candidate, int max_shared) {
-  uint32_t lanes = __ballot_sync(kWholeWarp, static_cast<bool>(candidate));
-  if (__popc(lanes) > max_shared) return candidate && !finder.IsBeaten(candidate, 0, 1);
+__device__ __forceinline__ bool IsPeak(const PeakFinder<T>& finder, Pixel candidate) {
   bool is_peak = false;
-  for (; lanes != 0; lanes &= lanes - 1) {
+  for (uint32_t lanes = __ballot_sync(kWholeWarp, static_cast<bool>(candidate)); lanes != 0; lanes &= lanes - 1) {
     const int lane = LowestBit(lanes);
     const Pixel tried{__shfl_sync(kWholeWarp, candidate.y, lane), __shfl_sync(kWholeWarp, candidate.x, lane)};
     const bool beaten = __any_sync(kWholeWarp, finder.IsBeaten(tried, Lane(), kWarpSize));
@@ -83,7 +80,7 @@ __device__ __forceinline__ bool IsPeak(const PeakFinder<T>& finder, Pixel candid
 // A warp's cells belong to one image, and claim their places in its list together.
 template <class T>
 __global__ void __launch_bounds__(kPeakThreads, kResidentPeakBlocks)
-    ListPeaks(const __grid_constant__ Deeplab deeplab, int max_shared) {
+    ListPeaks(const __grid_constant__ Deeplab deeplab) {
   const Cells& cells = deeplab.cells;
   const uint32_t warps_per_image = CeilDiv(cells.per_image(), kWarpSize);
   const uint32_t warp = blockIdx.x * (kPeakThreads / kWarpSize) + Warp();
@@ -96,7 +93,7 @@ __global__ void __launch_bounds__(kPeakThreads, kResidentPeakBlocks)
 
   const PeakFinder<T> finder(deeplab.maps, cells, deeplab.heat.As<T>(), image);
   const Pixel candidate = cell.row < cells.rows ? finder.Candidate(cell) : Pixel{};
-  const bool is_peak = IsPeak(finder, candidate, max_shared);
+  const bool is_peak = IsPeak(finder, candidate);
   const uint32_t peaks = __ballot_sync(kWholeWarp, is_peak);
   if (peaks == 0) return;
   const PeakKey key = is_peak ? finder.KeyOf(candidate) : 0;
@@ -191,7 +188,7 @@ __global__ void __launch_bounds__(kMaxChoosingThreads)
 }
 
 __global__ void __launch_bounds__(kMaxChoosingThreads)
-    ChooseCenters(const __grid_constant__ Deeplab deeplab, PeakLists lists, uint32_t few_keys) {
+    ChooseCenters(const __grid_constant__ Deeplab deeplab, PeakLists lists) {
   __shared__ uint32_t admitted;
   const uint32_t image = blockIdx.x;
   AwaitPreviousKernel();
@@ -207,7 +204,7 @@ __global__ void __launch_bounds__(kMaxChoosingThreads)
                                                    : deeplab.center_positions + size_t{image} * deeplab.center_capacity;
   KeepHottest(lists.keys + size_t{image} * lists.capacity, lists.Length(peak_count, deeplab.max_centers), count,
               [&](uint32_t place, PeakKey key) { positions[place] = PositionOf(key); });
-  BlockSort(positions, count, few_keys);
+  BlockSort(positions, count);
   for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) deeplab.SetCenter(image, i, positions[i]);
 }
 
@@ -221,8 +218,7 @@ void EnqueueCenters(const Deeplab& deeplab, const CudaContext& context) {
     const bool follows_kernel = static_cast<bool>(deeplab.logits.values);
     Launch(FindCellMaxima<T>, {CeilDiv(columns, kThreads), kThreads, 0, follows_kernel}, context, deeplab);
     const uint32_t warps = maps.images * CeilDiv(deeplab.cells.per_image(), kWarpSize);
-    Launch(ListPeaks<T>, {CeilDiv(warps, kPeakThreads / kWarpSize), kPeakThreads, 0, true}, context, deeplab,
-           static_cast<int>(tuning::deeplab_shared_candidates()));
+    Launch(ListPeaks<T>, {CeilDiv(warps, kPeakThreads / kWarpSize), kPeakThreads, 0, true}, context, deeplab);
   });
 
   PeakLists lists{deeplab.peaks, deeplab.peak_capacity, 0};
@@ -236,8 +232,7 @@ void EnqueueCenters(const Deeplab& deeplab, const CudaContext& context) {
   }
   const uint32_t threads = Min(RoundUp(CeilDiv(deeplab.peak_capacity, 8), kWarpSize), kMaxChoosingThreads);
   const size_t shared_bytes = Min(deeplab.center_capacity, kMaxSharedCenters) * sizeof(uint32_t);
-  Launch(ChooseCenters, {maps.images, threads, shared_bytes, true}, context, deeplab, lists,
-         static_cast<uint32_t>(tuning::deeplab_few_keys()));
+  Launch(ChooseCenters, {maps.images, threads, shared_bytes, true}, context, deeplab, lists);
 }
 
 }  // namespace aftermath::panoptic_deeplab

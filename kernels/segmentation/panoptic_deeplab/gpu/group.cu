@@ -15,7 +15,6 @@ namespace {
 constexpr uint32_t kThreads = 128;
 constexpr uint32_t kTilesPerBlock = kThreads / kWarpSize;
 constexpr uint32_t kRows = 8;
-// Each cluster costs a sifting, which pays only where a wide box would hold many centres.
 
 constexpr float kClusterReach = 24;  // How far a cluster's votes lie from its first, in pixels.
 
