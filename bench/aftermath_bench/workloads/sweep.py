@@ -130,6 +130,7 @@ SWEEP = {
     "panoptic_deeplab/noisy-heat": CITYSCAPES.deeplab().given(center_threshold=0.01),
     "panoptic_deeplab/window-41": CITYSCAPES.deeplab().given(nms_kernel=41),
     "panoptic_deeplab/window-3": CITYSCAPES.deeplab().given(nms_kernel=3),
+    "panoptic_deeplab/noisy-window-3": CITYSCAPES.deeplab().given(center_threshold=0.0, nms_kernel=3),
     "panoptic_deeplab/window-255": CITYSCAPES.deeplab().given(nms_kernel=255),
     "panoptic_deeplab/plateau": CITYSCAPES.deeplab().edit(np.ones_like, "centers"),
     "panoptic_deeplab/5000-centers": CITYSCAPES.deeplab().given(center_threshold=0.01, max_centers=5000),
