@@ -487,6 +487,25 @@ class TestDrawing:
         assert found["panoptic"] == [[13001, 13001, 13001, 0, 11001, 11001]]
         assert len({Image.open("map.png").getpixel((x, 10)) for x in range(75, 900, 150)}) == 3
 
+    def test_each_map_of_a_batch_is_drawn_at_its_own_size(self, aftermath):
+        logits = ["--logits=[[[[4,-4]],[[-4,4]]],[[[0,0]],[[1,1]]]]", "--image-sizes=[[1,4],[2,2]]"]
+        found = aftermath.json("semantic_map", *logits, "--draw=map.png")
+        assert found["labels"] == [[[0, 0, 1, 1], [255] * 4], [[1, 1, 255, 255]] * 2]
+        wide, square = Image.open("map-0.png"), Image.open("map-1.png")
+        assert (wide.width, square.width) == (4 * wide.height, square.height)
+        assert wide.getpixel((9, 9)) != wide.getpixel((wide.width - 9, 9)) == square.getpixel((square.width - 9, 9))
+
+    def test_a_photo_gives_queries_their_image_size(self, aftermath):
+        Image.new("L", (1000, 500), 128).save("photo.png")
+        queries = ["--class-logits=[[[9,0],[9,0]]]", "--mask-logits=[[[[4,-4]],[[-4,4]]]]", "--thing-ids=0"]
+        table = aftermath("panoptic_queries", *queries, "--image=photo.png", "--draw=out.png")
+        assert [line.split()[:8] for line in table.splitlines()[1:3]] == [
+            ["0", "1", "0", "250000", "0", "0", "500", "500"],
+            ["0", "2", "0", "250000", "500", "0", "1000", "500"],
+        ]
+        drawn = Image.open("out.png")
+        assert len({drawn.getpixel((x, 9))[:3] for x in (9, 990)} | {(128, 128, 128)}) == 3
+
     def test_a_phones_photo_is_taken_upright(self, aftermath):
         save_head([270, 290, 370, 350])
         Image.new("L", (1280, 720), 128).save("photo.jpg", exif=exif_with(6))
