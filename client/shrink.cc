@@ -83,8 +83,9 @@ std::optional<Head> ReadHead(const Request& request) {
   if (shape.size() != 2 && shape.size() != 3) return std::nullopt;
 
   const auto* prototypes = Find<Tensor>(request, "prototypes");
-  const int64_t coefficients =
-      prototypes != nullptr && prototypes->shape().size() >= 3 ? prototypes->shape().rbegin()[2] : 0;
+  const int64_t coefficients = prototypes != nullptr && prototypes->shape().size() >= 3
+                                   ? prototypes->shape().rbegin()[Number(request, "channels_last", 0) != 0 ? 0 : 2]
+                                   : 0;
   const double needed =
       Number(request, "num_keypoints", 0) * Number(request, "keypoint_dims", 3) + Number(request, "oriented", 0);
   const double extras = Number(request, "extra_channels", std::max(needed, static_cast<double>(coefficients)));

@@ -36,6 +36,7 @@ def parse() -> argparse.Namespace:
     add("--tune", action="append", default=[], metavar="NAME=N,...", help="add a column with these thresholds")
     add("--once", action="store_true", help="run each workload once, untimed and unchecked, for a profiler")
     add("--frame", action="store_true", help="print only the first table; needs a GPU, PyTorch and the Python client")
+    add("--models", action="store_true", help="time Engine after segmentation and other models instead; needs PyTorch")
     add("--calls", action="store_true", help="time whole calls to a server instead; needs the Python client")
     add("--interfaces", action="store_true", help="time the workloads through each client; needs tritonclient too")
     add("--seconds", type=float, default=0.3, help="how long frames and whole calls are sampled (default: 0.3)")
@@ -81,6 +82,10 @@ def main() -> None:
             if options.json:
                 options.json.write_text(json.dumps(report, indent=1) + "\n")
             sys.exit(int(has_fault(report)))
+        if options.models:
+            from aftermath_bench.models.table import run  # noqa: PLC0415
+
+            sys.exit(run(options))
         if options.calls:
             tune_process()
             from aftermath_bench.calls import table  # noqa: PLC0415

@@ -1,6 +1,7 @@
 // Which scores make candidates, and which candidates are kept.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "kernels/detection/boxes/geometry.h"
@@ -20,6 +21,10 @@ struct Table {
 
 // A minimum score is the lowest that passes: the float after the threshold, -infinity if there is no threshold, or NaN
 // if nothing can pass.
+inline float MinScoreAbove(float threshold) {
+  return threshold == INFINITY ? NAN : std::nextafter(threshold, INFINITY);
+}
+
 struct Filter {
   float min_score;  // The lowest of any class.
   Table<float> class_min_scores;

@@ -33,9 +33,6 @@ inline const Tunable smallest_chunk("detection_smallest_chunk", 128);
 // 1 leaves a selection's partial last chunk to the next selection. Without: nms/real-uncapped 1.08 times.
 inline const Tunable whole_chunks("detection_whole_chunks", 1);
 
-inline const Tunable prefetched_prototype_bytes("detection_prefetched_prototype_bytes", 16 << 20);
-inline const Tunable stored_flips("detection_stored_flips", 24);
-
 // On the CPU. A measurement is how much longer a row of aftermath-bench takes without the variant, on one AVX-512 core.
 
 // 1 appends a class's passing scores in one vector loop. Without: nms/lvis 1.8 times, nms/all-pass 3.8.

@@ -106,9 +106,16 @@ Engine::Answer Engine::Run(const Request& request) {
   };
   Job job(request.op.MakePlan(request.arguments, target, fetch));
   job.plan().RequireData();
-  for (size_t i = 0; request.allocate_dense && i < job.outputs().size(); ++i) {
-    if (job.outputs()[i].kind != OutputKind::kSummary) job.WriteInPlace(i, request.allocate_dense(job.outputs()[i]));
-  }
+  // An attempt that overflows can change an output's shape, as it does the number of dense masks.
+  std::vector<std::optional<Shape>> allocated(request.allocate_dense ? job.outputs().size() : 0);
+  const auto allocate_dense = [&] {
+    for (size_t i = 0; i < allocated.size(); ++i) {
+      const Output& output = job.outputs()[i];
+      if (output.kind == OutputKind::kSummary || allocated[i] == output.capacity) continue;
+      allocated[i] = output.capacity;
+      job.WriteInPlace(i, request.allocate_dense(output));
+    }
+  };
 
   ProcessState& state = this->state();
   Answer answer(state, state.Take(request.gpu ? request.gpu->ordinal : Workspace::kNoGpu));
@@ -119,6 +126,7 @@ Engine::Answer Engine::Run(const Request& request) {
   }
   const Processors processors{workspace.stream ? &*workspace.stream : nullptr, &state.workers, request.on_enqueued};
   do {
+    allocate_dense();
     job.Place(workspace.Fit(job.memory_needs(), options_.retained_bytes));
   } while (!job.Run(processors, request.checkpoint));
   answer.results_ = job.results();

@@ -189,7 +189,7 @@ TEST_P(DetectMasks, AHugeImageCostsOnlyItsColumns) {
 
 TEST_P(DetectMasks, AWrongRequestNamesItsField) {
   Request request = Cells(Values(9, 1));
-  for (const Shape& shape : {Shape{9}, Shape{2, 1, 1, 1}, Shape{1, 1, 0, 3}, Shape{1, 1, 1, 1025}}) {
+  for (const Shape& shape : {Shape{9}, Shape{2, 1, 1, 1}, Shape{1, 1, 0, 3}, Shape{1, 1, 2049, 1}}) {
     request.inputs["prototypes"] = Floats(shape, Values(shape.elements()));
     EXPECT_THAT(Refusal(request), StartsWith("prototypes: got shape"));
   }

@@ -96,8 +96,20 @@ def queries(rng):
 # With the maps' size given, the sizes may lie on the GPU in the fixed-size form too.
 MAP_SIZES = {"image_sizes": np.array([[40, 56]] * 2, np.int32), "max_height": 40, "max_width": 56}
 
+
+def scored_masks(rng):
+    logits = rng.standard_normal((12, 6, 8), np.float32)
+    return {
+        "mask_logits": logits,
+        "scores": rng.random(12, np.float32),
+        "image_sizes": [[45, 70]],
+        "iou_threshold": 0.99,
+    }
+
+
 REQUESTS = {
     "detect": lambda rng: heads.yolov8(rng, "pose"),
+    "instance_masks": scored_masks,
     "nms": boxes_and_scores,
     "panoptic_merge": lambda _: scene(SCENES.merge()),
     "panoptic_deeplab": lambda _: scene(SCENES.deeplab(logits=True)),

@@ -90,6 +90,7 @@ struct BoxSource {
   }
 
   [[nodiscard]] AFTERMATH_HD BoxValues LoadRaw(const Candidate& candidate) const {
+    if (!boxes.values) return {};  // Masks will give the boxes.
     const int first = Position(boxes, candidate, 0);
     const auto load = [step = boxes.value_stride](const auto* values) {
       return BoxValues{Widen(values[0]), Widen(values[step]), Widen(values[2 * step]), Widen(values[3 * step])};

@@ -4,64 +4,85 @@
 
 #include "kernels/core/fail.h"
 #include "kernels/detection/detect/schema.h"
-#include "kernels/detection/tuning.h"
 
 namespace aftermath::detection {
 namespace {
 
-// A first guess: a hundred masks for each image, each up to a thousand columns of several runs.
-constexpr int64_t kMasksPerImage = 100;
-constexpr int64_t kRunsPerMask = 8192;
-constexpr int64_t kMostRunsAtFirst = int64_t{1} << 22;
+const DetectSchema& Fields() { return SchemaOf<DetectSchema>(); }
+
+int64_t ImagesOf(const Input& maps) { return maps.shape.rank() == 4 ? maps.shape[0] : 1; }
 
 }  // namespace
 
-MaskStage::MaskStage(ArgumentReader& reader)
-    : prototypes_(reader.Read(SchemaOf<DetectSchema>().prototypes)), on_gpu_(reader.target().device == Device::kCuda) {
-  if (!prototypes_) return;
-  const Shape& shape = prototypes_.shape;
-  if (shape.rank() != 3 && shape.rank() != 4) throw Invalid("prototypes: got shape {}; expected [N,E,h,w]", shape);
-  if (shape[-3] < 1 || std::min(shape[-2], shape[-1]) < 1 || std::max(shape[-2], shape[-1]) > kMaxPrototypeSide) {
-    throw Invalid("prototypes: got shape {}; expected [N,E,h,w] with E positive, and h and w from 1 to {}", shape,
-                  kMaxPrototypeSide);
+MaskStage::MaskStage(ArgumentReader& reader) : plan_(reader, Fields().masks) {
+  const Input prototypes = reader.Read(Fields().prototypes);
+  const Input logits = reader.Read(Fields().mask_logits);
+  request_.rules.rescores = reader.Read(Fields().rescore);
+  if (prototypes && logits) throw Invalid("mask_logits: got prototypes too; expected one of them");
+  if (prototypes && request_.rules.rescores) throw Invalid("rescore: got prototypes; expected mask_logits");
+  maps_ = prototypes ? prototypes : logits;
+  if (!maps_) return;
+  request_.maps = prototypes ? plan_.ReadMaps(maps_, MapKind::kPrototypes, "[N,E,h,w]")
+                             : plan_.ReadMaps(maps_, MapKind::kOverInput, "[N,A,h,w]");
+  if (prototypes && (coefficients() < 1 || coefficients() > kMaxChannels)) {
+    throw Invalid("prototypes: got shape {}; expected [N,E,h,w] with E from 1 to {}", maps_.shape, kMaxChannels);
   }
-  masks_.channels = channels();
-  masks_.height = static_cast<int>(shape[-2]);
-  masks_.width = static_cast<int>(shape[-1]);
-  masks_.most_samples = reader.target().limits.samples;
 }
 
-void MaskStage::Configure(int images, const Extras& extras, bool oriented, const Settings& settings, int64_t rows) {
-  const Shape& shape = prototypes_.shape;
-  if ((shape.rank() == 4 ? shape[0] : 1) != images || channels() != extras.count) {
-    throw Invalid("prototypes: got shape {}; expected [{},{},h,w], to match the head and extra_channels", shape, images,
-                  extras.count);
+void MaskStage::CheckPrototypes(const Problem& problem, const Extras& extras) const {
+  if (ImagesOf(maps_) != problem.images || coefficients() != extras.count) {
+    throw Invalid("prototypes: got shape {}; expected {} images of {} channels, to match the head and extra_channels",
+                  maps_.shape, problem.images, extras.count);
   }
-  if (oriented || extras.keypoint_values > 0) {
+  if (problem.oriented || extras.keypoint_values > 0) {
     throw Invalid("prototypes: got keypoints or an angle too; expected extra channels that are all mask coefficients");
   }
-  placement_ = settings.placement();
-  if (!placement_) throw Invalid("image_sizes: this input is required with prototypes");
-  masks_.images = images;
-  masks_.most_prefetched_bytes = tuning::prefetched_prototype_bytes();
-  masks_.stored_flips = static_cast<uint32_t>(tuning::stored_flips());
-  masks_.run_capacity = std::min(std::min(rows, kMasksPerImage * images) * kRunsPerMask, kMostRunsAtFirst);
 }
 
-void MaskStage::AddOutputs(std::vector<Output>& outputs, int64_t rows) const {
-  const auto& schema = SchemaOf<DetectSchema>();
-  outputs.push_back(schema.mask_counts.Sized(DType::kInt32, {rows}, kRowCounter));
-  outputs.push_back(schema.mask_runs.Sized(DType::kInt32, {masks_.run_capacity}, kMaskRowCounter));
+// Without boxes, suppression sees only empty ones and keeps them all. The masks' extents then take their place.
+void MaskStage::ReadRules(ArgumentReader& reader, const Problem& problem, const Settings& settings) {
+  if (ImagesOf(maps_) != problem.images || request_.maps.channels != problem.boxes) {
+    throw Invalid("mask_logits: got shape {}; expected {} images of {} masks, to match the head", maps_.shape,
+                  problem.images, problem.boxes);
+  }
+  if (reader.Has(Fields().anchor_indices)) {
+    throw Invalid("anchor_indices: got mask_logits too; expected the whole head with those");
+  }
+  MaskRules& rules = request_.rules;
+  rules.boxes_from_masks = rules.drops_empty = !reader.Has(Fields().boxes);
+  rules.suppresses = rules.boxes_from_masks && settings.rules().suppresses;
+  rules.iou_threshold = settings.rules().threshold;
+  rules.class_agnostic = settings.rules().class_agnostic;
+  rules.selects = rules.boxes_from_masks || rules.rescores;
+  rules.orders = rules.rescores || rules.suppresses;
+  if (rules.suppresses && (reader.Read(Fields().pixel_inclusive) || reader.Read(Fields().eta) < 1)) {
+    throw Invalid("boxes: this input is required with pixel_inclusive or eta");
+  }
+}
+
+void MaskStage::Configure(ArgumentReader& reader, const Problem& problem, const Extras& extras,
+                          const Settings& settings) {
+  has_prototypes() ? CheckPrototypes(problem, extras) : ReadRules(reader, problem, settings);
+  if (!settings.placement()) throw Invalid("image_sizes: this input is required with {}", maps_.name);
+  request_.images = problem.images;
+  request_.extra_count = extras.count;
+  request_.keypoint_values = extras.keypoint_values;
+  const int64_t candidates = int64_t{problem.boxes} * problem.candidates_per_box;
+  plan_.Configure(reader, request_, maps_, settings.placement(),
+                  static_cast<int>(std::min<int64_t>(candidates, settings.rules().max_kept)));
 }
 
 Masks MaskStage::Carve(Carver& carver, int64_t rows) const {
-  Masks masks = masks_;
-  if (!on_gpu_) return masks;
-  masks.image_ends = carver.Take<uint32_t>(masks.images);
-  masks.shapes = carver.Take<MaskShape>(rows);
-  masks.strip_ends = carver.Take<uint32_t>(rows);
-  masks.strip_summaries = carver.Take<unsigned long long>(masks.run_capacity / Masks::kRunsPerStrip);
-  masks.progress = carver.Take<Masks::Progress>(1);
+  Masks masks = plan_.Carve(carver, rows);
+  if (!masks.rules.selects) return masks;
+  Outputs& detected = masks.detected;
+  detected.counts = carver.Take<int>(masks.images);
+  detected.boxes = carver.Take<AxisBox>(rows);
+  detected.scores = carver.Take<float>(rows);
+  detected.classes = carver.Take<int>(rows);
+  detected.indices = carver.Take<int>(rows);
+  detected.extras = carver.Take<float>(rows * masks.extra_count);
+  detected.keypoints = carver.Take<float>(rows * masks.keypoint_values);
   return masks;
 }
 
@@ -71,34 +92,19 @@ size_t MaskStage::workspace_bytes(int64_t rows) const {
   return carver.bytes();
 }
 
-Masks MaskStage::Bind(const Buffers& buffers, size_t workspace_offset, int64_t rows) const {
-  const auto& schema = SchemaOf<DetectSchema>();
+Masks MaskStage::Bind(const Buffers& buffers, size_t workspace_offset, int64_t rows, const Settings& settings) const {
   Carver carver(buffers.workspace + workspace_offset);
   Masks masks = Carve(carver, rows);
-  masks.prototypes = buffers[prototypes_];
-  masks.placement = placement_.Bind(buffers);
-  masks.counts = buffers.output<int>(schema.counts);
-  masks.boxes = buffers.output<AxisBox>(schema.kept_boxes);
-  masks.coefficients = buffers.output<float>(schema.extras);
-  masks.run_counts = buffers.output<int32_t>(schema.mask_counts);
-  masks.runs = buffers.output<int32_t>(schema.mask_runs);
-  masks.report = buffers.report;
+  plan_.Bind(buffers, masks);
+  Task task{};
+  settings.Bind(buffers, task);
+  masks.rules.filter = task.filter;
+  masks.outputs = Fields().BindRows(buffers);
+  masks.outputs.extras = buffers.output<float>(Fields().extras);
+  masks.outputs.keypoints = buffers.output<float>(Fields().keypoints);
+  if (!masks.rules.selects) masks.detected = masks.outputs;
+  masks.detected.global_indices = settings.global_indices();
   return masks;
-}
-
-Error MaskStage::Explain(const Fault& fault) const {
-  if (fault.kind == static_cast<int>(MaskFault::kImageTooLarge)) {
-    return Invalid("image_sizes: image {} has more than {} pixels; expected fewer, so that a mask's runs fit INT32",
-                   fault.position, INT32_MAX);
-  }
-  return PastLimit(Limit::kSamples,
-                   "prototypes: the masks need more than the limit of {} samples for a request; "
-                   "a score threshold or max_detections lowers the need",
-                   masks_.most_samples);
-}
-
-void MaskStage::Enlarge(const Report& report) {
-  masks_.run_capacity = std::max(masks_.run_capacity, report.requested_capacity(kMaskRunCapacity));
 }
 
 }  // namespace aftermath::detection

@@ -3,9 +3,7 @@
 
 #include <vector>
 
-#include "kernels/core/plan.h"
-#include "kernels/core/workspace.h"
-#include "kernels/detection/masks/masks.h"
+#include "kernels/detection/masks/plan.h"
 #include "kernels/detection/plan/settings.h"
 
 namespace aftermath::detection {
@@ -14,28 +12,34 @@ class MaskStage {
  public:
   explicit MaskStage(ArgumentReader& reader);
 
-  // False without the input `prototypes`; no other method but channels() may then be called.
-  explicit operator bool() const { return static_cast<bool>(prototypes_); }
-  [[nodiscard]] int channels() const { return prototypes_ ? static_cast<int>(prototypes_.shape[-3]) : 0; }
+  // False without `prototypes` or `mask_logits`; only the next two methods may then be called.
+  explicit operator bool() const { return static_cast<bool>(maps_); }
+  [[nodiscard]] int coefficients() const { return has_prototypes() ? request_.maps.channels : 0; }
+  [[nodiscard]] bool has_logits() const { return maps_ && !has_prototypes(); }
 
-  // `rows` is the room for detections.
-  void Configure(int images, const Extras& extras, bool oriented, const Settings& settings, int64_t rows);
+  void Configure(ArgumentReader& reader, const Problem& problem, const Extras& extras, const Settings& settings);
 
-  void AddOutputs(std::vector<Output>& outputs, int64_t rows) const;
+  // In these, `rows` is the room for detections.
+  void AddOutputs(std::vector<Output>& outputs, int64_t rows) const { plan_.AddOutputs(outputs, rows); }
   [[nodiscard]] size_t workspace_bytes(int64_t rows) const;
-  // Its workspace starts at `workspace_offset`.
-  [[nodiscard]] Masks Bind(const Buffers& buffers, size_t workspace_offset, int64_t rows) const;
+  // `Masks::detected` is where suppression must write. That is scratch if the masks change the rows.
+  [[nodiscard]] Masks Bind(const Buffers& buffers, size_t workspace_offset, int64_t rows,
+                           const Settings& settings) const;
 
-  [[nodiscard]] Error Explain(const Fault& fault) const;
-  void Enlarge(const Report& report);
+  [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const {
+    return plan_.Explain(fault, quote);
+  }
+  void Enlarge(const Report& report) { plan_.Enlarge(report); }
 
  private:
+  [[nodiscard]] bool has_prototypes() const { return maps_ && request_.maps.kind == MapKind::kPrototypes; }
+  void CheckPrototypes(const Problem& problem, const Extras& extras) const;
+  void ReadRules(ArgumentReader& reader, const Problem& problem, const Settings& settings);
   [[nodiscard]] Masks Carve(Carver& carver, int64_t rows) const;
 
-  Input prototypes_;
-  PlacementArguments placement_;
-  bool on_gpu_;
-  Masks masks_{};  // Without its pointers.
+  MaskPlan plan_;
+  Input maps_;
+  Masks request_{};
 };
 
 }  // namespace aftermath::detection

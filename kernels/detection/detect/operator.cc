@@ -52,7 +52,7 @@ class DetectPlan final : public DetectionPlan {
     Problem problem;
     tensors.scores = reader.Read(Fields().head);
     problem.oriented = reader.Read(Fields().oriented);
-    tensors.extras = ReadExtras(reader, problem.oriented, masks_.channels());
+    tensors.extras = ReadExtras(reader, problem.oriented, masks_.coefficients());
     problem.has_masks = static_cast<bool>(masks_);
     problem.probabilities = true;
     ReadScoring(reader);
@@ -70,7 +70,7 @@ class DetectPlan final : public DetectionPlan {
     SetValueRanges();
     CheckAnchors();
     if (problem.images == 0) head_.anchors = 0;  // No limit has bounded them, and they are rounded up in 32 bits.
-    if (masks_) masks_.Configure(problem.images, *tensors.extras, problem.oriented, settings(), row_capacity());
+    if (masks_) masks_.Configure(reader, problem, *tensors.extras, settings());
   }
 
   [[nodiscard]] std::vector<Output> outputs() const override {
@@ -91,7 +91,7 @@ class DetectPlan final : public DetectionPlan {
 
   void RunOnCpu(const Buffers& buffers, const CpuContext& context) const override {
     DetectionPlan::RunOnCpu(buffers, context);
-    if (masks_) TraceMasksOnCpu(BindMasks(buffers), context);
+    if (masks_) MakeMasksOnCpu(BindMasks(buffers), context);
   }
 
   void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const override {
@@ -107,7 +107,7 @@ class DetectPlan final : public DetectionPlan {
   }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {
-    if (fault.kind >= static_cast<int>(MaskFault::kImageTooLarge)) return masks_.Explain(fault);
+    if (fault.kind >= static_cast<int>(MaskFault::kBoxCount)) return masks_.Explain(fault, quote);
     const auto element = [&] { return quote(tensors().scores, fault.position); };
     switch (static_cast<FaultKind>(fault.kind)) {
       case FaultKind::kNotProbability:
@@ -222,16 +222,21 @@ class DetectPlan final : public DetectionPlan {
     tensors.source.format = problem.oriented ? BoxFormat::kCxcywhr : layout_.box_format;
     tensors.source.angle_column = head_.channels - 1;
     problem.normalized = normalized && !to_pixels;
-    if (!on_grids) problem.box_units = normalized ? BoxUnits::kFractions : BoxUnits::kPixels;
+    const bool has_boxes = !masks_.has_logits() || reader.Has(Fields().boxes);
+    if (!on_grids && has_boxes) problem.box_units = normalized ? BoxUnits::kFractions : BoxUnits::kPixels;
   }
 
   void ReadBoxes(ArgumentReader& reader, Tensors& tensors, const Problem& problem) const {
     if (layout_.separate_boxes) {
-      reader.Require(Fields().boxes);
+      if (!masks_.has_logits()) reader.Require(Fields().boxes);
       tensors.boxes = reader.Read(Fields().boxes);
       CheckPerImage(tensors.boxes, {problem.images, head_.anchors, 4});
       tensors.source.boxes = {{}, static_cast<int>(Product({head_.anchors, 4})), 4, 0, 1};
     } else {
+      if (masks_.has_logits()) {
+        throw Invalid("mask_logits: got the layout {}; expected them only with {}", layout_.name,
+                      fmt::join(LayoutNames(HasSeparateBoxes), ", "));
+      }
       if (reader.Has(Fields().boxes))
         throw Invalid("boxes: this layout has its boxes in the head; expected them only with {}",
                       fmt::join(LayoutNames(HasSeparateBoxes), ", "));
@@ -264,12 +269,13 @@ class DetectPlan final : public DetectionPlan {
   }
 
   [[nodiscard]] Masks BindMasks(const Buffers& buffers) const {
-    return masks_.Bind(buffers, DetectionPlan::workspace_bytes(), row_capacity());
+    return masks_.Bind(buffers, DetectionPlan::workspace_bytes(), row_capacity(), settings());
   }
 
   void BindOutputs(const Buffers& buffers, Outputs& outputs) const override {
     outputs.extras = buffers.output<float>(Fields().extras);
     outputs.keypoints = buffers.output<float>(Fields().keypoints);
+    if (masks_) outputs = BindMasks(buffers).detected;
   }
 
   void SelectOnCpu(const Task& task, const Buffers& buffers, int* /*first_box*/,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/detection/heads/layouts.h"
+#include "kernels/detection/masks/plan.h"
 #include "kernels/detection/plan/schema.h"
 
 namespace aftermath::detection {
@@ -16,6 +17,7 @@ struct DetectSchema : DetectionSchema {
   InputField boxes{this, "boxes", Accepts::kFloats, kOptional};
   InputField anchor_indices{this, "anchor_indices", Accepts::kIntegers, kOptional};
   InputField prototypes{this, "prototypes", Accepts::kFloats, kOptional};
+  InputField mask_logits{this, "mask_logits", Accepts::kFloats, kOptional};
 
   ChoiceField<size_t> layout{this, "layout", LayoutNames(), kRequired};
   IntField num_classes{this, "num_classes", {1, kMaxChannels}, kRequired};
@@ -27,11 +29,11 @@ struct DetectSchema : DetectionSchema {
   IntField num_keypoints{this, "num_keypoints", {0, kMaxChannels / 4}, 0};
   IntField keypoint_dims{this, "keypoint_dims", {2, 3}, 3};
   BoolField oriented{this, "oriented", false};
+  BoolField rescore{this, "rescore", false};
 
   OutputField extras{this, "extras"};
   OutputField keypoints{this, "keypoints"};
-  OutputField mask_counts{this, "mask_counts"};
-  OutputField mask_runs{this, "mask_runs"};
+  MaskFields masks{this};
 };
 
 }  // namespace aftermath::detection

@@ -23,10 +23,6 @@ enum class Activation : uint8_t {
   kSoftmax,  // Over the classes and one more channel, for "no object".
 };
 
-// Half precision and dequantisation can put a probability slightly outside 0 to 1.
-inline constexpr float kRoundingSlack = 1.0F / 16;
-inline constexpr ValueRange kProbabilities{-kRoundingSlack, 1 + kRoundingSlack};
-
 // Exporters fill unused rows with -1, or with a huge negative number.
 AFTERMATH_HD bool IsPadding(float value) { return value == -1 || value <= -999; }
 

@@ -1,11 +1,20 @@
-// The masks of finished detections as COCO run-length counts: one request as both back ends see it.
+// One request for instance masks, as both back ends see it. Its stages run in this order:
+//
+// - listing.h checks the instances, which are `detect`'s rows or the caller's own, and gives each its shape.
+// - If they must be chosen among, strip.h measures them, and selection.h drops, suppresses and orders them.
+// - strip.h traces the masks that remain, as run lengths or as edges.
+// - rings.h makes polygons of the edges, or a back end fills dense masks from them.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/core/cuda_context.h"
 #include "kernels/core/report.h"
-#include "kernels/detection/masks/trace.h"
+#include "kernels/detection/masks/maps.h"
+#include "kernels/detection/masks/rings.h"
+#include "kernels/detection/masks/strip.h"
+#include "kernels/detection/task.h"
+#include "kernels/primitives/canvas.h"
 
 namespace aftermath {
 class CpuContext;
@@ -14,75 +23,212 @@ class CpuContext;
 namespace aftermath::detection {
 
 // Numbered after those of suppression.
-enum class MaskFault : uint8_t { kImageTooLarge = 100, kTooMuchWork };
+enum class MaskFault : uint8_t {
+  kBoxCount = 100,
+  kBoxCountSum,
+  kPlacement,
+  kImageTooLarge,
+  kOutsideCanvas,
+  kScore,
+  kLabel,
+  kBox,
+  kTooManyToOrder,
+  kTooManyPairs,
+  kTooManySamples,
+  kCell,
+  kTooMuchOverlap,
+};
 inline constexpr int kMaskRunCapacity = 3;
-inline constexpr int kMaskRowCounter = 1;
+inline constexpr int kMaskRowCounter = 1;  // Runs, or vertices.
+inline constexpr int kRingCounter = 2;
+
+// Ordering and suppression compare all the pairs of an image's masks.
+inline constexpr int kMaxOrderedMasks = 16384;
+// Stability compares the areas at this far above and below the threshold.
+inline constexpr float kStabilityOffset = 1;
+
+enum class MaskFormat : uint8_t { kRuns, kPolygons, kDense };
+enum class OverlapOf : uint8_t { kBoxes, kMasks };
+
+struct Instance {
+  AxisBox box;
+  float score;
+  int label;
+  int index;
+  int image;
+};
+
+// The inputs of `instance_masks`. Each may be absent.
+struct GivenInstances {
+  AnyArray counts;
+  AnyArray scores;
+  AnyArray labels;
+  AnyArray boxes;
+  bool maps_boxes;  // They are in the input's pixels.
+  bool map_per_class;
+};
+
+// Zero at first. Columns raise or add to each member, in any order.
+struct MaskMeasures {
+  uint32_t area;
+  uint32_t inner_area;  // Above +kStabilityOffset.
+  uint32_t outer_area;  // Above -kStabilityOffset.
+  uint32_t inverted_left;
+  uint32_t inverted_top;
+  uint32_t right;
+  uint32_t bottom;
+  Word64 confidence;
+
+  [[nodiscard]] AFTERMATH_HD AxisBox extent() const {
+    if (area == 0) return {};
+    return {static_cast<float>(~inverted_left), static_cast<float>(~inverted_top), static_cast<float>(right),
+            static_cast<float>(bottom)};
+  }
+  [[nodiscard]] AFTERMATH_HD float stability() const {
+    return outer_area == 0 ? 0 : static_cast<float>(inner_area) / static_cast<float>(outer_area);
+  }
+  [[nodiscard]] AFTERMATH_HD float mean_sigmoid() const {
+    return area == 0 ? 0 : static_cast<float>(0.5 + static_cast<double>(confidence) * kConfidenceUnit / area);
+  }
+};
+
+// Which instances stay, and with what box and score.
+struct MaskRules {
+  Filter filter;
+  bool selects;  // Otherwise every instance stays, in its place.
+  bool boxes_from_masks;
+  bool drops_empty;
+  bool rescores;
+  bool tests_stability;
+  bool orders;
+  bool suppresses;
+  bool class_agnostic;
+  OverlapOf overlap_of;
+  float min_stability;
+  float iou_threshold;
+};
+
+// Masks cut into strips.
+struct StripList {
+  struct Progress {
+    int masks;  // Both are 0 if the request cannot go on.
+    uint32_t strips;
+    uint32_t taken;
+  };
+
+  StripLimits limits;
+  MaskShape* shapes;
+  uint32_t* strip_ends;
+  Progress* progress;
+};
+
+// Where a mask's edges lie in Masks::edges.
+struct EdgeSpan {
+  uint32_t begin;
+  uint32_t end;
+};
+
+// What a traced mask is stored as. An edge is x * (height + 1) + y, so a mask's edges ascend, and the even ones start
+// runs.
+enum class Coding : uint8_t { kRunLengths, kEdges };
+
+// An instance's place in the order of the results.
+struct Rank {
+  float score;
+  int label;
+  int index;
+
+  [[nodiscard]] AFTERMATH_HD bool Precedes(const Rank& other) const {
+    if (score != other.score) return score > other.score;
+    return label != other.label ? label < other.label : index < other.index;
+  }
+};
+
+enum class Verdict : uint8_t { kDropped, kUndecided, kKept };
+
+struct SelectionScratch {
+  int words;              // In each row of `suppressors`.
+  uint32_t* suppressors;  // For each instance, a bit for each of its image that would suppress it.
+  Word64* overlap_work;
+  Verdict* verdicts;
+  int* next_suppressor;  // The word at which each instance waits.
+  int* kept_before;
+  Rank* ranks;  // Of the kept instances.
+};
 
 struct Masks {
   // Room for runs brings room for strips with it.
   static constexpr int64_t kRunsPerStrip = 16;
 
-  AnyArray prototypes;  // [images, channels, height, width]
-  int images;
-  int channels;
-  int height;
-  int width;
+  MaskMaps maps;
   BatchPlacement placement;
+  Canvas canvas;
+  int images;
+  int capacity;  // For instances. The caller's own are exactly this many.
+  bool is_given;
+  GivenInstances given;
+  Outputs detected;
+  int extra_count;
+  int keypoint_values;
+  MaskRules rules;
+  MaskFormat format;
   int64_t most_samples;
+  int64_t most_pairs;
 
-  const int* counts;  // Detections in each image.
-  const AxisBox* boxes;
-  const float* coefficients;  // [detections, channels]
-
+  Outputs outputs;
+  int32_t* areas;
+  float* stabilities;
   int32_t* run_counts;
   int32_t* runs;
-  int64_t run_capacity;
+  int64_t run_capacity;  // And for edges, and for vertices.
+  Polygons polygons;
+  uint8_t* dense;
+  int64_t dense_capacity;
   Report* report;
 
-  int64_t most_prefetched_bytes;
+  int* first_instance;  // Of each image, and one more for the end.
+  Instance* instances;
+  MaskMeasures* measures;  // Absent if nothing needs them.
+  StripList candidates;
+  StripList kept;  // The same list unless the rules select.
+  SelectionScratch selection;
+  uint32_t* edges;
+  EdgeSpan* edge_spans;
+
+  // For the GPU.
+  Word64* strip_summaries;
   uint32_t stored_flips;
+  uint32_t strips_per_round;
 
-  // The GPU's scratch.
-  uint32_t* image_ends;
-  MaskShape* shapes;
-  uint32_t* strip_ends;
-  unsigned long long* strip_summaries;
-  struct Progress {
-    uint32_t detections;
-    uint32_t strips;
-    uint32_t taken;
-  }* progress;
-
-  // A run's length is INT32, which bounds an image's pixels.
-  [[nodiscard]] AFTERMATH_HD bool CheckImage(int image) const {
-    const ImagePlacement where = placement.Of(image);
-    if (int64_t{where.x.size} * where.y.size <= INT32_MAX) return true;
-    report->Fail(MaskFault::kImageTooLarge, image);
-    return false;
+  [[nodiscard]] AFTERMATH_HD Coding coding() const {
+    return format == MaskFormat::kRuns ? Coding::kRunLengths : Coding::kEdges;
+  }
+  [[nodiscard]] AFTERMATH_HD bool compares_pixels() const {
+    return rules.suppresses && rules.overlap_of == OverlapOf::kMasks;
   }
 
-  [[nodiscard]] AFTERMATH_HD MaskShape ShapeOf(int image, int64_t detection) const {
-    const ImagePlacement where = placement.Of(image);
-    const AxisBox box = boxes[detection];
-    return {image, MaskAxis::Of(where.x, width, box.x1, box.x2), MaskAxis::Of(where.y, height, box.y1, box.y2)};
+  [[nodiscard]] AFTERMATH_HD Outline OutlineOf(int row) const {
+    const EdgeSpan span = edge_spans[row];
+    return {edges + span.begin, static_cast<int>(span.end - span.begin), kept.shapes[row].y.size + 1};
   }
 
-  // The prototype values that a mask weighs, and the sums that its columns sample.
-  [[nodiscard]] AFTERMATH_HD int64_t Samples(const MaskShape& shape) const {
-    if (shape.empty()) return 0;
-    const int64_t columns = shape.x.end - shape.x.begin;
-    const int64_t cells = shape.x.CellAfter(shape.x.end - 1) - shape.x.CellBefore(shape.x.begin) + 1;
-    return shape.patch_rows() * ((Min(cells, 2 * columns) + int64_t{2} * shape.strips()) * channels + columns);
+  [[nodiscard]] AFTERMATH_HD Patch PatchAt(float level, const float* cells, const uint32_t* signs) const {
+    return {cells, signs, level, maps.highest_outside()};
   }
 
-  template <class T>
-  [[nodiscard]] AFTERMATH_HD const T* PrototypesOf(int image) const {
-    return prototypes.As<T>() + int64_t{image} * channels * height * width;
+  // Reports the cells of a column of a strip's patch that hold no logit or probability.
+  AFTERMATH_HD_RARE void ReportCells(int64_t map, int first_row, int rows, int column) const {
+    AFTERMATH_UNROLL(1)
+    for (int row = first_row; row < first_row + rows; ++row) {
+      const int offset = maps.Offset(row, column);
+      if (offset < 0 || maps.valid().Contains(maps.values.Float(map + offset))) continue;
+      return report->Fail(MaskFault::kCell, map + offset);
+    }
   }
 };
 
-// Both follow suppression. On the GPU they do nothing if it has stopped, or goes on after `round`.
-void TraceMasksOnCpu(const Masks& masks, const CpuContext& context);
+// Both follow `detect`'s suppression, if any. On the GPU they do nothing if it has stopped, or goes on after `round`.
+void MakeMasksOnCpu(const Masks& masks, const CpuContext& context);
 void EnqueueMasks(const Masks& masks, int round, const CudaContext& context);
 
 }  // namespace aftermath::detection

@@ -202,15 +202,9 @@ Task DetectionPlan::Bind(const Buffers& buffers, const Scratch& scratch) const {
   task.candidate_counts = scratch.candidate_counts;
   task.report = buffers.report;
 
-  Outputs& out = task.outputs;
-  out.counts = buffers.output<int>(schema_.counts);
-  out.boxes = buffers.output<AxisBox>(schema_.kept_boxes);
-  out.scores = buffers.output<float>(schema_.kept_scores);
-  out.classes = buffers.output<int>(schema_.classes);
-  out.indices = buffers.output<int>(schema_.indices);
-  out.oriented_boxes = buffers.output<float>(schema_.oriented_boxes);
-  BindOutputs(buffers, out);
-  out.capacity = rows_;
+  task.outputs = schema_.BindRows(buffers);
+  BindOutputs(buffers, task.outputs);
+  task.outputs.capacity = rows_;
 
   settings_.Bind(buffers, task);
   return task;

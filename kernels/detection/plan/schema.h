@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "kernels/core/schema.h"
-#include "kernels/detection/rules.h"
+#include "kernels/detection/task.h"
 #include "kernels/primitives/placement_arguments.h"
 
 namespace aftermath::detection {
@@ -45,6 +45,17 @@ struct DetectionSchema : Schema {
   OutputField classes{this, "classes"};
   OutputField indices{this, "indices"};
   OutputField oriented_boxes{this, "oriented_boxes"};
+
+  [[nodiscard]] Outputs BindRows(const Buffers& buffers) const {
+    Outputs out{};
+    out.counts = buffers.output<int>(counts);
+    out.boxes = buffers.output<AxisBox>(kept_boxes);
+    out.scores = buffers.output<float>(kept_scores);
+    out.classes = buffers.output<int>(classes);
+    out.indices = buffers.output<int>(indices);
+    out.oriented_boxes = buffers.output<float>(oriented_boxes);
+    return out;
+  }
 };
 
 }  // namespace aftermath::detection

@@ -56,7 +56,7 @@ void Settings::ReadFilter(ArgumentReader& reader, const DetectionSchema& schema,
     if (problem.probabilities && threshold > 1) {
       throw Invalid("{}: got {}; expected at most 1, since scores are probabilities", field.name, threshold);
     }
-    return threshold == INFINITY ? NAN : std::nextafter(threshold, INFINITY);
+    return MinScoreAbove(threshold);
   };
   std::vector<float> by_class = reader.Read(schema.class_thresholds);
   if (by_class.empty()) {

@@ -50,6 +50,7 @@ bool Appender::AreSurelyFinite(int boxes) const {
   constexpr int kValues = 4;
   const BoxSource& source = task_.source;
   const BoxRows& rows = source.boxes;
+  if (!rows.values) return true;
   const bool packed = rows.box_stride == 1 ? rows.value_stride == boxes : rows.box_stride == kValues;
   if (!packed || source.oriented() || source.decoder.coding != BoxCoding::kNone) return false;
   return AreFarFromOverflow(rows.values, source.Position(rows, {image_, 0, 0}, 0), boxes * kValues);

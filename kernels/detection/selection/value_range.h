@@ -14,4 +14,8 @@ struct ValueRange {
   [[nodiscard]] AFTERMATH_HD bool Contains(float value) const { return value >= lowest && value <= highest; }
 };
 
+// Half precision and dequantisation can put a probability slightly outside 0 to 1.
+inline constexpr float kRoundingSlack = 1.0F / 16;
+inline constexpr ValueRange kProbabilities{-kRoundingSlack, 1 + kRoundingSlack};
+
 }  // namespace aftermath::detection

@@ -21,6 +21,7 @@ from aftermath.panoptic import Panoptic, Segment
 from aftermath.semantic import PaddedSemanticMaps, SemanticMap
 
 __version__ = "0.1.0"
+from aftermath.polygons import Polygon
 
 __all__ = [
     "AftermathError",
@@ -35,6 +36,7 @@ __all__ = [
     "PaddedDetections",
     "PaddedSemanticMaps",
     "Panoptic",
+    "Polygon",
     "ResourceExhaustedError",
     "RotatedPooling",
     "Segment",

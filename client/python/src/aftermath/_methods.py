@@ -88,6 +88,7 @@ class _Declarations:
 
     info = _Method(service.info)
     detect = _Method(detection.detect)
+    instance_masks = _Method(detection.instance_masks)
     nms = _Method(detection.nms)
     panoptic_merge = _Method(panoptic.panoptic_merge)
     panoptic_deeplab = _Method(panoptic.panoptic_deeplab)

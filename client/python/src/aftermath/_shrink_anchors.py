@@ -101,7 +101,9 @@ def _take_rows(rows: Array, chosen: Array, into: Array) -> None:
 def _by_anchor(given: Arguments, head: Array, rule: Rule) -> Array | None:
     """A view [N,A,channels], if the head has a shape that the server takes."""
     needed = given.get("num_keypoints", 0) * given.get("keypoint_dims", 3) + bool(given.get("oriented"))
-    prototypes = given["prototypes"].array.shape[-3] if "prototypes" in given else 0
+    prototypes = (
+        given["prototypes"].array.shape[-1 if given.get("channels_last") else -3] if "prototypes" in given else 0
+    )
     channels = rule.first_class + given["num_classes"] + given.get("extra_channels", max(needed, prototypes))
     if head.ndim not in {2, 3} or channels not in head.shape[-2:]:
         return None

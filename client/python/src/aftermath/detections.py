@@ -1,14 +1,16 @@
 """One image's detections."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aftermath._tensors import on_host
 from aftermath.errors import InvalidArgumentError
 from aftermath.masks import Mask
+from aftermath.polygons import Polygon
 
 if TYPE_CHECKING:
     import supervision
@@ -18,7 +20,7 @@ UNIT_SQUARE = np.array([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]], np.floa
 
 @dataclass(eq=False)
 class Detections:
-    """K detections, the best first."""
+    """K detections, the best first. `instance_masks` keeps the order of its input unless it suppresses."""
 
     boxes: NDArray[np.float32]
     """[K,4]: x1, y1, x2, y2. For an oriented box, the upright one around it."""
@@ -33,6 +35,14 @@ class Detections:
     keypoints: NDArray[np.float32] | None = None
     """[K,P,2] or [K,P,3]: x, y and perhaps a confidence."""
     masks: list[Mask] | None = None
+    """As run lengths. Another `mask_format` gives one of the next two instead."""
+    polygons: list[Polygon] | None = None
+    dense_masks: Any = None
+    """[K,height,width] of bool: a tensor on the inputs' GPU if they were there, and otherwise a NumPy array."""
+    areas: NDArray[np.int32] | None = None
+    """From `instance_masks`: each mask's pixels."""
+    stabilities: NDArray[np.float32] | None = None
+    """With `min_stability`: each mask's pixels above +1, as a share of those above -1."""
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -69,14 +79,22 @@ class Detections:
         }
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
+    def _dense(self) -> Iterable[NDArray[np.bool_]] | None:
+        """The masks, whatever their format."""
+        if self.dense_masks is not None:
+            return map(on_host, self.dense_masks)
+        coded = self.polygons if self.masks is None else self.masks
+        return None if coded is None else (mask.to_dense() for mask in coded)
+
     def _coco_shapes(self, kind: str | None) -> dict[str, list[Any]]:
-        if kind == "segm" and self.masks is not None:
-            return {"segmentation": [mask.to_coco() for mask in self.masks]}
+        dense = self._dense()
+        if kind == "segm" and dense is not None:  # A results file cannot hold polygons.
+            return {"segmentation": [mask.to_coco() for mask in self.masks or map(Mask.from_dense, dense)]}
         if kind == "keypoints" and self.keypoints is not None:
             triples = np.ones((*self.keypoints.shape[:2], 3))
             triples[..., : self.keypoints.shape[2]] = self.keypoints
             return {"keypoints": [points.ravel().tolist() for points in triples]}
-        shapes = {"bbox": self.boxes, "segm": self.masks, "keypoints": self.keypoints}
+        shapes = {"bbox": self.boxes, "segm": dense, "keypoints": self.keypoints}
         kinds = [name for name, values in shapes.items() if values is not None]
         if kind != "bbox" and (kind is not None or len(kinds) > 1):
             expected = " or ".join(f'kind="{name}"' for name in kinds)
@@ -95,7 +113,8 @@ class Detections:
             data["class_name"] = np.array([class_names[c] for c in self.classes.tolist()], str)
         if self.oriented_boxes is not None:
             data["xyxyxyxy"] = self.corners
-        masks = np.stack([mask.to_dense() for mask in self.masks]) if self.masks else None
+        dense = self._dense()
+        masks = np.stack(list(dense)) if dense is not None and len(self) > 0 else None
         return supervision.Detections(self.boxes, masks, self.scores, self.classes.astype(int), data=data)
 
 

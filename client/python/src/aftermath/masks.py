@@ -7,12 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-@dataclass(frozen=True, eq=False)
+# Not frozen, which would triple the time that a call spends on making its masks.
+@dataclass(eq=False, slots=True)
 class Mask:
     height: int
     width: int
     counts: NDArray[np.int32]
     """The lengths of alternating runs outside and inside the mask, outside first, down each column in turn."""
+
+    @classmethod
+    def from_dense(cls, pixels: NDArray[np.bool_]) -> "Mask":
+        """From [height,width]."""
+        flips = np.flatnonzero(np.diff(pixels.T.ravel(), prepend=False))
+        return cls(pixels.shape[0], pixels.shape[1], np.diff(flips, prepend=0, append=pixels.size).astype(np.int32))
 
     @property
     def area(self) -> int:

@@ -1,23 +1,39 @@
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from typing_extensions import Unpack
 
 from aftermath._arguments import refuse_boxes_beyond_fp32
 from aftermath._backend import Outputs
 from aftermath._operators import Call, OperatorOptions, operator, slices
-from aftermath._tensors import TensorLike, to_wire
+from aftermath._operators.masks import MaskOptions, sizes_of, take_masks
+from aftermath._tensors import TensorLike
 from aftermath.detections import Detections
-from aftermath.masks import Mask
 
-DETECTION_FIELDS = [field.name for field in dataclasses.fields(Detections)]
+# The fields of `Detections` that come before those of masks.
+DETECTION_FIELDS = ["boxes", "scores", "classes", "indices", "extras", "oriented_boxes", "keypoints"]
 NONES = itertools.repeat(None)
 
 
-class SuppressionOptions(OperatorOptions, total=False):
+class PlacementOptions(OperatorOptions, total=False):
+    """Where the image lies:
+    image_sizes: [N,2]: each original image's height and width. Results are then in its pixels.
+    image_rects: [N,4]: x1, y1, x2, y2 of the rectangle of the model's input that each whole image was mapped onto.
+    input_height: The height of the model's input, which `resize`, masks and normalized boxes need.
+    input_width: Likewise its width.
+    resize: In place of `image_rects`: scaled to fit and padded on both sides, or right and below; or stretched.
+    """
+
+    image_sizes: TensorLike | None
+    image_rects: TensorLike | None
+    input_height: int | None
+    input_width: int | None
+    resize: Literal["letterbox", "top_left", "stretch"] | None
+
+
+class SuppressionOptions(PlacementOptions, total=False):
     """Suppression takes:
     score_threshold: Only scores strictly above this are candidates.
     class_thresholds: One threshold for each class, in place of `score_threshold`.
@@ -30,12 +46,7 @@ class SuppressionOptions(OperatorOptions, total=False):
     eta: After each kept box, its class's IoU threshold is multiplied by this as long as it is above 0.5.
     overlap: How oriented boxes are compared: as polygons, or by Ultralytics' rule, the default for "yolov8".
     global_indices: `indices` count over the whole batch instead of within each image.
-    image_sizes: [N,2]: each original image's height and width. Results are then in its pixels.
-    image_rects: [N,4]: x1, y1, x2, y2 of the rectangle of the model's input that each whole image was mapped onto.
     clip: With `image_sizes`, boxes and keypoints are clipped to the image. Default: true.
-    input_height: The height of the model's input, which `resize`, masks and normalized boxes need.
-    input_width: Likewise its width.
-    resize: In place of `image_rects`: scaled to fit and padded on both sides, or right and below; or stretched.
     """
 
     score_threshold: float | None
@@ -49,12 +60,15 @@ class SuppressionOptions(OperatorOptions, total=False):
     eta: float | None
     overlap: Literal["iou", "prob_iou"] | None
     global_indices: bool | None
-    image_sizes: TensorLike | None
-    image_rects: TensorLike | None
     clip: bool | None
-    input_height: int | None
-    input_width: int | None
-    resize: Literal["letterbox", "top_left", "stretch"] | None
+
+
+class DetectOptions(SuppressionOptions, MaskOptions, total=False):
+    pass
+
+
+class InstanceMasksOptions(PlacementOptions, MaskOptions, total=False):
+    pass
 
 
 def nms(
@@ -96,6 +110,8 @@ def detect(
     normalized: bool | None = None,
     boxes: TensorLike | None = None,
     prototypes: TensorLike | None = None,
+    mask_logits: TensorLike | None = None,
+    rescore: bool | None = None,
     num_keypoints: int | None = None,
     keypoint_dims: int | None = None,
     oriented: bool | None = None,
@@ -104,7 +120,7 @@ def detect(
     multi_label: bool | None = None,
     keep_classes: Iterable[int] | None = None,
     anchor_indices: TensorLike | None = None,
-    **options: Unpack[SuppressionOptions],
+    **options: Unpack[DetectOptions],
 ) -> Call[list[Detections]]:
     """Final detections from a detector's raw output, of N images, A anchors, C classes and E extra channels.
 
@@ -126,10 +142,13 @@ def detect(
         normalized: Boxes and keypoints are fractions of the input, as in TFLite exports. Default: as `layout` says.
         boxes: For "detr" and "rt_detr", [N,A,4]: cx, cy, w, h, from 0 to 1.
         prototypes: A segmentation model's second output, [N,E,h,w]. Gives `masks`, and needs `image_sizes`.
+        mask_logits: For "detr" and "rt_detr", [N,A,h,w]. Gives `masks`, and needs `image_sizes`. Without `boxes`, each
+            box is its mask's extent, and empty masks are dropped.
+        rescore: With `mask_logits`, each score is multiplied by the mean sigmoid inside its mask.
         num_keypoints: The first extra channels are this many keypoints. Gives `keypoints`.
         keypoint_dims: 2 for x and y, or 3 with a confidence. Default: 3.
         oriented: The last extra channel is the box's angle. Gives `oriented_boxes`.
-        extra_channels: E. Default: what the four arguments above need.
+        extra_channels: E. Default: what `prototypes`, keypoints and the angle need.
         iou_threshold: Default: 0.7 for "yolov8", 0.45 for "yolov5" and "yolox", and else 1, which suppresses nothing.
         multi_label: Every class of an anchor is a candidate, not only its best. Default: only for "rt_detr".
         keep_classes: Only these classes give candidates.
@@ -138,24 +157,61 @@ def detect(
     Returns:
         One result for each image, even if there is no N axis.
     """
-    return operator(locals(), functools.partial(_per_image, sizes=_mask_sizes(prototypes, options)))
+    if prototypes is None and mask_logits is None:
+        return operator(locals(), _per_image)
+    return operator(locals(), functools.partial(_with_masks, sizes_of(options)))
 
 
-def _mask_sizes(prototypes: TensorLike | None, options: SuppressionOptions) -> list[int]:
-    """Heights and widths, copied before the call since the caller may reuse its array while that is in flight."""
-    if prototypes is None or options.get("image_sizes") is None:
-        return []
-    return list(to_wire("image_sizes", options["image_sizes"]).array.ravel().tolist())
+def instance_masks(
+    mask_logits: TensorLike,
+    *,
+    scores: TensorLike | None = None,
+    labels: TensorLike | None = None,
+    boxes: TensorLike | None = None,
+    box_counts: TensorLike | None = None,
+    probabilities: bool | None = None,
+    score_threshold: float | None = None,
+    min_stability: float | None = None,
+    iou_threshold: float | None = None,
+    overlap_of: Literal["boxes", "masks"] | None = None,
+    class_agnostic: bool | None = None,
+    **options: Unpack[InstanceMasksOptions],
+) -> Call[list[Detections]]:
+    """Enlarges K small masks to their images, as SAM and Mask R-CNN need, and on request drops and suppresses some.
+
+    `image_sizes` is required, and `resize` is "stretch" by default.
+
+    Args:
+        mask_logits: [K,h,w], or [K,C,h,w] of which `labels` choose one each. A mask covers the model's input.
+        scores: [K]. Default: all 1.
+        labels: [K]: each mask's class. Default: all 0.
+        boxes: [K,4]: x1, y1, x2, y2. Each mask then covers only its box, and is pasted there. They are in the image's
+            pixels, or in the input's if the call gives the input's size or `image_rects`.
+        box_counts: [N]: how many of the masks each image has. Default: there is one image.
+        probabilities: `mask_logits` holds probabilities.
+        score_threshold: Only masks whose score is strictly above this stay.
+        min_stability: Only masks stay whose pixels above +1 are at least this share of those above -1.
+        iou_threshold: A kept mask suppresses later ones of its class whose IoU with it is strictly above this.
+        overlap_of: Whether that compares the masks' extents, which is the default, or their pixels.
+        class_agnostic: Masks suppress those of other classes too.
+
+    Returns:
+        One result for each image, with `areas`. Its boxes are the masks' extents. The masks keep their order, or with
+        `iou_threshold` come by descending score.
+    """
+    return operator(locals(), functools.partial(_with_masks, sizes_of(options)))
 
 
-def _per_image(outputs: Outputs, sizes: Sequence[int] = ()) -> list[Detections]:
-    counts = outputs.pop("counts")
-    columns: dict[str, Any] = outputs
-    images = slices(counts)
-    if "mask_counts" in outputs:
-        runs = outputs.pop("mask_runs")
-        size_of_each = [sizes[2 * i : 2 * i + 2] for i, rows in enumerate(images) for _ in range(rows.start, rows.stop)]
-        parts = slices(outputs.pop("mask_counts"))
-        columns["masks"] = [Mask(size[0], size[1], runs[part]) for size, part in zip(size_of_each, parts, strict=True)]
-    parts_by_field = (map(columns[name].__getitem__, images) if name in columns else NONES for name in DETECTION_FIELDS)
+def _per_image(outputs: Outputs) -> list[Detections]:
+    images = slices(outputs["counts"])
+    parts_by_field = (map(outputs[name].__getitem__, images) if name in outputs else NONES for name in DETECTION_FIELDS)
     return list(map(Detections, *parts_by_field))
+
+
+def _with_masks(sizes: Sequence[int], outputs: Outputs) -> list[Detections]:
+    images = slices(outputs.pop("counts"))
+    field, masks = take_masks(outputs, images, sizes)
+    return [
+        Detections(**{name: column[rows] for name, column in outputs.items()}, **{field: own})
+        for rows, own in zip(images, masks, strict=True)
+    ]

@@ -1,0 +1,56 @@
+"""Logits made from real panoptic maps, with noise."""
+
+import cv2
+import numpy as np
+import torch
+from torch.nn import functional
+
+from aftermath_bench.case import Array, Rng
+from aftermath_bench.workloads import real
+
+HD = (1080, 1920)
+VOID_CLASS = 255
+FEWEST_CELLS = 8
+
+
+def resize(maps: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+    return functional.interpolate(maps, size, mode="bilinear")
+
+
+def noise(rng: Rng, count: int, height: int, width: int) -> Array:
+    coarse = rng.standard_normal((1, count, height // 4, width // 4), np.float32)
+    return resize(torch.from_numpy(coarse), (height, width))[0].numpy()
+
+
+def segments(scene: str, height: int, width: int) -> tuple[Array, Array]:
+    """Logits that rise with the distance into each segment, and the segments' classes."""
+    stored = real.load(f"panoptic_{scene}.npz")
+    full_size = stored["semantic"][0].astype(np.int32) << 16 | stored["instance"][0]
+    ids = cv2.resize(full_size, (width, height), interpolation=cv2.INTER_NEAREST)
+    labels, areas = np.unique(ids, return_counts=True)
+    labels = labels[(labels >> 16 != VOID_CLASS) & (areas >= FEWEST_CELLS)]
+
+    def depth(inside: Array) -> Array:
+        return cv2.distanceTransform(inside.astype(np.uint8), cv2.DIST_L2, 3)
+
+    signed = np.stack([depth(ids == label) - depth(ids != label) for label in labels])
+    return np.clip(3 * signed, -14, 9), labels >> 16
+
+
+def queries(rng: Rng, scene: str, count: int, classes: int, cells: tuple[int, int]) -> tuple[Array, Array]:
+    """Class logits [1,Q,C+1] and masks [1,Q,h,w]. Each segment has a confident query, and the rest say "no object"."""
+    logits, labels = segments(scene, *cells)
+    query = np.arange(count)
+    segment = query % len(logits)
+    scores = rng.standard_normal((count, classes + 1), np.float32)
+    scores[query, np.where(query < len(logits), labels[segment] % classes, classes)] += 11
+    order = rng.permutation(count)
+    masks = logits[segment] + noise(rng, count, *cells)
+    return scores[order][None], masks[order][None]
+
+
+def boxes(rng: Rng, count: int) -> Array:
+    """[count,4]: corners of boxes of many sizes in an HD frame."""
+    sides = np.exp(rng.uniform(np.log(24), np.log(500), (count, 1))) * rng.uniform(0.6, 1.4, (count, 2))
+    corners = rng.random((count, 2)) * (np.array(HD[::-1]) - sides)
+    return np.hstack([corners, corners + sides]).astype(np.float32)

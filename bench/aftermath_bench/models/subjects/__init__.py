@@ -1,0 +1,1 @@
+"""One module for each subject of the table, which finds them all."""
