@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from torch.nn import functional
+from ultralytics.utils.ops import scale_masks
 
 from aftermath import InvalidArgumentError, Status
 from engines import DEVICES, on
@@ -142,8 +143,6 @@ def test_segformer(client, rng):
 
 
 def test_ultralytics_differs_on_outlines_only(client, rng):
-    from ultralytics.utils.ops import scale_masks
-
     logits = torch.from_numpy(blobs(rng, 1, 8, (40, 40)))
     theirs = scale_masks(functional.interpolate(logits, (320, 320), mode="bilinear"), (300, 500))[0].argmax(0)
     (result,) = client.semantic_map(logits, [(300, 500)], resize="letterbox", input_height=320, input_width=320)

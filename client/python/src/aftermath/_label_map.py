@@ -47,7 +47,7 @@ def to_supervision(
     import supervision  # noqa: PLC0415  It is optional.
 
     masks = labels == ids[:, None, None]
-    boxes = supervision.mask_to_xyxy(masks).astype(np.float32) + np.float32([0, 0, 1, 1])  # Far edges are exclusive.
+    boxes = (supervision.mask_to_xyxy(masks) + np.array([0, 0, 1, 1])).astype(np.float32)  # Far edges are exclusive.
     data: dict[str, Any] = {}
     if class_names is not None:
         data["class_name"] = np.array([class_names[c] for c in classes.tolist()], str)
