@@ -24,7 +24,7 @@ struct WholeBlock {
   static __device__ __forceinline__ int Size() { return static_cast<int>(blockDim.x); }
   static __device__ __forceinline__ void Sync() { __syncthreads(); }
   static __device__ __forceinline__ bool Any(bool holds) { return __syncthreads_or(static_cast<int>(holds)) != 0; }
-  static __device__ __forceinline__ void Sort(Word64* keys, int count) { BlockSort(keys, count, blockDim.x); }
+  static __device__ __forceinline__ void Sort(Word64* keys, int count) { BlockSort(keys, count); }
 
   template <class T>
   static __device__ __forceinline__ TeamSum<T> Sum(T value) {
