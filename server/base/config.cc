@@ -54,7 +54,7 @@ std::vector<Setting> Settings(Config& config) {
        "A request's decoded inputs, outputs and workspace. Large requests share this much GPU memory"},
       {"max-images", limits.images, INT32_MAX, "Images in a batch"},
       {"max-iou-tests", limits.iou_tests, kMaxWork, "Box pairs that a request's suppression may test"},
-      {"max-samples", limits.samples, kMaxWork, "Samples that a request's RoIs may take"},
+      {"max-samples", limits.samples, kMaxWork, "Samples that a request's RoIs, masks or maps may take"},
       {"max-center-tests", limits.center_tests, kMaxWork, "Pixels times centres in a request"},
       {"max-list-length", config.max_list_length, INT32_MAX, "Values in a list parameter"},
       {"max-held-bytes", config.max_held_bytes, kMaxMemory,

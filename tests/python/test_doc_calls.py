@@ -22,6 +22,8 @@ STATED = {
         "segmentScores": [0, 0.75, 0.5],
     },
     "docs/operators/panoptic_merge.md": {"panoptic": [0, 0, 2001, 2001, 0, 1001, 2001, 2002]},
+    "docs/operators/panoptic_queries.md": {"panoptic": [1001, 1001, 255000, 255000, 0, 0]},
+    "docs/operators/semantic_map.md": {"labels": [0, 2, 2, 1], "areas": [1, 1, 2]},
 }
 
 

@@ -51,7 +51,7 @@ class Engine(Operators):
             max_request_bytes: Of a call's inputs, outputs and workspace.
             max_images: In a batch.
             max_iou_tests: In a call's suppression.
-            max_samples: In a call's pooling or masks.
+            max_samples: In a call's pooling, masks or maps.
             max_center_tests: Pixels times centres, in `panoptic_deeplab`.
         """
         given = locals()
