@@ -25,7 +25,8 @@ def distribution(name):
 
 
 def exports(library):
-    return run("nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library).splitlines()
+    flags = ["--dynamic", "--defined-only", "--extern-only", "--demangle", "--format=just-symbols"]
+    return run("nm", *flags, library).splitlines()
 
 
 def test_one_small_wheel_serves_every_python_on_an_old_glibc():
