@@ -15,7 +15,7 @@ inline constexpr float kReach = 80;
 // Adding this rounds to a whole number, and leaves that in the low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 // The first part of ln 2 has few bits, so its product with a whole number is exact.
-inline constexpr float kLn2High = 0x1.63p-1F;
+inline constexpr float kLn2High = 355.0F / 512;
 inline constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
 inline constexpr int kDegree = 6;
 inline constexpr int kMantissaBits = 23;

@@ -127,7 +127,7 @@ void EnqueueClassMaps(const ClassMaps& maps, float* to, const CudaContext& conte
   Launch(Weigh, {blocks_for(maps.class_logits.queries, kThreads / kWarpSize), kThreads, 0, true}, context, maps);
   const unsigned class_warps = CeilDiv(maps.class_logits.classes, kClassesPerWarp);
   const unsigned class_blocks = CeilDiv(class_warps, kMostWarps);
-  const unsigned warps = Max<unsigned>(CeilDiv(class_warps, class_blocks), kLeastWarps);
+  const auto warps = Max<unsigned>(CeilDiv(class_warps, class_blocks), kLeastWarps);
   const unsigned blocks_per_image = CeilDiv(maps.logits.cells(), kCellsPerBlock);
   VisitFloatType(maps.logits.values.dtype, [&]<class T>(T) {
     Launch(SumQueries<T>, {{maps.images * blocks_per_image, class_blocks}, warps * kWarpSize, 0, true}, context, maps,

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "kernels/core/cpu_context.h"
 #include "kernels/core/cuda_context.h"
 #include "kernels/segmentation/label_maps/softmax.h"
 
@@ -44,7 +45,7 @@ struct ClassMaps {
 };
 
 // Turns a held row of an image's masks into their sigmoids, and writes their sums for each class to `sums`.
-void SumRow(const ClassMaps& maps, int image, float* masks, float* sums);
+void SumRow(const ClassMaps& maps, int image, float* masks, float* sums, const CpuContext& context);
 
 // Writes [images, channels, cells].
 void EnqueueClassMaps(const ClassMaps& maps, float* to, const CudaContext& context);

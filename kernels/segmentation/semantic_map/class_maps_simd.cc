@@ -29,10 +29,11 @@ HWY_INLINE void SumClasses(const ClassMaps& maps, const float* sigmoids, const f
   ((stored < classes ? hn::Store(sums, kFloats, to + stored++ * stride) : void()), ...);
 }
 
-void SumRow(const ClassMaps& maps, int image, float* masks, float* sums) {
+void SumRow(const ClassMaps& maps, int image, float* masks, float* sums, const CpuContext& context) {
   const int64_t stride = label_maps::RowStride(maps.logits.width);
   const auto zero = hn::Zero(kFloats);
   for (int x = 0; x < maps.logits.width; x += static_cast<int>(hn::Lanes(kFloats))) {
+    context.Check();
     const auto is_cell = hn::FirstN(kFloats, maps.logits.width - x);
     for (int query = 0; query < maps.class_logits.queries; ++query) {
       float* cells = masks + query * stride + x;
@@ -55,8 +56,8 @@ namespace aftermath::semantic_map {
 
 HWY_EXPORT(SumRow);
 
-void SumRow(const ClassMaps& maps, int image, float* masks, float* sums) {
-  HWY_DYNAMIC_DISPATCH(SumRow)(maps, image, masks, sums);
+void SumRow(const ClassMaps& maps, int image, float* masks, float* sums, const CpuContext& context) {
+  HWY_DYNAMIC_DISPATCH(SumRow)(maps, image, masks, sums, context);
 }
 
 }  // namespace aftermath::semantic_map

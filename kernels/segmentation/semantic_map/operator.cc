@@ -80,9 +80,7 @@ class SemanticMapPlan final : public label_maps::ContestPlan {
       float* classes = row + maps.first_channel() * stride;
       float* given = has_queries() ? problem.made + thread * stride * maps.logits.channels : classes;
       CopyRow(maps.logits, image, y, nullptr, maps.logits.channels, given, *maps.report);
-      if (!has_queries()) return;
-      SumRow(maps, image, given, classes);
-      context.Check();
+      if (has_queries()) SumRow(maps, image, given, classes, context);
     };
     CpuPainter(carver, problem.contest, target().threads).Paint(make_row, context);
   }

@@ -91,7 +91,8 @@ class BandPainter {
   }
 
   void CountWork(int64_t samples) {
-    if ((unchecked_samples_ += samples) < kSamplesPerCheckpoint) return;
+    unchecked_samples_ += samples;
+    if (unchecked_samples_ < kSamplesPerCheckpoint) return;
     unchecked_samples_ = 0;
     band_.context.Check();
   }

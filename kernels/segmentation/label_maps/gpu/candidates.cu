@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize)
 void EnqueueFindCandidates(const Contest& contest, const Quads& quads, const CudaContext& context) {
   const bool of_queries = contest.rule == Rule::kQueries;
   const int64_t most_warps = of_queries ? tuning::label_maps_query_warps() : tuning::label_maps_class_warps();
-  const int64_t wanted_warps = Min<int64_t>(CeilDiv(contest.maps.channels, kGroupSlots), most_warps);
+  const auto wanted_warps = Min<int64_t>(CeilDiv(contest.maps.channels, kGroupSlots), most_warps);
   const auto warps = static_cast<unsigned>(Min<int64_t>(Max<int64_t>(wanted_warps, 1), kMostWarps));
   const unsigned blocks_per_image = 1 + CeilDiv(contest.maps.cells(), kQuadsPerBlock);
   VisitFloatType(contest.maps.values.dtype, [&]<class T>(T) {
