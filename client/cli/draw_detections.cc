@@ -113,31 +113,83 @@ Backdrop MakeBackdrop(const Scene& scene, const std::vector<Corners>& boxes) {
   return {photo.Enlarged(enlargement), {unit.x * enlargement, unit.y * enlargement}};
 }
 
-// COCO's run lengths go down the columns, and start outside the mask.
-void DrawMask(std::span<const int32_t> runs, int64_t height, Color color, Backdrop& backdrop) {
+// Masks that have no classes are told apart by their rows.
+Color ColorOfRow(const Scene& scene, int64_t row) {
+  const auto& given = scene.request.values();
+  const bool has_classes = !given.contains("mask_logits") || given.contains("head") || given.contains("labels");
+  return ClassColor(has_classes ? scene.outputs["classes"].As<int32_t>()[row] : row - scene.first_row);
+}
+
+// Tints the pixels of column `x` from `top` up to `bottom`.
+void Tint(int64_t x, int64_t top, int64_t bottom, Color color, Backdrop& backdrop) {
   constexpr float kOpacity = 0.5F;
-  const auto place = [&](int64_t x, int64_t y) {
-    return backdrop.Place({static_cast<float>(x), static_cast<float>(y)});
-  };
+  backdrop.canvas.Fill(backdrop.Place({static_cast<float>(x), static_cast<float>(top)}),
+                       backdrop.Place({static_cast<float>(x + 1), static_cast<float>(bottom)}), color, kOpacity);
+}
+
+// Where a row's items start, given how many each row has.
+int64_t StartOf(std::span<const int32_t> counts, int64_t row) {
+  return std::reduce(counts.begin(), counts.begin() + row, int64_t{0});
+}
+
+// COCO's run lengths go down the columns, and start outside the mask.
+void DrawRuns(const Scene& scene, int64_t row, Backdrop& backdrop) {
+  const auto counts = scene.outputs["mask_counts"].As<int32_t>();
+  const auto runs = scene.outputs["mask_runs"].As<int32_t>().subspan(StartOf(counts, row), counts[row]);
+  const int64_t height = std::lround(StatedSize(scene).value().y);
+  const Color color = ColorOfRow(scene, row);
   int64_t position = 0;
   for (size_t run = 1; run < runs.size(); run += 2) {
     position += runs[run - 1];
     for (const int64_t end = position + runs[run]; position < end;) {
       const int64_t x = position / height;
       const int64_t bottom = std::min(end - x * height, height);
-      backdrop.canvas.Fill(place(x, position % height), place(x + 1, bottom), color, kOpacity);
+      Tint(x, position % height, bottom, color, backdrop);
       position = x * height + bottom;
     }
   }
 }
 
+void DrawDense(const Scene& scene, int64_t row, Backdrop& backdrop) {
+  const client::Tensor& masks = scene.outputs["masks"];
+  const int64_t height = masks.shape()[1];
+  const int64_t width = masks.shape()[2];
+  const auto pixels = masks.bytes().subspan(row * height * width);
+  const Color color = ColorOfRow(scene, row);
+  for (int64_t x = 0; x < width; ++x) {
+    for (int64_t top = 0, y = 0; y <= height; ++y) {
+      if (y < height && pixels[y * width + x] != std::byte{0}) continue;
+      if (y > top) Tint(x, top, y, color, backdrop);
+      top = y + 1;
+    }
+  }
+}
+
+// A ring runs through the centres of its pixels.
+void DrawRings(const Scene& scene, int64_t row, Backdrop& backdrop) {
+  constexpr float kCentre = 0.5F;
+  const auto counts = scene.outputs["ring_counts"].As<int32_t>();
+  const auto sizes = scene.outputs["ring_sizes"].As<int32_t>();
+  const int64_t first_ring = StartOf(counts, row);
+  auto vertices = scene.outputs["vertices"].As<int32_t>().subspan(2 * StartOf(sizes, first_ring));
+  const auto place = [&](int64_t i) {
+    return backdrop.Place(
+        {static_cast<float>(vertices[2 * i]) + kCentre, static_cast<float>(vertices[2 * i + 1]) + kCentre});
+  };
+  const Color color = ColorOfRow(scene, row);
+  for (const int64_t size : sizes.subspan(first_ring, counts[row])) {
+    for (int64_t i = 0; i < size; ++i) {
+      backdrop.canvas.Line(place(i), place((i + 1) % size), LineThickness(backdrop.canvas), color);
+    }
+    vertices = vertices.subspan(2 * size);
+  }
+}
+
 void DrawMasks(const Scene& scene, Backdrop& backdrop) {
-  const auto counts = scene.outputs["mask_counts"].As<int32_t>();
-  const auto runs = scene.outputs["mask_runs"].As<int32_t>();
-  int64_t end = std::reduce(counts.begin(), counts.begin() + scene.end_row, int64_t{0});
-  for (int64_t row = scene.end_row; row-- > scene.first_row; end -= counts[row]) {
-    DrawMask(runs.first(end).last(counts[row]), std::lround(StatedSize(scene).value().y),
-             ClassColor(scene.outputs["classes"].As<int32_t>()[row]), backdrop);
+  for (int64_t row = scene.end_row; row-- > scene.first_row;) {
+    if (scene.outputs.Find("mask_runs") != nullptr) DrawRuns(scene, row, backdrop);
+    if (scene.outputs.Find("masks") != nullptr) DrawDense(scene, row, backdrop);
+    if (scene.outputs.Find("vertices") != nullptr) DrawRings(scene, row, backdrop);
   }
 }
 
@@ -166,9 +218,9 @@ Canvas DrawDetections(const Scene& scene) {
   const float thickness = LineThickness(backdrop.canvas);
 
   // The rows are sorted best first. The best are drawn last, on top, and labelled first, while there is room.
-  if (scene.outputs.Find("mask_runs") != nullptr) DrawMasks(scene, backdrop);
+  DrawMasks(scene, backdrop);
   for (size_t index = boxes.size(); index-- > 0;) {
-    const Color color = ClassColor(classes[index]);
+    const Color color = ColorOfRow(scene, scene.first_row + static_cast<int64_t>(index));
     for (size_t side = 0; side < 4; ++side) {
       backdrop.canvas.Line(backdrop.Place(boxes[index][side]), backdrop.Place(boxes[index][(side + 1) % 4]), thickness,
                            color);
@@ -181,7 +233,7 @@ Canvas DrawDetections(const Scene& scene) {
         fmt::format("{}{} {:.2f}", scene.names[classes[index]], scene.names.empty() ? ":" : "", scores[index]);
     const Point top = backdrop.Place(std::ranges::min(boxes[index], {}, &Point::y));
     const Point inside{top.x - thickness / 2, top.y};
-    const Color color = ClassColor(classes[index]);
+    const Color color = ColorOfRow(scene, scene.first_row + static_cast<int64_t>(index));
     if (!labeller.Write({inside.x, inside.y - std::ceil(labeller.SizeOf(text).y)}, text, color)) {
       labeller.Write(inside, text, color);
     }
