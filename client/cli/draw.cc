@@ -43,7 +43,8 @@ void PrepareToDraw(const client::Operator& op, const std::vector<Photo>& photos,
   if (op.Find("with_segments") != nullptr) request.Set("with_segments", true);
   const auto& given = request.values();
   const bool has_maps = std::ranges::count(op.outputs, "map_sizes", &client::Field::name) > 0;
-  const bool can_map_back = has_maps || given.contains("mask_logits") || given.contains("input_height") || given.contains("image_rects");
+  const bool can_map_back =
+      has_maps || given.contains("mask_logits") || given.contains("input_height") || given.contains("image_rects");
   if (photos.empty() || !can_map_back || given.contains("image_sizes")) return;
   std::vector<int32_t> sizes;
   for (const Photo& photo : photos) sizes.insert(sizes.end(), {photo.canvas.height(), photo.canvas.width()});

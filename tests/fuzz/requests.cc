@@ -167,6 +167,38 @@ void BuildNms(Builder& builder) {
   builder.request.parameters["iou_threshold"] = builder.Of({0.5, 0.7, 0.0, 1.0});
 }
 
+void AddMaskFormat(Builder& builder) {
+  const std::string format = builder.Of({"RUNS", "POLYGONS", "DENSE"});
+  builder.SetName("mask_format", format);
+  if (format != "POLYGONS") return;
+  builder.Flag("polygon_holes");
+  builder.request.parameters["polygon_tolerance"] = builder.Of({0.0, 0.5, 3.0});
+}
+
+void BuildInstanceMasks(Builder& builder) {
+  const int64_t images = builder.Size(3);
+  const int64_t each = builder.Size(8);
+  const int64_t masks = Product({images, each});
+  const int64_t classes = builder.Size(3);
+  const bool probabilities = builder.Flag("probabilities", 4);
+  builder.Floats("mask_logits", Maps(masks, classes, builder.Size(40), builder.Size(12), builder.Flag("channels_last")),
+                 {1});
+  builder.Integers("labels", {masks}, 0, classes);
+  builder.Floats("scores", {masks}, {1});
+  builder.Integers("box_counts", {images}, each, each);
+  if (builder.OneIn(3)) {
+    builder.Floats("boxes", {masks, 4}, {40});
+  } else if (!probabilities && builder.OneIn(3)) {
+    builder.request.parameters["min_stability"] = builder.Of({0.0, 0.5});
+  }
+  if (builder.OneIn(2)) {
+    builder.request.parameters["iou_threshold"] = builder.Of({0.5, 0.0, 1.0});
+    builder.SetName("overlap_of", builder.Of({"BOXES", "MASKS"}));
+  }
+  AddImageSizes(builder, images);
+  AddMaskFormat(builder);
+}
+
 void BuildDetect(Builder& builder) {
   const int64_t images = builder.Size(3);
   const int64_t classes = builder.Set("num_classes", builder.Size(20));
@@ -189,14 +221,18 @@ void BuildDetect(Builder& builder) {
   const bool masks = extras == 0 && builder.OneIn(3);
   if (masks || builder.OneIn(5)) extras = builder.Set("extra_channels", extras + builder.Size(9));
   if (masks) builder.Floats("prototypes", {images, extras, builder.Size(12), builder.Size(12)}, {1});
-  if (masks || builder.OneIn(3)) AddImageSizes(builder, images);
+  const bool queries = !masks && name.ends_with("DETR") && builder.OneIn(2);
+  if (queries) builder.Floats("mask_logits", {images, anchors, builder.Size(12), builder.Size(12)}, {1});
+  if (queries) builder.Flag("rescore");
+  if (masks || queries) AddMaskFormat(builder);
+  if (masks || queries || builder.OneIn(3)) AddImageSizes(builder, images);
   if (name == "YOLOX") {
     builder.Set("input_height", 32);
     builder.Set("input_width", 32);
     if (!builder.OneIn(3)) anchors = 21;
   }
   if (builder.OneIn(5)) builder.Integers("anchor_indices", {images, anchors}, 0, 21);
-  if (name.ends_with("DETR")) builder.Floats("boxes", {images, anchors, 4}, {1});
+  if (name.ends_with("DETR") && !(queries && builder.OneIn(2))) builder.Floats("boxes", {images, anchors, 4}, {1});
   const int64_t channels = layout.channels + extras;
   std::vector<float> ends(std::clamp<int64_t>(channels, 6, kMostElements), 1);
   if (!name.ends_with("DETR") && !name.ends_with("NORMALIZED")) std::fill_n(ends.begin(), 4, 30);
@@ -294,6 +330,7 @@ void BuildRotated(Builder& builder) {
 std::optional<test::Request> RequestFrom(const std::string& op, std::string_view input) {
   static const std::map<std::string, void (*)(Builder&)> builders = {{"nms", BuildNms},
                                                                      {"detect", BuildDetect},
+                                                                     {"instance_masks", BuildInstanceMasks},
                                                                      {"panoptic_merge", BuildPanopticMerge},
                                                                      {"panoptic_deeplab", BuildPanopticDeeplab},
                                                                      {"panoptic_queries", BuildPanopticQueries},

@@ -563,6 +563,17 @@ class TestDrawing:
         assert not painted[110:490, 502:890].any()
         assert not painted[402:490, 110:890].any()
 
+    @pytest.mark.parametrize("mask_format", ["runs", "dense", "polygons"])
+    def test_each_format_of_masks(self, aftermath, mask_format):
+        y, x = np.mgrid[:60, :100]
+        np.save("logits.npy", [20 - np.hypot(x - 49.5, y - 29.5)])
+        Image.new("L", (1000, 600), 128).save("photo.png")
+        aftermath("instance_masks", "logits.npy", f"--mask-format={mask_format}", "--image=photo.png", "--draw=out.png")
+        painted = (np.array(Image.open("out.png")) != 128).any(axis=2)
+        assert painted[440, 640]
+        assert painted[300, 500] == (mask_format != "polygons")
+        assert not painted[470, 670]
+
     def test_a_photo_of_another_size_is_refused(self, aftermath):
         Image.new("L", (40, 50)).save("photo.png")
         sizes = ["--image-sizes=[[40,50]]", "--input-height=64", "--input-width=64"]

@@ -17,6 +17,7 @@ STATED = {
     "docs/operators/nms.md": {"indices": [0, 2]},
     "docs/operators/detect.md": {"boxes": [540, 280, 740, 440, 160, 80, 240, 160], "classes": [0, 1]},
     "docs/operators/detect_masks.md": {"maskRuns": [2, 2, 1, 1, 3]},
+    "docs/operators/instance_masks.md": {"areas": [4], "vertices": [0, 0, 0, 1, 1, 1, 1, 0]},
     "docs/operators/panoptic_deeplab.md": {
         "panoptic": [1001, 1001, 1002, 0, 1002, 1002],
         "segmentScores": [0, 0.75, 0.5],

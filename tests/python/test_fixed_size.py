@@ -11,6 +11,8 @@ from engines import DEVICES, REQUESTS, boxes_and_scores, moved, needs_gpu, on, p
 from outcomes import bits
 from servers import ROOT
 
+# The number of runs in a mask has no useful bound.
+FIXED_SIZE_OPERATORS = [op for op in REQUESTS if op != "instance_masks"]
 PADDED_HEADS = {name: make for name, make in (heads.YOLO | heads.DETR).items() if "segment" not in name}
 ROW_FIELDS = [name for name in PaddedDetections._fields if name not in {"counts", "status"}]
 YOLO = {"layout": "yolov8", "num_classes": 80}
@@ -42,7 +44,7 @@ def assert_same(engine, op, result, arguments):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("op", REQUESTS)
+@pytest.mark.parametrize("op", FIXED_SIZE_OPERATORS)
 def test_each_operator_answers_as_when_it_waits(engine, rng, op, device):
     arguments = on(device, REQUESTS[op](rng) | ({"with_segments": False} if op.startswith("panoptic") else {}))
     assert_same(engine, op, getattr(engine.fixed_size, op)(**arguments), arguments)
@@ -100,6 +102,8 @@ def test_what_has_no_fixed_size_is_refused(engine, rng):
         engine.fixed_size.nms(**boxes_and_scores(rng) | {"max_detections": 2_000_000_000})
     with pytest.raises(InvalidArgumentError, match=r"^mask_runs: its size depends on the data"):
         engine.fixed_size.detect(**heads.yolov8(rng, "segment"))
+    with pytest.raises(InvalidArgumentError, match=r"^masks: its size depends on the data"):
+        engine.fixed_size.detect(**heads.yolov8(rng, "segment"), mask_format="dense")
     with pytest.raises(InvalidArgumentError, match=r"^segments: its size depends on the data"):
         engine.fixed_size.panoptic_merge(**REQUESTS["panoptic_merge"](rng) | {"with_segments": True})
 
@@ -138,7 +142,7 @@ def test_a_graph_is_right_on_every_replay(engine, rng):
 
 
 @needs_gpu
-@pytest.mark.parametrize("op", REQUESTS)
+@pytest.mark.parametrize("op", FIXED_SIZE_OPERATORS)
 def test_a_graph_captures_each_operator(engine, op):
     first, second = (on("cuda", REQUESTS[op](np.random.default_rng(seed))) for seed in (0, 1))
     first |= {"with_segments": False} if op.startswith("panoptic") else {}
@@ -168,7 +172,7 @@ def compiled():
     return compile_function
 
 
-@pytest.mark.parametrize("op", REQUESTS)
+@pytest.mark.parametrize("op", FIXED_SIZE_OPERATORS)
 def test_torch_compile_passes_through_each_operator(engine, compiled, rng, op):
     arguments = on("cpu", REQUESTS[op](rng) | ({"with_segments": False} if op.startswith("panoptic") else {}))
     result = compiled(lambda given: getattr(engine.fixed_size, op)(**given))(arguments)

@@ -1,5 +1,6 @@
 """Instance masks against a plain float64 definition, and against the functions that the models' users call."""
 
+import runpy
 from types import SimpleNamespace
 
 import cv2
@@ -8,11 +9,13 @@ import pytest
 import torch
 import torchvision
 import transformers
+from PIL import Image
 from pycocotools import mask as coco_mask
 from torch.nn import functional
 
-from aftermath import InvalidArgumentError
+from aftermath import Engine, InvalidArgumentError
 from aftermath._tensors import on_host
+from servers import ROOT
 
 # A pixel may fall on either side if its sample is this close to the threshold.
 ROUNDING = 1e-3
@@ -263,3 +266,23 @@ def test_every_format_holds_the_same_masks_and_converts(client, rng, source):
         for polygon, mask in zip(polygons.polygons, dense(runs), strict=True):
             for ring in polygon.to_coco():
                 assert mask[ring[1::2], ring[::2]].all()
+
+
+def test_the_example_agrees_with_transformers_pipeline_on_a_photo(real, monkeypatch):
+    embeddings, encode = [], transformers.SamModel.get_image_embeddings
+
+    def encode_once(*arguments, **options):
+        """The encoder takes nearly all the time."""
+        embeddings[:] = embeddings or [encode(*arguments, **options)]
+        return embeddings[0]
+
+    monkeypatch.setattr(transformers.SamModel, "get_image_embeddings", encode_once)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    example = SimpleNamespace(**runpy.run_path(ROOT / "examples/segment_everything.py"))
+    photo = Image.open(real / "yolo_v8layout_dinner.jpg").convert("RGB")
+    with Engine() as engine:
+        found = example.choose(engine, *example.propose(photo, 4), photo)
+    expected = transformers.pipeline("mask-generation", model=example.MODEL, device="cpu")(photo, points_per_crop=4)
+    assert len(found) > 2
+    np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-2)
+    assert differing_share(dense(found), np.array(expected["masks"])) < 0.01

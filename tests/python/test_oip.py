@@ -37,6 +37,7 @@ NEEDED = {
 SHAPES = {
     "nms": [(1, 3, 4), (1, 2, 3)],
     "detect": [(1, 5, 9)],
+    "instance_masks": [(2, 4, 4), (1, 2)],
     "panoptic_merge": [(1, 2, 2), (1, 2, 2)],
     "panoptic_deeplab": [(1, 3, 4, 4), (1, 4, 4), (1, 2, 4, 4)],
     "panoptic_queries": [(1, 2, 4, 4), (1, 2, 3), (1, 2)],

@@ -19,6 +19,8 @@ class MaskStage {
 
   void Configure(ArgumentReader& reader, const Problem& problem, const Extras& extras, const Settings& settings);
 
+  [[nodiscard]] bool is_dense() const { return plan_.format() == MaskFormat::kDense; }
+
   // In these, `rows` is the room for detections.
   void AddOutputs(std::vector<Output>& outputs, int64_t rows) const { plan_.AddOutputs(outputs, rows); }
   [[nodiscard]] size_t workspace_bytes(int64_t rows) const;

@@ -101,6 +101,13 @@ class DetectPlan final : public DetectionPlan {
     }
   }
 
+  SinglePass PrepareSinglePass() override {
+    if (masks_ && masks_.is_dense()) {
+      throw Invalid("masks: its size depends on the data, so only the form that waits can give it");
+    }
+    return DetectionPlan::PrepareSinglePass();
+  }
+
   void Enlarge(const Report& report) override {
     DetectionPlan::Enlarge(report);
     if (masks_) masks_.Enlarge(report);

@@ -213,11 +213,11 @@ Arguments Sample() {
   static constexpr int32_t kSize[] = {64, 64};
   return Arguments()
       .SetInput("mask_logits", {DType::kFp32, {2, 16, 16}})
-      .SetInput("scores", {DType::kFp32, {2}})
       .SetInput("image_sizes", {DType::kInt32, {1, 2}, kSize});
 }
 
 void FitSample(ArgumentReader& parameters, Arguments& inputs) {
+  if (parameters.Has(Fields().score_threshold)) inputs.SetInput("scores", {DType::kFp32, {2}});
   if (parameters.Read(Fields().masks.channels_last)) inputs.SetInput("mask_logits", {DType::kFp32, {16, 16, 2}});
 }
 

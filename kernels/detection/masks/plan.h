@@ -36,7 +36,7 @@ class MaskPlan {
  public:
   MaskPlan(ArgumentReader& reader, const MaskFields& fields);
 
-  [[nodiscard]] bool channels_last() const { return channels_last_; }
+  [[nodiscard]] MaskFormat format() const { return masks_.format; }
 
   // Describes maps whose last three axes are the channels, rows and columns, or end with the channels.
   // `form` is how an error names the expected shape.

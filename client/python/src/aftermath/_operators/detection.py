@@ -19,14 +19,12 @@ NONES = itertools.repeat(None)
 
 class PlacementOptions(OperatorOptions, total=False):
     """Where the image lies:
-    image_sizes: [N,2]: each original image's height and width. Results are then in its pixels.
     image_rects: [N,4]: x1, y1, x2, y2 of the rectangle of the model's input that each whole image was mapped onto.
     input_height: The height of the model's input, which `resize`, masks and normalized boxes need.
     input_width: Likewise its width.
     resize: In place of `image_rects`: scaled to fit and padded on both sides, or right and below; or stretched.
     """
 
-    image_sizes: TensorLike | None
     image_rects: TensorLike | None
     input_height: int | None
     input_width: int | None
@@ -46,6 +44,7 @@ class SuppressionOptions(PlacementOptions, total=False):
     eta: After each kept box, its class's IoU threshold is multiplied by this as long as it is above 0.5.
     overlap: How oriented boxes are compared: as polygons, or by Ultralytics' rule, the default for "yolov8".
     global_indices: `indices` count over the whole batch instead of within each image.
+    image_sizes: [N,2]: each original image's height and width. Results are then in its pixels.
     clip: With `image_sizes`, boxes and keypoints are clipped to the image. Default: true.
     """
 
@@ -60,6 +59,7 @@ class SuppressionOptions(PlacementOptions, total=False):
     eta: float | None
     overlap: Literal["iou", "prob_iou"] | None
     global_indices: bool | None
+    image_sizes: TensorLike | None
     clip: bool | None
 
 
@@ -159,11 +159,12 @@ def detect(
     """
     if prototypes is None and mask_logits is None:
         return operator(locals(), _per_image)
-    return operator(locals(), functools.partial(_with_masks, sizes_of(options)))
+    return operator(locals(), functools.partial(_with_masks, sizes_of(options.get("image_sizes"))))
 
 
 def instance_masks(
     mask_logits: TensorLike,
+    image_sizes: TensorLike,
     *,
     scores: TensorLike | None = None,
     labels: TensorLike | None = None,
@@ -179,10 +180,11 @@ def instance_masks(
 ) -> Call[list[Detections]]:
     """Enlarges K small masks to their images, as SAM and Mask R-CNN need, and on request drops and suppresses some.
 
-    `image_sizes` is required, and `resize` is "stretch" by default.
+    `resize` is "stretch" by default.
 
     Args:
         mask_logits: [K,h,w], or [K,C,h,w] of which `labels` choose one each. A mask covers the model's input.
+        image_sizes: [N,2]: each original image's height and width.
         scores: [K]. Default: all 1.
         labels: [K]: each mask's class. Default: all 0.
         boxes: [K,4]: x1, y1, x2, y2. Each mask then covers only its box, and is pasted there. They are in the image's
@@ -199,7 +201,7 @@ def instance_masks(
         One result for each image, with `areas`. Its boxes are the masks' extents. The masks keep their order, or with
         `iou_threshold` come by descending score.
     """
-    return operator(locals(), functools.partial(_with_masks, sizes_of(options)))
+    return operator(locals(), functools.partial(_with_masks, sizes_of(image_sizes)))
 
 
 def _per_image(outputs: Outputs) -> list[Detections]:

@@ -1,13 +1,13 @@
 """The options and results that `detect` and `instance_masks` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
 from aftermath._backend import Outputs
 from aftermath._operators import slices
-from aftermath._tensors import to_wire
+from aftermath._tensors import TensorLike, to_wire
 from aftermath.masks import Mask
 from aftermath.polygons import Polygon
 
@@ -30,9 +30,8 @@ class MaskOptions(TypedDict, total=False):
     channels_last: bool | None
 
 
-def sizes_of(options: Mapping[str, Any]) -> list[int]:
+def sizes_of(sizes: TensorLike | None) -> list[int]:
     """Heights and widths, copied before the call since the caller may reuse its array while that is in flight."""
-    sizes = options.get("image_sizes")
     return [] if sizes is None else list(to_wire("image_sizes", sizes).array.ravel().tolist())
 
 
