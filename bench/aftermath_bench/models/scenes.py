@@ -31,7 +31,7 @@ def segments(scene: str, height: int, width: int) -> tuple[Array, Array]:
     labels = labels[(labels >> 16 != VOID_CLASS) & (areas >= FEWEST_CELLS)]
 
     def depth(inside: Array) -> Array:
-        return cv2.distanceTransform(inside.astype(np.uint8), cv2.DIST_L2, 3)
+        return np.asarray(cv2.distanceTransform(inside.astype(np.uint8), cv2.DIST_L2, 3))
 
     signed = np.stack([depth(ids == label) - depth(ids != label) for label in labels])
     return np.clip(3 * signed, -14, 9), labels >> 16

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 # Not frozen, which would triple the time that a call spends on making its masks.
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Mask:
     height: int
     width: int
