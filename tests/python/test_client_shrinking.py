@@ -187,3 +187,14 @@ def test_real_inputs_shrink_to_a_small_share(assert_unchanged, name):
     result, share = assert_unchanged(case.op, case.inputs | case.params)
     assert isinstance(result, list)
     assert share < 0.1
+
+
+@pytest.mark.parametrize("mask_format", ["runs", "polygons", "dense"])
+def test_a_head_with_channels_last_prototypes_is_shrunk(assert_unchanged, rng, mask_format):
+    head = np.zeros((1, 4 + 3 + 2, 8400), np.float32)
+    head[0, :, 77] = [300, 300, 200, 200, 0, 0.9, 0, 1, -1]
+    arguments = {"head": head, "layout": "yolov8", "num_classes": 3, "input_height": 640, "input_width": 640}
+    arguments |= {"prototypes": rng.standard_normal((1, 8, 8, 2), np.float32), "channels_last": True}
+    result, share = assert_unchanged("detect", arguments | {"image_sizes": [(64, 64)], "mask_format": mask_format})
+    assert isinstance(result, list)
+    assert share < 0.1

@@ -202,6 +202,8 @@ def test_without_boxes_extents_suppress_and_rows_keep_their_extras(client):
     assert found.boxes.tolist() == [[0, 0, 2, 1], [3, 0, 4, 1]]
     with pytest.raises(InvalidArgumentError, match=r"^mask_logits: got shape \[2,3,1,4\]; expected 2 images of 4"):
         client.detect(head, mask_logits=masks[:, :3], **given)
+    with pytest.raises(InvalidArgumentError, match=r"^mask_logits: this input is required with rescore"):
+        client.detect(head, rescore=True, **given)
 
 
 def speckle_and_blobs(rng):

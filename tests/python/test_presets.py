@@ -94,6 +94,9 @@ def test_right_presets_of_every_kind_start(tmp_path):
     presets = [{"detect": {"layout": layout, "num_classes": 3, **size}} for layout in layouts] + [
         {"detect": {"layout": "YOLOV8", "num_classes": 2, "oriented": True, "class_thresholds": [0.1, 0.2]}},
         {"detect": {"layout": "YOLOV8", "num_classes": 1203, "extra_channels": 32, "keep_classes": [1202]}},
+        {"detect": {"layout": "DETR", "num_classes": 80, "rescore": True, "mask_format": "DENSE"}},
+        {"instance_masks": {"score_threshold": 0.88, "min_stability": 0.95, "resize": "TOP_LEFT", **size}},
+        {"instance_masks": {"channels_last": True, "mask_format": "POLYGONS", "polygon_tolerance": 1.5}},
         {"nms": {"iou_threshold": 0.5, "box_format": "CXCYWHR", "overlap": "PROB_IOU", "background_class": 90}},
         {"nms": {"iou_threshold": 0, "classes_last": True, "class_thresholds": [0.5] * 7, "background_class": -1}},
         {"panoptic_deeplab": {"thing_ids": [846], "nms_kernel": 255, "channels_last": True}},

@@ -19,7 +19,7 @@ MaskStage::MaskStage(ArgumentReader& reader) : plan_(reader, Fields().masks) {
   const Input logits = reader.Read(Fields().mask_logits);
   request_.rules.rescores = reader.Read(Fields().rescore);
   if (prototypes && logits) throw Invalid("mask_logits: got prototypes too; expected one of them");
-  if (prototypes && request_.rules.rescores) throw Invalid("rescore: got prototypes; expected mask_logits");
+  if (!logits && request_.rules.rescores) throw Invalid("mask_logits: this input is required with rescore");
   maps_ = prototypes ? prototypes : logits;
   if (!maps_) return;
   request_.maps = prototypes ? plan_.ReadMaps(maps_, MapKind::kPrototypes, "[N,E,h,w]")

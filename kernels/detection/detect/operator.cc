@@ -313,6 +313,11 @@ void FitSample(ArgumentReader& parameters, Arguments& inputs) {
                        ReadExtras(parameters, parameters.Read(Fields().oriented), 0).count;
   inputs.SetInput("head", {DType::kFp32, {1, 0, channels}});
   if (layout.separate_boxes) inputs.SetInput("boxes", {DType::kFp32, {1, 0, 4}});
+  if (!parameters.Read(Fields().rescore)) return;
+  static constexpr int32_t kSize[] = {1, 1};
+  const bool channels_last = parameters.Read(Fields().masks.channels_last);
+  inputs.SetInput("mask_logits", {DType::kFp32, channels_last ? Shape{1, 1, 0} : Shape{0, 1, 1}});
+  inputs.SetInput("image_sizes", {DType::kInt32, {2}, kSize});
 }
 
 }  // namespace

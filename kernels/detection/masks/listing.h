@@ -62,15 +62,21 @@ AFTERMATH_HD int ListImages(const Masks& masks) {
   return count;
 }
 
-// Returns the pairs of its masks that will be compared.
-AFTERMATH_HD int64_t CheckImage(const Masks& masks, int image) {
-  if (masks.is_given) masks.placement.Check(image, *masks.report, MaskFault::kPlacement);
+// Each instance checks what it reads, since the sender can change a shared input meanwhile.
+AFTERMATH_HD ImagePlacement CheckedPlacement(const Masks& masks, int image) {
   const ImagePlacement where = masks.placement.Of(image);
   // A run's length is INT32, which bounds an image's pixels.
   if (int64_t{where.x.size} * where.y.size > INT32_MAX) masks.report->Fail(MaskFault::kImageTooLarge, image);
   if (masks.format == MaskFormat::kDense) masks.canvas.Check(image, where, *masks.report, MaskFault::kOutsideCanvas);
-  if (!masks.rules.orders) return 0;
+  return where;
+}
+
+// Returns the pairs of its masks that will be compared.
+AFTERMATH_HD int64_t CheckImage(const Masks& masks, int image) {
+  if (masks.is_given) masks.placement.Check(image, *masks.report, MaskFault::kPlacement);
   const int count = masks.first_instance[image + 1] - masks.first_instance[image];
+  if (count == 0) static_cast<void>(CheckedPlacement(masks, image));
+  if (!masks.rules.orders) return 0;
   if (count > kMaxOrderedMasks) masks.report->Fail(MaskFault::kTooManyToOrder, image);
   return Pairs(count);
 }
@@ -124,7 +130,7 @@ AFTERMATH_HD MaskShape ShapeOf(const Masks& masks, const Instance& instance, int
 // Returns its shape, which is empty if its score rules it out.
 AFTERMATH_HD MaskShape ListInstance(const Masks& masks, int row) {
   const int image = PartitionPoint(masks.images - 1, [&](int i) { return masks.first_instance[i + 1] <= row; });
-  const ImagePlacement where = masks.placement.Of(image);
+  const ImagePlacement where = CheckedPlacement(masks, image);
   const Outputs& detected = masks.detected;
   const Instance instance = masks.is_given ? ReadGiven(masks, image, row, where)
                                            : Instance{detected.boxes[row], detected.scores[row], detected.classes[row],

@@ -33,7 +33,7 @@ AFTERMATH_HD void PlacePolygons(const Masks& masks, int rows) {
 // Copies a mask's rings from the scratch to the outputs.
 template <class Team>
 AFTERMATH_HD void WritePolygon(const Masks& masks, int row) {
-  using Lanes = typename Team::Lanes;
+  using Lanes = Team::Lanes;
   const Polygons& polygons = masks.polygons;
   const RingScratch scratch = polygons.scratch.From(masks.edge_spans[row].begin);
   const PolygonCounts first = polygons.firsts[row];

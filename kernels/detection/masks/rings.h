@@ -214,7 +214,7 @@ class RingFinder {
   }
 
   AFTERMATH_HD void SimplifyRings(int rings) {
-    using Lanes = typename Team::Lanes;
+    using Lanes = Team::Lanes;
     for (int index = Team::Index() / Lanes::Size(); index < rings; index += Team::Size() / Lanes::Size()) {
       Ring& ring = scratch_.rings[index];
       const int size = Simplify<Lanes>(scratch_.vertices + ring.first_vertex, ring.size, polygons_.tolerance);

@@ -26,7 +26,7 @@ struct MaskAxis : AxisSampler {
   // For a map that covers the image from `low` to `high`. A border of one cell goes round it, so its own start at 1.
   static AFTERMATH_HD MaskAxis OverBox(int size, int cells, double low, double high) {
     const auto within = [&](double pixel) { return static_cast<int>(Min<double>(Max(pixel, 0.0), size)); };
-    const double extent = Max<double>(high - low, BatchPlacement::kMinExtent);
+    const auto extent = Max<double>(high - low, BatchPlacement::kMinExtent);
     const int begin = within(ceil(low - 0.5));
     const int end = high > low ? within(floor(high - 0.5) + 1) : begin;
     return {{begin, end, static_cast<float>((begin + 0.5 - low) * cells / extent + 0.5),

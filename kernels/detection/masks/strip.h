@@ -184,7 +184,7 @@ class Strip {
   // Calls flip(position) at each pixel of column `x` that differs from the pixel before it, in the column-major order
   // of an image whose columns are `pitch` apart. If that is above its height, no run goes on into the next column.
   template <class Flip>
-  AFTERMATH_HD ColumnExtent Trace(const Patch& patch, int x, int pitch, const Flip& flip) const {
+  [[nodiscard]] AFTERMATH_HD ColumnExtent Trace(const Patch& patch, int x, int pitch, const Flip& flip) const {
     const bool joins = shape_.y.begin == 0 && shape_.y.end == pitch;
     const bool runs_on = (joins && x + 1 < shape_.x.end) || x == shape_.x.size - 1;
     const uint32_t top = static_cast<uint32_t>(x) * pitch;

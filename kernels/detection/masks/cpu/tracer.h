@@ -45,7 +45,8 @@ class Tracer {
       ForEachColumn(strip, 0, [&](const Patch& patch, int x) {
         AddExtent(strip.Trace(patch, x, shape_.y.size + (as_edges ? 1 : 0), flip), x);
       });
-      if ((total += std::ssize(coded) - before) > masks_.run_capacity) coded.clear();
+      total += std::ssize(coded) - before;
+      if (total > masks_.run_capacity) coded.clear();
     });
     if (!as_edges) {
       flip(static_cast<uint32_t>(shape_.x.size) * shape_.y.size);

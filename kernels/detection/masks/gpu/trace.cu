@@ -102,7 +102,7 @@ __device__ __forceinline__ void TraceStrip(const Masks& masks, const Pass& pass,
       previous = position;
     };
     if (flips > room) {
-      if (has_column) strip.Trace(patch, x, pitch, write);
+      if (has_column) static_cast<void>(strip.Trace(patch, x, pitch, write));
       if (closes) write(pixels);
     } else {
       for (uint32_t i = 0; i < flips; ++i) write(stored[i * columns + threadIdx.x]);
