@@ -10,7 +10,7 @@ import transformers
 from torch.nn import functional
 from ultralytics.utils.ops import scale_masks
 
-from aftermath import InvalidArgumentError, Status
+from aftermath import Client, InvalidArgumentError, Status
 from engines import DEVICES, on
 
 SIZES = [[(96, 128), (37, 201)], [(9, 11), (300, 5)]]
@@ -214,3 +214,14 @@ def test_sizes_may_lie_on_the_device(engine, rng, device):
     if device == "cuda":
         with pytest.raises(InvalidArgumentError, match="max_height: this parameter is required"):
             engine.fixed_size.semantic_map(**arguments)
+
+
+@pytest.mark.remote
+@pytest.mark.parametrize("device", DEVICES)
+def test_shared_memory_follows_sizes_that_change_between_equal_shapes(client, engine, rng, device):
+    logits = blobs(rng, 2, 4)
+    with Client(client.address, shared_memory=True) as sharing:
+        for sizes in ([(200, 300), (7, 9)], [(700, 90), (100, 900)], [(3, 3), (2, 2)]):
+            results = sharing.semantic_map(**on(device, {"logits": logits, "image_sizes": np.array(sizes)}))
+            for result, expected in zip(results, engine.semantic_map(logits, sizes), strict=True):
+                np.testing.assert_array_equal(result.map, expected.map)
