@@ -17,6 +17,7 @@
 #include "kernels/primitives/canvas.h"
 #include "kernels/primitives/float_exp.h"
 #include "kernels/primitives/resampling.h"
+#include "kernels/segmentation/panoptic/bounding_box.h"
 
 namespace aftermath::label_maps {
 
@@ -96,21 +97,17 @@ struct QueryTally {
   uint32_t won;
   uint32_t own;
   uint32_t won_and_own;
-  // The extent of the pixels that it paints. The near edges are inverted, so that all four only grow.
-  uint32_t inverted_x1;
-  uint32_t inverted_y1;
-  uint32_t x2;
-  uint32_t y2;
+  panoptic::BoundingBox box;  // Of the pixels that it paints.
 
   [[nodiscard]] AFTERMATH_HD bool empty() const { return (won | own) == 0; }
 
   // The painted pixels are in the columns and rows of these bits, which count from (left, top).
   AFTERMATH_HD void SetExtent(int left, uint32_t columns, int top, uint32_t rows) {
     if (columns == 0) return;
-    inverted_x1 = ~static_cast<uint32_t>(left + LowestBit(columns));
-    inverted_y1 = ~static_cast<uint32_t>(top + LowestBit(rows));
-    x2 = left + HighestBit(columns) + 1;
-    y2 = top + HighestBit(rows) + 1;
+    box.inverted_x1 = ~static_cast<uint32_t>(left + LowestBit(columns));
+    box.inverted_y1 = ~static_cast<uint32_t>(top + LowestBit(rows));
+    box.x2 = left + HighestBit(columns) + 1;
+    box.y2 = top + HighestBit(rows) + 1;
   }
 
   template <class Update>
@@ -118,10 +115,7 @@ struct QueryTally {
     Update::Add(won, other.won);
     Update::Add(own, other.own);
     Update::Add(won_and_own, other.won_and_own);
-    Update::StoreMax(inverted_x1, other.inverted_x1);
-    Update::StoreMax(inverted_y1, other.inverted_y1);
-    Update::StoreMax(x2, other.x2);
-    Update::StoreMax(y2, other.y2);
+    box.Include<Update>(other.box);
   }
 };
 

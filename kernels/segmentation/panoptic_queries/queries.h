@@ -117,10 +117,10 @@ struct Queries {
     const uint32_t columns[kSegmentColumns] = {static_cast<uint32_t>(own.label),
                                                static_cast<uint32_t>(contenders[first + slot].class_id),
                                                fill ? sum.won : sum.won_and_own,
-                                               ~sum.inverted_x1,
-                                               ~sum.inverted_y1,
-                                               sum.x2,
-                                               sum.y2};
+                                               ~sum.box.inverted_x1,
+                                               ~sum.box.inverted_y1,
+                                               sum.box.x2,
+                                               sum.box.y2};
     for (int i = 0; i < kSegmentColumns; ++i) segments[row * kSegmentColumns + i] = static_cast<int32_t>(columns[i]);
     segment_scores[row] = score;
   }

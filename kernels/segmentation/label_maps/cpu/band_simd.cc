@@ -276,8 +276,7 @@ class BandPainter {
       if (slot == kNoSlot) continue;
       const auto area = static_cast<uint32_t>(std::popcount(won) * rows);
       if constexpr (kQueries) {
-        QueryTally tally{area, is_decided ? area : 0, static_cast<uint32_t>(std::popcount(won & owned) * rows), 0, 0, 0,
-                         0};
+        QueryTally tally{area, is_decided ? area : 0, static_cast<uint32_t>(std::popcount(won & owned) * rows), {}};
         tally.SetExtent(left, contest_.fill ? won : won & owned, top_ + first_row, ~0U >> (kMostRows - rows));
         scratch_.tallies[slot].Add<NonAtomic>(tally);
       } else {
