@@ -6,6 +6,7 @@
 // costs its edges, not its pixels, and no mask is ever dense. Both devices run this code, a strip of columns at a time.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -161,9 +162,7 @@ class Strip {
     for (int first = 0; first < patch_rows_; first += kSignsPerWord) {
       const uint32_t signs = SignsOf(patch, taps, first);
       if (first == 0) inside = (signs & 1) != 0;
-      uint32_t changes = signs ^ (signs << 1 | static_cast<uint32_t>(inside));
-      if (patch_rows_ - first < kSignsPerWord) changes &= (1U << (patch_rows_ - first)) - 1;
-      for (; changes != 0; changes &= changes - 1) {
+      for (uint32_t changes = ChangesOf(signs, inside, first); changes != 0; changes &= changes - 1) {
         advance_to(FirstRowPast(patch, taps, first + LowestBit(changes), !inside));
         inside = !inside;
       }
@@ -173,6 +172,19 @@ class Strip {
     inside = HoldsLastRow(patch, taps);
     advance_to(shape_.y.end);
     if (on) edge(shape_.y.end);
+  }
+
+  // Nearly always at least the edges of column `x`, and seldom many more, without finding their rows.
+  [[nodiscard]] int EstimateEdges(const Patch& patch, int x) const {
+    const Taps taps = TapsOf(x);
+    int changes = 0;
+    bool inside = false;
+    for (int first = 0; first < patch_rows_; first += kSignsPerWord) {
+      const uint32_t signs = SignsOf(patch, taps, first);
+      changes += std::popcount(ChangesOf(signs, inside, first));
+      inside = signs >> (kSignsPerWord - 1) != 0;
+    }
+    return Min(changes, shape_.y.end - shape_.y.begin) + 1;
   }
 
   [[nodiscard]] AFTERMATH_HD ColumnExtent Measure(const Patch& patch, int x) const {
@@ -215,6 +227,12 @@ class Strip {
     return signs;
   }
 
+  // Which of those rows differ from the row above. `was_inside` is the sign of the row before `first`.
+  [[nodiscard]] AFTERMATH_HD uint32_t ChangesOf(uint32_t signs, bool was_inside, int first) const {
+    const uint32_t changes = signs ^ (signs << 1 | static_cast<uint32_t>(was_inside));
+    return patch_rows_ - first < kSignsPerWord ? changes & ((1U << (patch_rows_ - first)) - 1) : changes;
+  }
+
   // The first row of the image that has the sign of the patch's row `below`. The division finds the row nearest to the
   // crossing, and that row's own sample says on which side it lies.
   [[nodiscard]] AFTERMATH_HD int FirstRowPast(const Patch& patch, const Taps& taps, int below, bool enters) const {
@@ -223,10 +241,12 @@ class Strip {
     const float lower = Across(patch, taps, below);
     const auto cell = static_cast<float>(top_cell_ + below - 1);
     const float share = upper / (upper - lower);
-    const float crossing = rintf(y.PixelsTo(cell + (IsNan(share) ? 0.5F : share))) + static_cast<float>(y.first_pixel);
-    const auto nearest = static_cast<int>(Min(Max(crossing, -1.0F), static_cast<float>(y.end)));
+    const float crossing = y.PixelsTo(cell + (IsNan(share) ? 0.5F : share));
+    // Counted from the row before the first, so that truncating rounds it.
+    const float rows = Min(Max(crossing + 1.5F, 0.0F), static_cast<float>(y.end - y.first_pixel + 1));
+    const int nearest = y.first_pixel - 1 + static_cast<int>(rows);
     const float weight = Min(Max(y.Position(nearest) - cell, 0.0F), 1.0F);
-    return Min(nearest + (patch.IsInside(Mix(upper, lower, weight)) == enters ? 0 : 1), y.end - 1);
+    return Min(nearest + static_cast<int>(patch.IsInside(Mix(upper, lower, weight)) != enters), y.end - 1);
   }
 
   MaskShape shape_;

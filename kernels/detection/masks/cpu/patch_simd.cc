@@ -18,20 +18,36 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using aftermath::HWY_NAMESPACE::LoadFloats;
 
+using Floats = hn::CappedTag<float, 8>;
+
+// Whether each row of the patch is neighbouring elements of the input, a vector of them at least.
+HWY_INLINE bool HasVectorRows(const MaskMaps& maps, const Strip& strip) {
+  return !strip.sparse() && maps.cell_stride == 1 && maps.kind != MapKind::kOverBox &&
+         strip.patch_columns() >= static_cast<int>(hn::Lanes(Floats()));
+}
+
+// Fills such a patch with read(offset), the vector at an offset in the map. A row's last two vectors may overlap.
+template <class Read>
+HWY_INLINE void FillByVectors(const MaskMaps& maps, const Strip& strip, float* HWY_RESTRICT cells, const Read& read) {
+  const auto lanes = static_cast<int>(hn::Lanes(Floats()));
+  const int columns = strip.patch_columns();
+  for (int row = 0; row < strip.patch_rows(); ++row, cells += columns) {
+    const int start = maps.Offset(strip.MapRow(row), strip.MapColumn(0));
+    for (int i = 0; i < columns; i += lanes) {
+      const int column = std::min(i, columns - lanes);
+      hn::StoreU(read(start + column), Floats(), cells + column);
+    }
+  }
+}
+
 // Copies the elements under the strip from the map that starts at `map`.
 template <class T>
 void Gather(const MaskMaps& maps, const T* map, const Strip& strip, float* HWY_RESTRICT elements) {
-  const hn::CappedTag<float, 8> d;
-  const auto lanes = static_cast<int>(hn::Lanes(d));
-  const int columns = strip.patch_columns();
-  if (!strip.sparse() && maps.cell_stride == 1 && maps.kind != MapKind::kOverBox && columns >= lanes) {
-    for (int row = 0; row < strip.patch_rows(); ++row, elements += columns) {
-      const T* from = map + maps.Offset(strip.MapRow(row), strip.MapColumn(0));
-      for (int i = 0; i < columns - lanes; i += lanes) hn::StoreU(LoadFloats(d, from + i), d, elements + i);
-      hn::StoreU(LoadFloats(d, from + columns - lanes), d, elements + columns - lanes);
-    }
-    return;
+  if (HasVectorRows(maps, strip)) {
+    return FillByVectors(maps, strip, elements,
+                         [&](int offset) HWY_ATTR { return LoadFloats(Floats(), map + offset); });
   }
+  const int columns = strip.patch_columns();
   std::array<int, kMaxPatchColumns> map_columns;
   for (int i = 0; i < columns; ++i) map_columns[i] = strip.MapColumn(i);
   for (int row = 0; row < strip.patch_rows(); ++row, elements += columns) {
@@ -44,11 +60,22 @@ void Gather(const MaskMaps& maps, const T* map, const Strip& strip, float* HWY_R
 
 template <class T>
 void SumPrototypes(const MaskMaps& maps, const float* coefficients, const Strip& strip, float* HWY_RESTRICT cells) {
+  const T* prototypes = maps.values.As<T>() + strip.shape().map;
+  if (HasVectorRows(maps, strip)) {
+    return FillByVectors(maps, strip, cells, [&](int offset) HWY_ATTR {
+      auto sum = hn::Zero(Floats());
+      for (int channel = 0; channel < maps.channels; ++channel) {
+        const auto values = LoadFloats(Floats(), prototypes + maps.Start(0, channel) + offset);
+        sum = hn::Add(sum, hn::Mul(hn::Set(Floats(), coefficients[channel]), values));
+      }
+      return sum;
+    });
+  }
   const int size = strip.patch_rows() * strip.patch_columns();
   std::array<float, kCpuPatchCells> prototype;
   std::fill_n(cells, size, 0.0F);
   for (int channel = 0; channel < maps.channels; ++channel) {
-    Gather(maps, maps.values.As<T>() + strip.shape().map + maps.Start(0, channel), strip, prototype.data());
+    Gather(maps, prototypes + maps.Start(0, channel), strip, prototype.data());
     const float coefficient = coefficients[channel];
     for (int i = 0; i < size; ++i) cells[i] += coefficient * prototype[i];
   }

@@ -31,7 +31,7 @@ class Tracer {
     return measures_;
   }
 
-  // Adds the number of runs or edges to `total`, and stops keeping them once that is past the capacity.
+  // Adds the number of runs or edges to `total`, and only estimates them once that is past the capacity.
   std::vector<uint32_t> Trace(Coding coding, std::atomic<int64_t>& total) {
     const bool as_edges = coding == Coding::kEdges;
     std::vector<uint32_t> coded;
@@ -41,12 +41,17 @@ class Tracer {
       previous = position;
     };
     ForEachStrip([&](const Strip& strip) {
+      if (total > masks_.run_capacity) {
+        int64_t estimate = 0;
+        ForEachColumn(strip, 0, [&](const Patch& patch, int x) { estimate += strip.EstimateEdges(patch, x); });
+        total += estimate;
+        return;
+      }
       const int64_t before = std::ssize(coded);
       ForEachColumn(strip, 0, [&](const Patch& patch, int x) {
         AddExtent(strip.Trace(patch, x, shape_.y.size + (as_edges ? 1 : 0), flip), x);
       });
       total += std::ssize(coded) - before;
-      if (total > masks_.run_capacity) coded.clear();
     });
     if (!as_edges) {
       flip(static_cast<uint32_t>(shape_.x.size) * shape_.y.size);

@@ -54,6 +54,17 @@ struct Lookback {
   }
 };
 
+// Notes where a mask's edges start and end, and how many flips the whole list has, as far as this strip shows them.
+__device__ __forceinline__ void RecordSpan(const Masks& masks, const Pass& pass, const Place& place, bool ends_mask,
+                                           int64_t begin, int64_t end) {
+  const bool as_edges = pass.coding == Coding::kEdges;
+  if (as_edges && place.strip == place.mask_start) masks.edge_spans[place.mask].begin = static_cast<uint32_t>(begin);
+  if (as_edges && ends_mask) masks.edge_spans[place.mask].end = static_cast<uint32_t>(end);
+  if (place.strip != pass.list.progress->strips - 1) return;
+  if (!as_edges) masks.report->SetRows(kMaskRowCounter, end);
+  if (end > masks.run_capacity) masks.report->RequestCapacity(kMaskRunCapacity, end);
+}
+
 __device__ __forceinline__ void TraceStrip(const Masks& masks, const Pass& pass, const Place& place, const Strip& strip,
                                            const Patch& patch, Lookback& lookback) {
   __shared__ uint32_t stored[kStoredFlips];
@@ -68,6 +79,11 @@ __device__ __forceinline__ void TraceStrip(const Masks& masks, const Pass& pass,
   // The last column's thread also closes the mask's last run.
   const bool closes = !as_edges && strip.is_last() && threadIdx.x == columns - 1;
   const uint32_t pixels = static_cast<uint32_t>(shape.x.size) * shape.y.size;
+  const auto trace = [&](const auto& flip) {
+    const ColumnExtent extent = has_column ? strip.Trace(patch, x, pitch, flip) : ColumnExtent{};
+    if (closes) flip(pixels);
+    return extent;
+  };
 
   uint32_t flips = 0;
   uint32_t last_flip = 0;
@@ -76,8 +92,7 @@ __device__ __forceinline__ void TraceStrip(const Masks& masks, const Pass& pass,
     ++flips;
     last_flip = position;
   };
-  const ColumnExtent extent = has_column ? strip.Trace(patch, x, pitch, count) : ColumnExtent{};
-  if (closes) count(pixels);
+  const ColumnExtent extent = trace(count);
 
   // The upper half counts the columns that have flips. Listing those puts each next to the one that it continues from.
   const PrefixSum<Word64> sums = BlockPrefixSum(Word64{flips > 0} << 32 | flips);
@@ -102,22 +117,12 @@ __device__ __forceinline__ void TraceStrip(const Masks& masks, const Pass& pass,
       previous = position;
     };
     if (flips > room) {
-      if (has_column) static_cast<void>(strip.Trace(patch, x, pitch, write));
-      if (closes) write(pixels);
+      static_cast<void>(trace(write));
     } else {
       for (uint32_t i = 0; i < flips; ++i) write(stored[i * columns + threadIdx.x]);
     }
   }
-
-  if (threadIdx.x != 0) return;
-  if (as_edges && place.strip == place.mask_start) {
-    masks.edge_spans[place.mask].begin = static_cast<uint32_t>(lookback.flips);
-  }
-  if (as_edges && strip.is_last()) masks.edge_spans[place.mask].end = static_cast<uint32_t>(end);
-  if (place.strip == pass.list.progress->strips - 1) {
-    if (!as_edges) masks.report->SetRows(kMaskRowCounter, end);
-    if (end > masks.run_capacity) masks.report->RequestCapacity(kMaskRunCapacity, end);
-  }
+  if (threadIdx.x == 0) RecordSpan(masks, pass, place, strip.is_last(), end - total, end);
 }
 
 template <class T, bool kSumsPrototypes>
