@@ -27,7 +27,7 @@ AFTERMATH_ON_EACH_DEVICE(InstanceMasks);
 Request Drawn(int height, int width, std::string_view pixels) {
   Values logits;
   for (const char pixel : pixels) {
-    if (pixel != ' ') logits.push_back(pixel == '.' ? -5.0F : (pixel == '#' ? 5.0F : 0.5F));
+    if (pixel != ' ') logits.push_back(std::array{-5.0F, 0.5F, 5.0F}.at(std::string_view(".+#").find(pixel)));
   }
   return {"instance_masks",
           {{"mask_logits", Floats({std::ssize(logits) / height / width, height, width}, logits)},

@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 import torch
 
-from aftermath import Client
+from aftermath import Client, Engine
 from aftermath_bench import agreement, verdict
 from aftermath_bench.calls import latency
 from aftermath_bench.case import Case
 from aftermath_bench.frame import table, ways
+from aftermath_bench.models.row import Setting
+from aftermath_bench.models.subjects import instance_masks
 from servers import BIN
 
 
@@ -177,3 +179,18 @@ def test_every_way_is_checked(cpu_client, monkeypatch, model_writes):
 def test_a_figure_within_a_tenth_of_its_target_meets_it():
     assert [verdict.meets_time(figure, 100) for figure in (109.9, 110.1)] == [True, False]
     assert [verdict.meets_rate(rate, 100) for rate in (90.1, 89.9)] == [True, False]
+
+
+@pytest.mark.usefixtures("real")
+def test_the_table_of_models_checks_its_answers(tmp_path):
+    result = bench("--models", "--json", tmp_path / "rows.json", "masks/polygons")
+    assert result.returncode == 0, result.stdout + result.stderr
+    (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert (row["name"], row["fault"], list(row["peers_us"])) == ("masks/polygons-30", None, ["library"])
+
+    with Engine() as engine:
+        contest = instance_masks.polygons(Setting(engine, "cpu", np.random.default_rng(0)))
+        answer = contest.ours()
+    answer[0].polygons[3].rings[0][1, 0] += 1
+    with pytest.raises(RuntimeError, match="mask 3"):
+        contest.check(answer)

@@ -75,7 +75,7 @@ __device__ __forceinline__ void TraceStrip(const Masks& masks, const Pass& pass,
   const uint32_t room = Min(kStoredFlips / columns, masks.stored_flips);
   const int x = strip.begin() + static_cast<int>(threadIdx.x);
   const bool has_column = x < strip.end();
-  const int pitch = shape.y.size + (as_edges ? 1 : 0);
+  const int pitch = shape.y.size + static_cast<int>(as_edges);
   // The last column's thread also closes the mask's last run.
   const bool closes = !as_edges && strip.is_last() && threadIdx.x == columns - 1;
   const uint32_t pixels = static_cast<uint32_t>(shape.x.size) * shape.y.size;
