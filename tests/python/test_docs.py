@@ -14,7 +14,7 @@ pytestmark = pytest.mark.remote
 OPTIONAL = ["deeplab2", "paddle", "tensorflow"]
 
 
-@pytest.mark.parametrize("page", ["migration.md", "python.md"])
+@pytest.mark.parametrize("page", ["engine.md", "migration.md", "python.md"])
 def test_the_examples_print_what_the_page_says(client, monkeypatch, tmp_path, page):
     monkeypatch.setenv("AFTERMATH_SERVER", client.address)
     monkeypatch.chdir(tmp_path)
