@@ -2,7 +2,6 @@
 // copy does, and it can read the report, so it sends only the rows that are in use.
 #include "kernels/core/launch.cuh"
 #include "kernels/runtime/readback.h"
-#include "kernels/runtime/tuning.h"
 
 namespace aftermath {
 namespace {
@@ -25,7 +24,6 @@ __device__ void SendItem(const InlineOutputs::Item& item, const Report& report) 
 // `blockIdx.y` is the output, whose bytes the blocks along x share. The last block to finish tells the host.
 __global__ void __launch_bounds__(kThreads)
     Send(HostReadback* from, HostReadback* to, const __grid_constant__ InlineOutputs outputs) {
-  AwaitPreviousKernel();
   const Report report = from->report;
   if (!report.stopped() && !report.continues_after(outputs.round)) SendItem(outputs.items[blockIdx.y], report);
   __syncthreads();
@@ -47,7 +45,7 @@ void EnqueueReadback(HostReadback* from, HostReadback* to, const InlineOutputs& 
   size_t largest = 1;
   for (const InlineOutputs::Item& item : outputs.items) largest = Max(largest, item.bytes);
   const dim3 blocks(Min(CeilDiv(largest, kBytesPerBlock), kMostBlocksEach), Max(outputs.count, 1U));
-  Launch(Send, {blocks, kThreads, 0, tuning::early_readback() != 0}, context, from, to, outputs);
+  Launch(Send, {blocks, kThreads}, context, from, to, outputs);
 }
 
 }  // namespace aftermath

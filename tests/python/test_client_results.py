@@ -3,7 +3,6 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +13,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+import aftermath
 import heads
 from aftermath import AsyncClient, Detections, Engine, InvalidArgumentError, Mask, ResourceExhaustedError, Segment
 
@@ -28,7 +28,7 @@ def mask_of(dense):
 
 def test_info_describes_the_server(cpu_client):
     info = cpu_client.info()
-    assert (info.version, info.device) == (metadata.version("aftermath-client"), "cpu")
+    assert (info.version, info.device) == (aftermath.__version__, "cpu")
     assert all(hasattr(cpu_client, name) for name in info.operators)
     assert info.limits["max-images"] == 65536
     assert info.presets == {}

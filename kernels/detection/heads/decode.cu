@@ -13,15 +13,17 @@ constexpr int kThreads = 256;
 constexpr int kThreadsPerAnchor = 8;
 constexpr int kInFlight = 10;
 
-// Every kernel starts with this. The threads of the grid share the images.
+// Every kernel starts with this. The warps of the grid share the images. All lanes of a warp make the same check, so
+// that it reaches the kernel's first barrier in one piece.
 __device__ void StartDecoding(const Task& task, const Head& head) {
   LetNextKernelStart();
   if (!head.has_logits()) return;
+  const int64_t warps_in_block = blockDim.x / kWarpSize;
 #pragma unroll 1
-  for (int64_t image = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; image < task.images;
-       image += int64_t{gridDim.x} * blockDim.x) {
+  for (int64_t image = blockIdx.x * warps_in_block + Warp(); image < task.images; image += gridDim.x * warps_in_block) {
     CheckLogits(task, head, static_cast<int>(image));
   }
+  __syncwarp();
 }
 
 // The `Scores` of scan.cuh, for a head in which every class may be a candidate.

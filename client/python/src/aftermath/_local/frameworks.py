@@ -68,6 +68,7 @@ class Torch(Framework):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self._types = {dtype: getattr(self._torch, kind) for dtype, kind in KINDS.items()}
+        self._device = functools.cache(lambda gpu: self._torch.device("cpu" if gpu is None else f"cuda:{gpu}"))
         self._converted_to = {getattr(self._torch, a): getattr(self._torch, b) for a, b in CONVERTED_TO.items()}
 
     def gpu_of(self, value: Any) -> int | None:
@@ -83,7 +84,7 @@ class Torch(Framework):
         return self._torch.utils.dlpack.to_dlpack((value if value.dtype is dtype else value.to(dtype)).contiguous())
 
     def empty(self, gpu: int | None, dtype: str, shape: Shape) -> tuple[Any, int]:
-        tensor = self._torch.empty(shape, dtype=self._types[dtype], device="cpu" if gpu is None else f"cuda:{gpu}")
+        tensor = self._torch.empty(shape, dtype=self._types[dtype], device=self._device(gpu))
         return tensor, tensor.data_ptr()
 
 
@@ -152,10 +153,14 @@ class Placement:
             gpu = framework.gpu_of(value)
             if gpu is not None and self.gpu is None:
                 self.gpu, self.stream, self.first = gpu, framework.current_stream(gpu), value
-            elif gpu is not None and framework.has_writable_arrays and framework.current_stream(gpu) != self.stream:
+            elif gpu is not None and self._has_another_stream(framework, gpu):
                 raise InvalidArgumentError(
                     f"{name}: its framework's current stream is not that of the other inputs; expected one stream"
                 )
             return framework.export(value, None if gpu is None else self.stream)
         except BufferError as error:
             raise InvalidArgumentError(f"{name}: {error}") from error
+
+    def _has_another_stream(self, framework: Framework, gpu: int) -> bool:
+        is_another = framework.has_writable_arrays and framework is not framework_of(self.first)
+        return is_another and framework.current_stream(gpu) != self.stream
