@@ -13,7 +13,7 @@ inline const Tunable merge_spread_blocks("merge.spread_blocks", 4);
 inline const Tunable merge_few_regions("merge.few_regions", 256);
 
 // A list of peaks longer than this many chunks is first shortened by a block for each chunk. Only noise under a window
-// of at most 5 has so many, as in panoptic_deeplab/noisy-window-3.
+// of at most 5 has so many, as in panoptic_deeplab/noisy-window-3, which takes 1.5 times as long without (H200).
 inline const Tunable deeplab_chunks_per_block("deeplab.chunks_per_block", 3);
 
 // Up to this many centres are all tried, which gains 1.2x. More are searched by their rows, which gains 2.1x for 5,000.
