@@ -31,4 +31,8 @@ class Runner {
   std::unique_ptr<State> state_;
 };
 
+// Spares scattered samples a seventh of their reads. It holds for all of the process's work on the calling thread's
+// GPU, so it is left to a program that owns that.
+void PreferSmallFetches();  // NOLINT(readability-redundant-declaration): the runtime's own header is not installed.
+
 }  // namespace aftermath
