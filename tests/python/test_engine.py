@@ -218,7 +218,10 @@ def test_a_fork_during_a_call_leaves_the_child_a_working_engine(rng):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_ctrl_c_stops_a_long_call(rng, threads):
+def test_ctrl_c_stops_a_long_call(request, rng, threads):
+    # A shell starts its background jobs with the signal ignored.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     engine = Engine(threads=threads, max_samples=1 << 40)
     # The timer's thread can run only if the call has released the GIL.
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
