@@ -5,10 +5,7 @@
 
 #include "kernels/primitives/argmax.h"
 #include "kernels/segmentation/label_maps/contest.h"
-
-#ifdef __CUDACC__
-#include "kernels/primitives/reduce.cuh"
-#endif
+#include "kernels/segmentation/label_maps/query_lanes.h"
 
 namespace aftermath::label_maps {
 
@@ -19,14 +16,14 @@ struct ClassLogits {
   int classes;
 };
 
-// On the GPU a whole warp makes it, and calls each method; its lanes share the classes.
+// All the QueryLanes make it and call BestProbability, since they share the classes.
 class Softmax {
  public:
   // `query` counts over the batch.
   AFTERMATH_HD Softmax(const ClassLogits& logits, int64_t query, Report& report)
       : values_(logits.values), start_(query * (logits.classes + 1)), count_(logits.classes + 1) {
-    best_.index = first();
-    for (int i = first(); i < count_; i += kStep) {
+    best_.index = QueryLanes::first();
+    for (int i = QueryLanes::first(); i < count_; i += QueryLanes::kStep) {
       const float logit = values_.Float(start_ + i);
       if (IsNan(logit)) report.Fail(FaultKind::kNanClassLogit, start_ + i);
       best_.See(Saturate(IsNan(logit) ? 0 : logit), i);
@@ -36,26 +33,15 @@ class Softmax {
 #endif
   }
 
-  // The classes of the calling thread are first(), first() + kStep, and so on.
-#ifdef __CUDA_ARCH__
-  static constexpr int kStep = kWarpSize;
-  static __device__ int first() { return Lane(); }
-#else
-  static constexpr int kStep = 1;
-  static AFTERMATH_HD int first() { return 0; }
-#endif
-
   [[nodiscard]] AFTERMATH_HD int best_class() const { return best_.index; }
 
   // The sum is in fixed point, so its order does not matter.
   [[nodiscard]] AFTERMATH_HD float BestProbability() const {
     constexpr float kOne = 0x1p40F;
     int64_t sum = 0;
-    for (int i = first(); i < count_; i += kStep) sum += static_cast<int64_t>(OverBest(i) * kOne);
-#ifdef __CUDA_ARCH__
-    sum = WarpReduce(sum, cooperative_groups::plus<int64_t>());
-#endif
-    return kOne / Max(static_cast<float>(sum), kOne);
+    for (int i = QueryLanes::first(); i < count_; i += QueryLanes::kStep)
+      sum += static_cast<int64_t>(OverBest(i) * kOne);
+    return kOne / Max(static_cast<float>(QueryLanes::Sum(sum)), kOne);
   }
 
   // A class's probability over that of the best.

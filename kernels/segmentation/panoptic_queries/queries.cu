@@ -1,4 +1,4 @@
-// The steps of queries.h on the GPU. A warp scores a query, and a block lines up or labels the queries of an image.
+// The steps of queries.h on the GPU. A warp scores, labels or lists a query, and a block lines up those of an image.
 #include "kernels/core/launch.cuh"
 #include "kernels/primitives/prefix_sum.cuh"
 #include "kernels/primitives/reduce.cuh"
@@ -10,6 +10,8 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kPixelsPerThread = 8;
+constexpr int kLabelingWarps = 32;
+constexpr int kListingBlocks = 8;  // For each image.
 
 __global__ void __launch_bounds__(kThreads) ScoreQueries(const __grid_constant__ Queries queries) {
   LetNextKernelStart();
@@ -49,44 +51,46 @@ __global__ void __launch_bounds__(kThreads) LineUp(const __grid_constant__ Queri
     queries.lineups[image] = Lineup::Of(count, BitCast<float>(lowest_score), BitCast<float>(highest_score));
 }
 
-__global__ void __launch_bounds__(kThreads) LabelSlots(const __grid_constant__ Queries queries) {
+__global__ void __launch_bounds__(kLabelingWarps* kWarpSize) LabelSlots(const __grid_constant__ Queries queries) {
   LetNextKernelStart();
   AwaitPreviousKernel();
   const auto image = static_cast<int>(blockIdx.x);
   const int slots = queries.lineups[image].count;
   int segments = 0;
-  for (int first = 0; first < slots; first += kThreads) {
-    const int slot = first + static_cast<int>(threadIdx.x);
-    segments += __syncthreads_count(static_cast<int>(slot < slots && queries.Label(image, slot)));
+  for (int first = 0; first < slots; first += kLabelingWarps) {
+    const int slot = first + Warp();
+    const bool is_listed = slot < slots && queries.Label(image, slot);
+    segments += __syncthreads_count(static_cast<int>(is_listed && Lane() == 0));
   }
   if (threadIdx.x == 0 && queries.segment_counts != nullptr) queries.segment_counts[image] = segments;
 }
 
-__device__ void ListSegments(const Queries& queries, int image) {
+__device__ void ListSegments(const Queries& queries, int image, int block) {
+  if (block > 0 && block * kWarps >= queries.lineups[image].count) return;
   int64_t earlier = 0;
   for (int other = static_cast<int>(threadIdx.x); other < image; other += kThreads)
     earlier += queries.segment_counts[other];
   const int64_t first_row = image == 0 ? 0 : BlockSum<kThreads>(earlier);
-  for (int slot = static_cast<int>(threadIdx.x); slot < queries.lineups[image].count; slot += kThreads) {
+  for (int slot = block * kWarps + Warp(); slot < queries.lineups[image].count; slot += kListingBlocks * kWarps) {
     queries.WriteSegment(image, slot, first_row);
   }
-  if (threadIdx.x == 0 && image == queries.images - 1)
+  if (threadIdx.x == 0 && block == 0 && image == queries.images - 1)
     queries.report->SetRows(0, first_row + queries.segment_counts[image]);
 }
 
-// Each image has one block that lists its segments, and then the blocks of its pixels.
+// Each image has the blocks that list its segments, and then the blocks of its pixels.
 __global__ void __launch_bounds__(kThreads)
     LabelPixels(const __grid_constant__ Queries queries, unsigned blocks_per_image) {
   LetNextKernelStart();
   AwaitPreviousKernel();
   const auto image = static_cast<int>(blockIdx.x / blocks_per_image);
   const auto block = static_cast<int>(blockIdx.x % blocks_per_image);
-  if (block == 0) {
-    if (queries.segments != nullptr) ListSegments(queries, image);
+  if (block < kListingBlocks) {
+    if (queries.segments != nullptr) ListSegments(queries, image, block);
     return;
   }
   int32_t* pixels = queries.panoptic + int64_t{image} * queries.pixels;
-  const int first = (block - 1) * kThreads * kPixelsPerThread + static_cast<int>(threadIdx.x);
+  const int first = (block - kListingBlocks) * kThreads * kPixelsPerThread + static_cast<int>(threadIdx.x);
   int32_t values[kPixelsPerThread];
 #pragma unroll
   for (int i = 0; i < kPixelsPerThread; ++i) {
@@ -110,8 +114,8 @@ void EnqueueLineups(const Queries& queries, const CudaContext& context) {
 
 void EnqueueLabels(const Queries& queries, const CudaContext& context) {
   const auto images = static_cast<unsigned>(queries.images);
-  const unsigned blocks_per_image = 1 + CeilDiv(queries.pixels, kThreads * kPixelsPerThread);
-  Launch(LabelSlots, {images, kThreads, 0, true}, context, queries);
+  const unsigned blocks_per_image = kListingBlocks + CeilDiv(queries.pixels, kThreads * kPixelsPerThread);
+  Launch(LabelSlots, {images, kLabelingWarps * kWarpSize, 0, true}, context, queries);
   Launch(LabelPixels, {images * blocks_per_image, kThreads, 0, true}, context, queries, blocks_per_image);
 }
 

@@ -13,6 +13,7 @@ namespace aftermath::panoptic_queries {
 
 using label_maps::Contender;
 using label_maps::Lineup;
+using label_maps::QueryLanes;
 using label_maps::QueryTally;
 
 struct ScoredQuery {
@@ -54,7 +55,7 @@ struct Queries {
 
   [[nodiscard]] AFTERMATH_HD int64_t FirstSlot(int image) const { return int64_t{image} * class_logits.queries; }
 
-  // `query` counts over the batch. On the GPU a whole warp calls it.
+  // `query` counts over the batch. All the QueryLanes call it.
   [[nodiscard]] AFTERMATH_HD ScoredQuery Score(int64_t query) const {
     const label_maps::Softmax softmax(class_logits, query, *report);
     if (softmax.best_class() >= class_logits.classes) return {};
@@ -72,16 +73,19 @@ struct Queries {
     return tally.won_and_own > 0 && static_cast<float>(static_cast<double>(tally.won) / tally.own) >= overlap_threshold;
   }
 
-  // Gives a slot its label, and returns whether it is the first of a segment.
+  // Gives a slot its label, and returns whether it is the first of a segment. All the QueryLanes call it.
   [[nodiscard]] AFTERMATH_HD bool Label(int image, int slot) const {
     const int64_t first = FirstSlot(image);
+    const int class_id = contenders[first + slot].class_id;
+    int remaining = 0;  // Of its class: 2 for each earlier slot, and 1 for itself.
+    for (int other = QueryLanes::first(); other <= slot; other += QueryLanes::kStep) {
+      const QueryTally tally = tallies[first + other];
+      if (contenders[first + other].class_id == class_id && Remains(tally)) remaining += other < slot ? 2 : 1;
+    }
+    remaining = QueryLanes::Sum(remaining);
     SlotLabel result{void_value, false};
-    if (Remains(tallies[first + slot])) {
-      const int class_id = contenders[first + slot].class_id;
-      int earlier = 0;
-      for (int64_t other = first; other < first + slot; ++other) {
-        if (contenders[other].class_id == class_id && Remains(tallies[other])) ++earlier;
-      }
+    if (remaining % 2 == 1) {
+      const int earlier = remaining / 2;
       const int number = things.Bit(class_id) != 0 ? earlier + 1 : 0;
       const int64_t label = int64_t{class_id} * label_divisor + number;
       if (number >= label_divisor || label > INT32_MAX) {
@@ -91,7 +95,7 @@ struct Queries {
       }
       result = {static_cast<int32_t>(label), label != void_value && (number > 0 || earlier == 0)};
     }
-    labels[first + slot] = result;
+    if (QueryLanes::first() == 0) labels[first + slot] = result;
     return result.is_listed;
   }
 
@@ -99,28 +103,33 @@ struct Queries {
     return slot == label_maps::kNoSlot ? void_value : labels[FirstSlot(image) + slot].label;
   }
 
-  // Writes the segment that a slot is the first of, if any. The image's segments start at `first_row`.
+  // Writes the segment that a slot is the first of, if any. The image's segments start at `first_row`. All the
+  // QueryLanes call it.
   AFTERMATH_HD void WriteSegment(int image, int slot, int64_t first_row) const {
     const int64_t first = FirstSlot(image);
     const SlotLabel own = labels[first + slot];
     if (!own.is_listed) return;
-    int64_t row = first_row;
+    int lower_labels = 0;
     QueryTally sum{};
-    float score = 0;
+    uint32_t score_bits = 0;  // Positive floats are in the order of their bits.
     const int64_t end = first + lineups[image].count;
-    for (int64_t other = first; other < end; ++other) {
-      if (labels[other].is_listed && labels[other].label < own.label) ++row;
-      if (labels[other].label != own.label) continue;
+    for (int64_t other = first + QueryLanes::first(); other < end; other += QueryLanes::kStep) {
+      const SlotLabel theirs = labels[other];
+      if (theirs.is_listed && theirs.label < own.label) ++lower_labels;
+      if (theirs.label != own.label) continue;
       sum.Add<NonAtomic>(tallies[other]);
-      score = Max(score, contenders[other].score);
+      score_bits = Max(score_bits, BitCast<uint32_t>(contenders[other].score));
     }
+    const int64_t row = first_row + QueryLanes::Sum(lower_labels);
+    const auto score = BitCast<float>(QueryLanes::Largest(score_bits));
     const uint32_t columns[kSegmentColumns] = {static_cast<uint32_t>(own.label),
                                                static_cast<uint32_t>(contenders[first + slot].class_id),
-                                               fill ? sum.won : sum.won_and_own,
-                                               ~sum.box.inverted_x1,
-                                               ~sum.box.inverted_y1,
-                                               sum.box.x2,
-                                               sum.box.y2};
+                                               QueryLanes::Sum(fill ? sum.won : sum.won_and_own),
+                                               ~QueryLanes::Largest(sum.box.inverted_x1),
+                                               ~QueryLanes::Largest(sum.box.inverted_y1),
+                                               QueryLanes::Largest(sum.box.x2),
+                                               QueryLanes::Largest(sum.box.y2)};
+    if (QueryLanes::first() != 0) return;
     for (int i = 0; i < kSegmentColumns; ++i) segments[row * kSegmentColumns + i] = static_cast<int32_t>(columns[i]);
     segment_scores[row] = score;
   }

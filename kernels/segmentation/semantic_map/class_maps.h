@@ -33,12 +33,12 @@ struct ClassMaps {
     return weights + int64_t{image} * class_logits.queries * weight_stride();
   }
 
-  // `query` counts over the batch. On the GPU a whole warp calls it.
+  // `query` counts over the batch. All the QueryLanes call it.
   AFTERMATH_HD void Weigh(int64_t query) const {
-    using label_maps::Softmax;
-    const Softmax softmax(class_logits, query, *report);
+    using label_maps::QueryLanes;
+    const label_maps::Softmax softmax(class_logits, query, *report);
     const float best = softmax.BestProbability() * kScale;
-    for (int i = Softmax::first(); i < weight_stride(); i += Softmax::kStep) {
+    for (int i = QueryLanes::first(); i < weight_stride(); i += QueryLanes::kStep) {
       weights[query * weight_stride() + i] = i < class_logits.classes ? softmax.OverBest(i) * best : 0;
     }
   }

@@ -1,5 +1,6 @@
-// Paints each pixel with its winner. A thread takes eight pixels of a column, and a warp 32 neighbouring columns. The
-// pixels of a column that lie in one quad share each candidate's two mixes along x, so a sample costs one more mix.
+// Paints each pixel with its winner. A thread takes a few pixels of a column, and a warp 32 neighbouring columns. The
+// pixels of a column that lie in one quad share each candidate's two mixes along x, so a sample costs one more mix. The
+// few quads with many candidates would keep the whole grid waiting, so candidates are loaded several at a time.
 // Pixels are counted by each warp, summed in shared memory, and added to the image's tallies once for each block.
 #include <type_traits>
 
@@ -12,9 +13,9 @@
 namespace aftermath::label_maps {
 namespace {
 
-constexpr int kRows = 8;
-constexpr unsigned kAllRows = (1U << kRows) - 1;
-constexpr int kThreads = Tiles::kWidth * Tiles::kHeight / kRows;
+constexpr int kThreads = Tiles::kWidth * Tiles::kThreadsDown;
+constexpr int kBlocksPerMultiprocessor = 4;
+constexpr int kCandidatesAtOnce = 3;      // More would not fit the registers.
 constexpr int kSharedTallies = kThreads;  // Higher slots are counted straight in global memory.
 
 template <Rule kRule>
@@ -28,19 +29,43 @@ struct BlockTallies {
   __device__ Tally& operator[](int slot) const { return slot < kSharedTallies ? shared[slot] : global[slot]; }
 };
 
-// Calls visit(row) for each bit of `rows`. Unrolling keeps the arrays that `visit` indexes in registers.
-template <class Visit>
-__device__ __forceinline__ void ForRows(unsigned rows, const Visit& visit) {
-#pragma unroll
-  for (int row = 0; row < kRows; ++row) {
-    if ((rows >> row & 1) != 0) visit(row);
+// A quad's candidates, in ascending order.
+class CandidateList {
+ public:
+  __device__ CandidateList(const uint32_t* words, int stride, int slots)
+      : next_word_(words), stride_(stride), slots_(slots) {
+    // Reading every word at once brings them all into the cache in the time of one.
+    uint32_t any = 0;
+#pragma unroll 8
+    for (int word = 0; word * kSlotsPerWord < slots; ++word) any |= words[word * stride];
+    if (any == 0) slots_ = 0;
   }
-}
+
+  // kNoSlot after the last.
+  __device__ __forceinline__ int Take() {
+    for (; bits_ == 0; next_word_ += stride_, end_ += kSlotsPerWord) {
+      if (end_ >= slots_) return kNoSlot;
+      bits_ = *next_word_;
+    }
+    const int slot = end_ - kSlotsPerWord + LowestBit(bits_);
+    bits_ &= bits_ - 1;
+    return slot;
+  }
+
+ private:
+  const uint32_t* next_word_;
+  int stride_;
+  int slots_;
+  int end_ = 0;  // Of the slots of the words that have been read.
+  uint32_t bits_ = 0;
+};
 
 // One thread's pixels. Sets of them are bits, one for each row.
 template <class T, Rule kRule>
 class Column {
  public:
+  static constexpr int kRows = Tiles::RowsPerThread(kRule);
+
   __device__ Column(const Contest& contest, int image, int x, int top)
       : contest_(contest), image_(image), x_(x), top_(top) {
     ForRows(kAllRows, [&](int row) {
@@ -72,15 +97,12 @@ class Column {
       const int winner = kRule == Rule::kConfidence ? kNoSlot : quads.winners[int64_t{image_} * cells + cell];
       if (winner != kNoSlot) {
         ForRows(rows, [&](int row) { winner_[row] = winner; });
-        decided_ |= rows;
+        owned_ |= rows;
         continue;
       }
       const QuadReader<T> reader(contest_.maps, image_, quad_y, across.cell);
-      const uint32_t* word = quads.candidates + int64_t{image_} * quads.words * cells + cell;
-      for (int first = 0; first < slots; first += kSlotsPerWord, word += cells) {
-        for (uint32_t bits = *word; bits != 0; bits &= bits - 1) {
-          Compete(first + LowestBit(bits), reader, across.fraction, rows, tallies);
-        }
+      CandidateList candidates(quads.candidates + int64_t{image_} * quads.words * cells + cell, cells, slots);
+      while (CompeteSeveral(candidates, reader, across.fraction, rows, tallies)) {
       }
       if constexpr (kRule == Rule::kConfidence) FindConfidence(reader, across.fraction, rows);
     }
@@ -120,6 +142,18 @@ class Column {
   }
 
  private:
+  static constexpr bool kQueries = kRule == Rule::kQueries;
+  static constexpr unsigned kAllRows = (1U << kRows) - 1;
+
+  // Calls visit(row) for each bit of `rows`. Unrolling keeps the arrays that `visit` indexes in registers.
+  template <class Visit>
+  static __device__ __forceinline__ void ForRows(unsigned rows, const Visit& visit) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      if ((rows >> row & 1) != 0) visit(row);
+    }
+  }
+
   struct Edges {
     float top;
     float bottom;
@@ -130,26 +164,51 @@ class Column {
             Mix(Saturate(corners.bottom_left), Saturate(corners.bottom_right), fraction)};
   }
 
-  __device__ __forceinline__ void Compete(int slot, const QuadReader<T>& reader, float across, unsigned rows,
+  // Returns whether there may be more.
+  __device__ __forceinline__ bool CompeteSeveral(CandidateList& candidates, const QuadReader<T>& reader, float across,
+                                                 unsigned rows, const BlockTallies<TallyOf<kRule>>& tallies) {
+    int slots[kCandidatesAtOnce];
+    Corners corners[kCandidatesAtOnce] = {};
+#pragma unroll
+    for (int& slot : slots) slot = candidates.Take();
+#pragma unroll
+    for (int i = 0; i < kCandidatesAtOnce; ++i) {
+      if (slots[i] != kNoSlot) corners[i] = reader(kQueries ? ContenderIn(slots[i]).channel : slots[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kCandidatesAtOnce; ++i) {
+      if (slots[i] == kNoSlot) return false;
+      Compete(slots[i], MixAcross(corners[i], across), rows, tallies);
+    }
+    return true;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ const Contender& ContenderIn(int slot) const {
+    return contest_.contenders[contest_.FirstSlot(image_) + slot];
+  }
+
+  // Every row is sampled, so that no branch keeps one row waiting for another. A pixel that a query owns but does not
+  // win is rare, and is counted here; Count adds those that it wins.
+  __device__ __forceinline__ void Compete(int slot, const Edges& edges, unsigned rows,
                                           const BlockTallies<TallyOf<kRule>>& tallies) {
-    constexpr bool kQueries = kRule == Rule::kQueries;
-    const Contender contender = kQueries ? contest_.contenders[contest_.FirstSlot(image_) + slot] : Contender{slot};
-    const Edges edges = MixAcross(reader(contender.channel), across);
     unsigned own = 0;
     unsigned won = 0;
-    ForRows(rows, [&](int row) {
-      const float sample = Mix(edges.top, edges.bottom, fraction_[row]);
-      const float strength = kQueries ? contender.Strength(sample) : sample;
-      own |= sample >= 0 ? 1U << row : 0;
-      if (strength > best_[row]) {
-        best_[row] = strength;
-        winner_[row] = slot;
-        won |= 1U << row;
-      }
+    ForRows(kAllRows, [&](int row) {
+      float strength = Mix(edges.top, edges.bottom, fraction_[row]);
+      own |= strength >= 0 ? 1U << row : 0;
+      if constexpr (kQueries) strength = ContenderIn(slot).Strength(strength);
+      const bool wins = (rows >> row & 1) != 0 && strength > best_[row];
+      best_[row] = wins ? strength : best_[row];
+      won |= wins ? 1U << row : 0;
+      if constexpr (!kQueries) winner_[row] = wins ? slot : winner_[row];
     });
     if constexpr (kQueries) {
+      if (const unsigned lost = own & rows & ~won; lost != 0) atomicAdd(&tallies[slot].own, __popc(lost));
+      if (const unsigned taken = won & owned_; taken != 0) {
+        ForRows(taken, [&](int row) { atomicAdd(&tallies[winner_[row]].own, 1); });
+      }
+      ForRows(won, [&](int row) { winner_[row] = slot; });
       owned_ = (owned_ & ~won) | (own & won);
-      if (own != 0) atomicAdd(&tallies[slot].own, __popc(own));
     }
   }
 
@@ -166,17 +225,14 @@ class Column {
   }
 
   [[nodiscard]] __device__ __forceinline__ unsigned Painted() const {
-    return kRule != Rule::kQueries || contest_.fill ? kAllRows : owned_ | decided_;
+    return kRule != Rule::kQueries || contest_.fill ? kAllRows : owned_;
   }
 
-  // For lane 0. Compete has counted the own pixels of the quads that were not decided.
+  // For lane 0.
   [[nodiscard]] __device__ __forceinline__ TallyOf<kRule> SumOverWarp(unsigned won) const {
     if constexpr (kRule == Rule::kQueries) {
-      constexpr int kBits = 10;  // Enough for a count of a warp's pixels.
-      constexpr unsigned kMask = (1U << kBits) - 1;
-      const auto sums = static_cast<unsigned>(
-          WarpSum(__popc(won) | __popc(won & decided_) << kBits | __popc(won & (owned_ | decided_)) << 2 * kBits));
-      QueryTally tally{sums & kMask, sums >> kBits & kMask, sums >> 2 * kBits};
+      const auto won_and_own = static_cast<uint32_t>(WarpSum(__popc(won & owned_)));
+      QueryTally tally{static_cast<uint32_t>(WarpSum(__popc(won))), won_and_own, won_and_own};
       const unsigned painted = won & Painted();
       const unsigned columns = __ballot_sync(kWholeWarp, painted != 0);
       tally.SetExtent(x_, columns, top_, WarpReduce(painted, cooperative_groups::bit_or<unsigned>()));
@@ -194,8 +250,7 @@ class Column {
   int winner_[kRows];
   float best_[kRows];
   float confidence_[kRows];
-  unsigned decided_ = 0;  // The pixels in decided quads.
-  unsigned owned_ = 0;    // Of the others, those that their winners own.
+  unsigned owned_ = 0;  // The pixels that their winners own.
 };
 
 struct TileRange {
@@ -208,7 +263,7 @@ struct TileRange {
 };
 
 template <class T, Rule kRule>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kRule == Rule::kConfidence ? 1 : kBlocksPerMultiprocessor)
     Paint(const __grid_constant__ Contest contest, const __grid_constant__ Quads quads, TileRange range) {
   using Tally = TallyOf<kRule>;
   __shared__ Tally shared_tallies[kSharedTallies];
@@ -216,7 +271,8 @@ __global__ void __launch_bounds__(kThreads)
   const int image = range.first_image + static_cast<int>((range.first_tile + blockIdx.x) / range.per_image);
   const unsigned tile = (range.first_tile + blockIdx.x) % range.per_image;
   const auto x = static_cast<int>(tile % range.across * Tiles::kWidth + threadIdx.x % Tiles::kWidth);
-  const auto top = static_cast<int>(tile / range.across * Tiles::kHeight + threadIdx.x / Tiles::kWidth * kRows);
+  const auto top = static_cast<int>((tile / range.across * Tiles::kThreadsDown + threadIdx.x / Tiles::kWidth) *
+                                    Column<T, kRule>::kRows);
 
   const bool counts = kRule == Rule::kQueries || contest.areas != nullptr;
   BlockTallies<Tally> tallies{shared_tallies, nullptr};

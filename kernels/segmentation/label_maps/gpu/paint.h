@@ -27,17 +27,22 @@ struct Quads {
 // The tiles of the batch's canvases, one for each block, in rounds that stay short even if no quad is decided.
 struct Tiles {
   static constexpr int kWidth = 128;
-  static constexpr int kHeight = 16;
+  static constexpr int kThreadsDown = 2;
+
+  // How many pixels of a column one thread takes. A query's sample costs an exponential.
+  static AFTERMATH_HD constexpr int RowsPerThread(Rule rule) { return rule == Rule::kQueries ? 4 : 8; }
 
   explicit Tiles(const Contest& contest)
-      : across(CeilDiv(contest.canvas.width, kWidth)),
-        per_image(across * CeilDiv(contest.canvas.height, kHeight)),
+      : height(kThreadsDown * RowsPerThread(contest.rule)),
+        across(CeilDiv(contest.canvas.width, kWidth)),
+        per_image(across * CeilDiv(contest.canvas.height, height)),
         count(int64_t{contest.images} * per_image),
-        per_round(Max<int64_t>(
-            tuning::label_maps_samples_per_round() / (kWidth * kHeight) / Max(contest.maps.channels, 1), 1)) {}
+        per_round(Max<int64_t>(tuning::label_maps_samples_per_round() / kWidth / height / Max(contest.maps.channels, 1),
+                               1)) {}
 
   [[nodiscard]] int rounds() const { return static_cast<int>(Max<int64_t>(CeilDiv(count, per_round), 1)); }
 
+  int height;
   int across;
   int per_image;
   int64_t count;
