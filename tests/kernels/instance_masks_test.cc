@@ -233,7 +233,8 @@ TEST_P(InstanceMasks, RandomRequestsGiveTheCpusBits) {
   for (const DType dtype : {DType::kFp32, DType::kFp16, DType::kBf16}) {
     int index = 0;
     for (const Request& request : RandomRequests(random, dtype)) {
-      EXPECT_TRUE(Run(request) == RunOn(Device::kCpu, request)) << Name(dtype) << " request " << index++;
+      EXPECT_TRUE(Run(request) == RunOn(Device::kCpu, request)) << Name(dtype) << " request " << index;
+      ++index;
     }
   }
 }
@@ -270,7 +271,8 @@ TEST_P(InstanceMasks, LargeRequestsGiveTheCpusBits) {
            RandomMasks(random, {2, 7, 3000}, {1, 1}, {9, 2000, 30, 700}, 1),
            With(RandomMasks(random, {2, 8, 8}, {2}, {4320, 7680}, 1), {{"min_stability", 0.1}}),
        }) {
-    EXPECT_TRUE(Run(request) == RunOn(Device::kCpu, request)) << "request " << index++;
+    EXPECT_TRUE(Run(request) == RunOn(Device::kCpu, request)) << "request " << index;
+    ++index;
   }
 }
 

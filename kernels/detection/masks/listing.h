@@ -62,40 +62,54 @@ AFTERMATH_HD int ListImages(const Masks& masks) {
   return count;
 }
 
-// Each instance checks what it reads, since the sender can change a shared input meanwhile.
-AFTERMATH_HD ImagePlacement CheckedPlacement(const Masks& masks, int image) {
-  const ImagePlacement where = masks.placement.Of(image);
-  // A run's length is INT32, which bounds an image's pixels.
-  if (int64_t{where.x.size} * where.y.size > INT32_MAX) masks.report->Fail(MaskFault::kImageTooLarge, image);
-  if (masks.format == MaskFormat::kDense) masks.canvas.Check(image, where, *masks.report, MaskFault::kOutsideCanvas);
-  return where;
+// Reads each image's size once, since the sender can change a shared input. It needs no detection, so the GPU does it
+// while suppression runs. A barrier must follow.
+template <class Team>
+AFTERMATH_HD void PlaceImages(const Masks& masks) {
+  for (int image = Team::Index(); image < masks.images; image += Team::Size()) {
+    const ImagePlacement where = masks.placement.Of(image);
+    ImageAxes axes{.x = {}, .y = {}, .x_map = AxisMap::Of(where.x, false), .y_map = AxisMap::Of(where.y, false)};
+    axes.x.size = where.x.size;
+    axes.y.size = where.y.size;
+    if (masks.maps.kind != MapKind::kOverBox) {
+      axes.x = MaskAxis::OverInput(where.x, masks.maps.width);
+      axes.y = MaskAxis::OverInput(where.y, masks.maps.height);
+    }
+    masks.image_axes[image] = axes;
+  }
+  Team::Lanes::Sync();
 }
 
 // Returns the pairs of its masks that will be compared.
 AFTERMATH_HD int64_t CheckImage(const Masks& masks, int image) {
   if (masks.is_given) masks.placement.Check(image, *masks.report, MaskFault::kPlacement);
-  const int count = masks.first_instance[image + 1] - masks.first_instance[image];
-  if (count == 0) static_cast<void>(CheckedPlacement(masks, image));
+  const int height = masks.image_axes[image].y.size;
+  const int width = masks.image_axes[image].x.size;
+  // A run's length is INT32, which bounds an image's pixels.
+  if (int64_t{height} * width > INT32_MAX) masks.report->Fail(MaskFault::kImageTooLarge, image);
+  if (masks.format == MaskFormat::kDense) {
+    const ImagePlacement sized{.x = {0, 0, width, 0}, .y = {0, 0, height, 0}};
+    masks.canvas.Check(image, sized, *masks.report, MaskFault::kOutsideCanvas);
+  }
   if (!masks.rules.orders) return 0;
+  const int count = masks.first_instance[image + 1] - masks.first_instance[image];
   if (count > kMaxOrderedMasks) masks.report->Fail(MaskFault::kTooManyToOrder, image);
   return Pairs(count);
 }
 
 // The box that a mask is pasted into, with its corners sorted.
-AFTERMATH_HD AxisBox ReadGivenBox(const Masks& masks, int row, const ImagePlacement& where) {
-  const auto read = [&](int column, const AxisPlacement& axis) {
+AFTERMATH_HD AxisBox ReadGivenBox(const Masks& masks, int row, const ImageAxes& axes) {
+  const auto read = [&](int column, const AxisMap& map) {
     const float value = masks.given.boxes.Float(int64_t{4} * row + column);
-    if (fabsf(value) <= BatchPlacement::kMaxSize) {
-      return masks.given.maps_boxes ? AxisMap::Of(axis, false)(value, false) : value;
-    }
+    if (fabsf(value) <= BatchPlacement::kMaxSize) return masks.given.maps_boxes ? map(value, false) : value;
     masks.report->Fail(MaskFault::kBox, int64_t{4} * row + column);
     return 0.0F;
   };
-  const AxisBox box{read(0, where.x), read(1, where.y), read(2, where.x), read(3, where.y)};
+  const AxisBox box{read(0, axes.x_map), read(1, axes.y_map), read(2, axes.x_map), read(3, axes.y_map)};
   return {Min(box.x1, box.x2), Min(box.y1, box.y2), Max(box.x1, box.x2), Max(box.y1, box.y2)};
 }
 
-AFTERMATH_HD Instance ReadGiven(const Masks& masks, int image, int row, const ImagePlacement& where) {
+AFTERMATH_HD Instance ReadGiven(const Masks& masks, int image, int row, const ImageAxes& axes) {
   const GivenInstances& given = masks.given;
   const float score = given.scores ? given.scores.Float(row) : 1;
   int64_t label = given.labels ? given.labels.Integer(row) : 0;
@@ -104,7 +118,7 @@ AFTERMATH_HD Instance ReadGiven(const Masks& masks, int image, int row, const Im
     masks.report->Fail(MaskFault::kLabel, row);
     label = 0;
   }
-  return {given.boxes ? ReadGivenBox(masks, row, where) : AxisBox{}, score, static_cast<int>(label),
+  return {given.boxes ? ReadGivenBox(masks, row, axes) : AxisBox{}, score, static_cast<int>(label),
           row - masks.first_instance[image], image};
 }
 
@@ -115,27 +129,25 @@ AFTERMATH_HD int64_t MapStart(const Masks& masks, const Instance& instance, int 
   return maps.Start(instance.image, masks.detected.global_indices ? instance.index % maps.channels : instance.index);
 }
 
-AFTERMATH_HD MaskShape ShapeOf(const Masks& masks, const Instance& instance, int row, const ImagePlacement& where) {
+AFTERMATH_HD MaskShape ShapeOf(const Masks& masks, const Instance& instance, int row, const ImageAxes& axes) {
   const MaskMaps& maps = masks.maps;
   const int64_t map = MapStart(masks, instance, row);
-  const AxisBox box = maps.kind == MapKind::kOverInput ? AxisBox{0, 0, INFINITY, INFINITY} : instance.box;
-  if (maps.kind == MapKind::kOverBox) {
-    return {map, MaskAxis::OverBox(where.x.size, maps.width, box.x1, box.x2),
-            MaskAxis::OverBox(where.y.size, maps.height, box.y1, box.y2)};
-  }
-  return {map, MaskAxis::OverInput(where.x, maps.width, box.x1, box.x2),
-          MaskAxis::OverInput(where.y, maps.height, box.y1, box.y2)};
+  const AxisBox box = instance.box;
+  if (maps.kind == MapKind::kOverInput) return {map, axes.x, axes.y};
+  if (maps.kind == MapKind::kPrototypes) return {map, axes.x.Within(box.x1, box.x2), axes.y.Within(box.y1, box.y2)};
+  return {map, MaskAxis::OverBox(axes.x.size, maps.width, box.x1, box.x2),
+          MaskAxis::OverBox(axes.y.size, maps.height, box.y1, box.y2)};
 }
 
 // Returns its shape, which is empty if its score rules it out.
 AFTERMATH_HD MaskShape ListInstance(const Masks& masks, int row) {
   const int image = PartitionPoint(masks.images - 1, [&](int i) { return masks.first_instance[i + 1] <= row; });
-  const ImagePlacement where = CheckedPlacement(masks, image);
+  const ImageAxes axes = masks.image_axes[image];
   const Outputs& detected = masks.detected;
-  const Instance instance = masks.is_given ? ReadGiven(masks, image, row, where)
+  const Instance instance = masks.is_given ? ReadGiven(masks, image, row, axes)
                                            : Instance{detected.boxes[row], detected.scores[row], detected.classes[row],
                                                       detected.indices[row], image};
-  MaskShape shape = ShapeOf(masks, instance, row, where);
+  MaskShape shape = ShapeOf(masks, instance, row, axes);
   if (masks.is_given && !masks.rules.filter.Passes(instance.score, instance.label)) shape.x.end = shape.x.begin;
   masks.candidates.shapes[row] = shape;
   if (masks.measures != nullptr) {
@@ -145,7 +157,8 @@ AFTERMATH_HD MaskShape ListInstance(const Masks& masks, int row) {
   return shape;
 }
 
-// `goes_on` is false if an earlier stage has stopped the request or is not finished. The lists then stay empty.
+// Follows PlaceImages. `goes_on` is false if an earlier stage has stopped the request or is not finished. The lists
+// then stay empty.
 template <class Team>
 AFTERMATH_HD void ListInstances(const Masks& masks, bool goes_on) {
   Report& report = *masks.report;
@@ -162,6 +175,7 @@ AFTERMATH_HD void ListInstances(const Masks& masks, bool goes_on) {
   for (int image = Team::Size() - 1 - Team::Index(); image < masks.images; image += Team::Size()) {
     pairs += CheckImage(masks, image);
   }
+  Team::Lanes::Sync();
   int64_t samples = 0;
   CutIntoStrips<Team>(masks, masks.candidates, count, !masks.rules.selects || masks.compares_pixels(), [&](int row) {
     const MaskShape shape = ListInstance(masks, row);

@@ -18,7 +18,13 @@ AFTERMATH_HD float CenteredSigmoid(float logit) {
   float growth = part + part * part * (0.5F + part * (1.0F / 6 + part * (1.0F / 24)));
   AFTERMATH_UNROLL(5)
   for (int doubling = 0; doubling < 5; ++doubling) growth *= growth + 2;
-  return copysignf(growth / (2 * growth + 4), logit);
+  // Newton's reciprocal, from a guess made of the divisor's bits. The GPU's exact division branches, and is far slower.
+  constexpr uint32_t kReciprocalBits = 0x7ef311c7;
+  const float divisor = 2 * growth + 4;
+  auto reciprocal = BitCast<float>(kReciprocalBits - BitCast<uint32_t>(divisor));
+  AFTERMATH_UNROLL(3)
+  for (int step = 0; step < 3; ++step) reciprocal *= 2 - divisor * reciprocal;
+  return copysignf(Min(growth * reciprocal, 0.5F), logit);
 }
 
 enum class MapKind : uint8_t {

@@ -187,6 +187,7 @@ struct Masks {
   Report* report;
 
   int* first_instance;  // Of each image, and one more for the end.
+  ImageAxes* image_axes;
   Instance* instances;
   MaskMeasures* measures;  // Absent if nothing needs them.
   StripList candidates;
@@ -197,6 +198,7 @@ struct Masks {
 
   // For the GPU.
   Word64* strip_summaries;
+  int64_t most_prefetched_bytes;
   uint32_t stored_flips;
   uint32_t strips_per_round;
 

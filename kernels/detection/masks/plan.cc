@@ -84,6 +84,7 @@ void MaskPlan::Configure(ArgumentReader& reader, const Masks& request, const Inp
   most_per_image_ = most_per_image;
   masks_.most_samples = reader.target().limits.samples;
   masks_.most_pairs = reader.target().limits.iou_tests;
+  masks_.most_prefetched_bytes = tuning::prefetched_prototype_bytes();
   masks_.stored_flips = static_cast<uint32_t>(tuning::stored_flips());
   masks_.strips_per_round = static_cast<uint32_t>(std::max<int64_t>(tuning::strips_per_round(), 1));
 
@@ -152,6 +153,7 @@ Masks MaskPlan::Carve(Carver& carver, int64_t rows) const {
   Masks masks = masks_;
   masks.capacity = static_cast<int>(rows);
   masks.first_instance = carver.Take<int>(int64_t{masks.images} + 1);
+  masks.image_axes = carver.Take<ImageAxes>(masks.images);
   masks.kept = masks.candidates = CarveList(carver, rows, LimitsOfStrips(masks.rules.rescores));
   if (masks.is_given || masks.rules.selects) {
     masks.instances = carver.Take<Instance>(rows);

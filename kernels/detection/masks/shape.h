@@ -13,14 +13,18 @@ struct MaskAxis : AxisSampler {
   int begin;  // Only the pixels from here up to `end` can be in the mask.
   int end;
 
-  // For a map that covers the model's input, cut off at `low` and `high` in the image.
-  static AFTERMATH_HD MaskAxis OverInput(const AxisPlacement& placement, int cells, float low, float high) {
+  // For a map that covers the model's input.
+  static AFTERMATH_HD MaskAxis OverInput(const AxisPlacement& placement, int cells) {
     const AxisSampler sampler = AxisSampler::Of(placement, cells);
+    return {sampler, placement.size, sampler.first_pixel, sampler.end_pixel};
+  }
+
+  // Cut off at `low` and `high` in the image.
+  [[nodiscard]] AFTERMATH_HD MaskAxis Within(float low, float high) const {
     const auto pixel_at = [&](float edge) {
-      return static_cast<int>(
-          ceilf(Min(Max(static_cast<float>(sampler.first_pixel), edge), static_cast<float>(sampler.end_pixel))));
+      return static_cast<int>(ceilf(Min(Max(static_cast<float>(begin), edge), static_cast<float>(end))));
     };
-    return {sampler, placement.size, pixel_at(low), pixel_at(high)};
+    return {*this, size, pixel_at(low), pixel_at(high)};
   }
 
   // For a map that covers the image from `low` to `high`. A border of one cell goes round it, so its own start at 1.
@@ -38,6 +42,14 @@ struct MaskAxis : AxisSampler {
 
   // How many cells lie under the pixels, of which there must be some.
   [[nodiscard]] AFTERMATH_HD int cells() const { return CellAfter(end - 1) - CellBefore(begin) + 1; }
+};
+
+// What all the masks of an image share.
+struct ImageAxes {
+  MaskAxis x;  // For pasted masks only the sizes are set.
+  MaskAxis y;
+  AxisMap x_map;  // For pasted masks whose boxes are in the input's pixels.
+  AxisMap y_map;
 };
 
 struct MaskShape {

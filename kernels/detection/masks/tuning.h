@@ -6,12 +6,16 @@
 namespace aftermath::detection::tuning {
 
 // The GPU's strips, in columns. A block's threads share a strip's sums and sigmoids, so those want narrow ones.
-inline const Tunable strip_columns("masks.strip_columns", 256);
+// On an H200, masks/sam-automatic takes 1.1 times as long with 256, and masks/rf-detr-50 1.1 times with 64.
+inline const Tunable strip_columns("masks.strip_columns", 128);
 inline const Tunable prototype_strip_columns("masks.prototype_strip_columns", 64);
 inline const Tunable rescored_strip_columns("masks.rescored_strip_columns", 64);
 
+// Prototypes of up to this many bytes are fetched into the cache while suppression runs.
+inline const Tunable prefetched_prototype_bytes("masks.prefetched_prototype_bytes", 16 << 20);
+
 // A column with more flips than this, or than fit, is traced a second time to write them.
-inline const Tunable stored_flips("masks.stored_flips", 32);
+inline const Tunable stored_flips("masks.stored_flips", 48);
 
 // A round of `instance_masks` measures this many strips.
 inline const Tunable strips_per_round("masks.strips_per_round", 1 << 17);

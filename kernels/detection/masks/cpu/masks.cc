@@ -106,6 +106,7 @@ void FillDense(const Masks& masks, int row) {
 
 void MakeMasksOnCpu(const Masks& masks, const CpuContext& context) {
   const Report& report = *masks.report;
+  PlaceImages<OneThread>(masks);
   ListInstances<OneThread>(masks, !report.stopped());
   if (masks.rules.selects && !report.stopped()) Select(masks, context);
   if (report.stopped()) return;

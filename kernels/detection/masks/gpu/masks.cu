@@ -21,6 +21,10 @@ __device__ __forceinline__ bool GoesOn(const Masks& masks, int round) {
 }
 
 __global__ void __launch_bounds__(kThreads) ListMasks(const __grid_constant__ Masks masks, int round) {
+  // This may come before the wait: the inputs were complete before the request's first kernel, which never starts
+  // early.
+  LetNextKernelStart();
+  PlaceImages<WholeBlock>(masks);
   ListInstances<WholeBlock>(masks, GoesOn(masks, round));
 }
 

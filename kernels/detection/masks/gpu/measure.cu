@@ -6,6 +6,8 @@
 namespace aftermath::detection {
 namespace {
 
+constexpr int kRowsAtOnce = 4;
+
 // Adds the confidence of one of `parts` equal shares of the rows that a warp's columns span. The lanes keep to one row,
 // so they change cells together.
 __device__ __forceinline__ void AddConfidence(MaskMeasures& measures, const Strip& strip, const Patch& patch, int x,
@@ -16,20 +18,26 @@ __device__ __forceinline__ void AddConfidence(MaskMeasures& measures, const Stri
   const int share = CeilDiv(bottom - top, parts);
   const int end = Min(top + (part + 1) * share, bottom);
   const Strip::Taps taps = strip.TapsOf(Min(x, strip.end() - 1));
-  int cell = -1;
-  float upper = 0;
-  float lower = 0;
   Word64 sum = 0;
-#pragma unroll 4
-  for (int y = top + part * share; y < end; ++y) {
+#pragma unroll 1
+  for (int y = top + part * share; y < end;) {
+    // A few rows at a time, without a branch, of which those count that lie between the same cells as the first.
     const Strip::RowTaps rows = strip.RowTapsOf(y);
-    if (rows.upper != cell) {
-      cell = rows.upper;
-      upper = strip.Across(patch, taps, rows.upper);
-      lower = strip.Across(patch, taps, rows.lower);
+    const float upper = strip.Across(patch, taps, rows.upper);
+    const float lower = strip.Across(patch, taps, rows.lower);
+    const auto cell = static_cast<float>(strip.MapRow(rows.upper));
+    int32_t of_rows = 0;
+    int counted = 0;
+#pragma unroll
+    for (int i = 0; i < kRowsAtOnce; ++i) {
+      const float weight = strip.shape().y.Position(y + i) - cell;
+      const int32_t confidence = Confidence(Strip::Mix(upper, lower, weight));
+      const bool counts = i == 0 || (weight < 1 && y + i < end);
+      of_rows += counts && y + i >= extent.top && y + i < extent.bottom ? confidence : 0;
+      counted += static_cast<int>(counts);
     }
-    const int32_t confidence = Confidence(Strip::Mix(upper, lower, rows.weight));
-    sum += y >= extent.top && y < extent.bottom ? confidence : 0;
+    sum += of_rows;
+    y += counted;
   }
   sum = WarpReduce(sum, [](Word64 a, Word64 b) { return a + b; });
   if (Lane() == 0) atomicAdd(&measures.confidence, sum);
@@ -70,7 +78,10 @@ __global__ void __launch_bounds__(kStripThreads, kStripBlocksPerMultiprocessor)
   // The rounds of `detect` belong to its suppression.
   const int64_t first = masks.is_given ? int64_t{round} * masks.strips_per_round : 0;
   const int64_t end = masks.is_given ? Min(first + masks.strips_per_round, strips) : strips;
-  if (end < strips && blockIdx.x == 0 && threadIdx.x == 0) masks.report->Continue(round);
+  if (blockIdx.x == 0 && threadIdx.x == 0) {
+    if (end < strips) masks.report->Continue(round);
+    list.progress->taken = 0;  // Tracing took some in earlier rounds, before it saw that it had to wait.
+  }
   int mask = 0;
   for (int64_t index = first + blockIdx.x; index < end; index += gridDim.x) {
     mask = MaskOfStrip(list, static_cast<uint32_t>(index), mask, count);

@@ -79,6 +79,7 @@ __device__ __forceinline__ void LoadCells(const Masks& masks, const Strip& strip
 
 // Starts with a barrier, and ends with one that returns whether any cell is inside.
 __device__ __forceinline__ bool PackSigns(const Strip& strip, const Patch& patch, uint32_t* signs) {
+  __syncwarp();  // Some lanes may have gone to report a cell.
   __syncthreads();
   const int columns = strip.patch_columns();
   uint32_t any = 0;

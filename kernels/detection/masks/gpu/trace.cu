@@ -10,7 +10,7 @@ namespace aftermath::detection {
 namespace {
 
 // A strip's columns share this room for their flips.
-constexpr uint32_t kStoredFlips = 2048;
+constexpr uint32_t kStoredFlips = 3072;
 
 // A strip's summary: this bit, its number of flips above bit 32, and its last flip or 0.
 constexpr Word64 kPublished = Word64{1} << 63;
@@ -125,20 +125,33 @@ __device__ __forceinline__ void TraceStrip(const Masks& masks, const Pass& pass,
   if (threadIdx.x == 0) RecordSpan(masks, pass, place, strip.is_last(), end - total, end);
 }
 
+__device__ __forceinline__ void PrefetchPrototypes([[maybe_unused]] const Masks& masks) {
+#ifdef __CUDA_ARCH__
+  constexpr int kLineBytes = 64;
+  const MaskMaps& maps = masks.maps;
+  const int64_t bytes = maps.Start(masks.images, 0) * SizeOf(maps.values.dtype);
+  if (bytes > masks.most_prefetched_bytes) return;
+  for (uint32_t line = blockIdx.x * kStripThreads + threadIdx.x; line < bytes / kLineBytes;
+       line += gridDim.x * kStripThreads) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(maps.values.As<char>() + line * kLineBytes));
+  }
+#endif
+}
+
 template <class T, bool kSumsPrototypes>
 __global__ void __launch_bounds__(kStripThreads, kStripBlocksPerMultiprocessor)
     TraceStrips(const __grid_constant__ Masks masks, const __grid_constant__ Pass pass) {
   __shared__ SharedPatch shared;
   __shared__ uint32_t taken;
   LetNextKernelStart();
+  if constexpr (kSumsPrototypes) PrefetchPrototypes(masks);
   AwaitPreviousKernel();
   const StripList& list = pass.list;
   const int count = list.progress->masks;
   const uint32_t strips = masks.report->continues_after(pass.round) ? 0 : list.progress->strips;
   const Patch patch = masks.PatchAt(0, shared.cells, shared.signs);
   for (Lookback lookback;;) {
-    // Nothing is taken from an empty list, since a later round may still need it.
-    if (threadIdx.x == 0) taken = strips == 0 ? 0 : atomicAdd(&list.progress->taken, 1U);
+    if (threadIdx.x == 0) taken = atomicAdd(&list.progress->taken, 1U);
     __syncthreads();
     const uint32_t index = taken;
     if (index >= strips) return;

@@ -1,5 +1,6 @@
 """The options and results that `detect` and `instance_masks` share."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -42,8 +43,11 @@ def take_masks(outputs: Outputs, images: list[slice], sizes: Sequence[int]) -> t
         dense = outputs.pop("masks")
         return "dense_masks", [dense[rows, :height, :width] for rows, height, width in places]
     if "mask_runs" in outputs:
-        runs, parts = outputs.pop("mask_runs"), slices(outputs.pop("mask_counts"))
-        return "masks", [[Mask(height, width, runs[part]) for part in parts[rows]] for rows, height, width in places]
+        runs, ends = outputs.pop("mask_runs"), [0, *itertools.accumulate(outputs.pop("mask_counts").tolist())]
+        return "masks", [
+            [Mask(height, width, runs[ends[row] : ends[row + 1]]) for row in range(rows.start, rows.stop)]
+            for rows, height, width in places
+        ]
     rings = list(map(outputs.pop("vertices").__getitem__, slices(outputs.pop("ring_sizes"))))
     parts, parents = slices(outputs.pop("ring_counts")), outputs.pop("ring_parents", None)
     return "polygons", [
