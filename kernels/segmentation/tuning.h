@@ -23,7 +23,7 @@ inline const Tunable deeplab_few_centers("deeplab.few_centers", 256);
 inline const Tunable deeplab_clusters("deeplab.clusters", 6);
 
 // The most warps that share the slots of 32 quads, eight slots to a warp. Few of a model's queries stay.
-inline const Tunable label_maps_class_warps("label_maps.class_warps", 32);
+inline const Tunable label_maps_class_warps("label_maps.class_warps", 20);
 inline const Tunable label_maps_query_warps("label_maps.query_warps", 6);
 // Samples in a round of painting if no quad is decided, which then takes a few milliseconds.
 inline const Tunable label_maps_samples_per_round("label_maps.samples_per_round", int64_t{1} << 32);

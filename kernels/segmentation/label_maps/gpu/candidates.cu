@@ -9,7 +9,8 @@ namespace aftermath::label_maps {
 namespace {
 
 constexpr int kQuadsPerBlock = kWarpSize;
-constexpr int kMostWarps = 32;
+// Two blocks of this size fit a multiprocessor, so one can load while the other is at a barrier.
+constexpr int kMostWarps = 20;
 constexpr int kGroupSlots = 8;  // A byte of a word of candidates.
 constexpr int kGroupsPerWord = kSlotsPerWord / kGroupSlots;
 
@@ -59,7 +60,7 @@ __device__ __noinline__ void SetUpImage(const Contest& contest, const Quads& qua
 
 // Each image has one block that sets it up, and then the blocks of its quads.
 template <class T, bool kQueries>
-__global__ void __launch_bounds__(kMostWarps* kWarpSize)
+__global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
     FindCandidates(const __grid_constant__ Contest contest, const __grid_constant__ Quads quads,
                    unsigned blocks_per_image) {
   __shared__ uint32_t least_bits[kQuadsPerBlock];
