@@ -74,6 +74,22 @@ struct ExpectedPanoptic {
   std::vector<int64_t> segments;
 };
 
+// Gives an image's pixels the labels of the queries that paint them, and lists its segments.
+inline void PaintImage(const std::vector<int64_t>& painters, const std::map<int64_t, int64_t>& label_of,
+                       const Shape& shape, int64_t image, ExpectedPanoptic& expected) {
+  std::map<int64_t, std::array<int64_t, 7>> rows;
+  for (int64_t pixel = 0; pixel < shape[1] * shape[2]; ++pixel) {
+    const int64_t position = image * shape[1] * shape[2] + pixel;
+    if (!label_of.contains(painters[position])) continue;
+    const int64_t label = expected.labels[position] = label_of.at(painters[position]);
+    const int64_t x = pixel % shape[2];
+    const int64_t y = pixel / shape[2];
+    auto& row = rows.try_emplace(label, std::array<int64_t, 7>{label, label / 1000, 0, x, y, 0, 0}).first->second;
+    row = {label, row[1], row[2] + 1, std::min(row[3], x), row[4], std::max(row[5], x + 1), y + 1};
+  }
+  for (const auto& [label, row] : rows) expected.segments.insert(expected.segments.end(), row.begin(), row.end());
+}
+
 // `queries` is [N,Q]. Even classes are things, the divisor is 1000, and void is -1000.
 inline ExpectedPanoptic ExpectedFromQueries(const Request& request, const std::vector<Query>& queries,
                                             const Shape& shape) {
@@ -110,17 +126,7 @@ inline ExpectedPanoptic ExpectedFromQueries(const Request& request, const std::v
       const int64_t class_id = queries[query].class_id;
       label_of[query] = class_id * 1000 + (class_id % 2 == 0 ? ++numbers[class_id] : 0);
     }
-    std::map<int64_t, std::array<int64_t, 7>> rows;
-    for (int64_t pixel = 0; pixel < shape[1] * shape[2]; ++pixel) {
-      const int64_t position = image * shape[1] * shape[2] + pixel;
-      if (!label_of.contains(painters[position])) continue;
-      const int64_t label = expected.labels[position] = label_of[painters[position]];
-      const int64_t x = pixel % shape[2];
-      const int64_t y = pixel / shape[2];
-      auto& row = rows.try_emplace(label, std::array<int64_t, 7>{label, label / 1000, 0, x, y, 0, 0}).first->second;
-      row = {label, row[1], row[2] + 1, std::min(row[3], x), row[4], std::max(row[5], x + 1), y + 1};
-    }
-    for (const auto& [label, row] : rows) expected.segments.insert(expected.segments.end(), row.begin(), row.end());
+    PaintImage(painters, label_of, shape, image, expected);
   }
   return expected;
 }

@@ -58,7 +58,7 @@ class Generator {
   void Place(Request& request, int64_t images) {
     std::vector<int64_t> sizes;
     std::vector<float> rects;
-    const int64_t most = OneOf<int64_t>({6, 40, 150});
+    const auto most = OneOf<int64_t>({6, 40, 150});
     for (int64_t image = 0; image < images; ++image) {
       sizes.insert(sizes.end(), {Between(1, most / 2), Between(1, most)});
       const float x = Real(-30, 40);

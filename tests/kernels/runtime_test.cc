@@ -56,6 +56,7 @@ TEST_P(Runtime, ARunnerAnswersEveryOperator) {
 TEST_P(Runtime, ThreadsShareAnEngineWhateverItRetains) {
   const std::vector<Request> requests = Workloads(3).SmallOfEach();
   std::vector<Tensors> expected;
+  expected.reserve(requests.size());
   for (const Request& request : requests) expected.push_back(Run(request));
   std::optional<Engine::GpuStream> gpu;
   if (GetParam() == Device::kCuda) gpu.emplace();
