@@ -25,7 +25,7 @@ GpuInfo OpenGpu(int ordinal);
 void UseGpu(int ordinal);
 // Has a cache miss fetch 32 bytes instead of 64, which spares scattered samples a seventh of their reads. It holds for
 // all of this process's work on the calling thread's GPU, so it is left to a program that owns that.
-void PreferSmallFetches();
+void PreferSmallFetches();  // NOLINT(readability-redundant-declaration): runner.h offers it to users.
 
 // The properties of the calling thread's GPU, with no stream or zeroed memory yet.
 CudaContext ContextForCurrentGpu();
