@@ -10,7 +10,7 @@ from aftermath import InvalidArgumentError
 
 def bits(value):
     if dataclasses.is_dataclass(value):
-        return {name: bits(field) for name, field in vars(value).items()}
+        return {field.name: bits(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, (list, tuple)):
         return [bits(item) for item in value]
     if isinstance(value, torch.Tensor):

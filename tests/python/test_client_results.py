@@ -1,7 +1,10 @@
 """Whole calls from Python, and their results as other tools read them."""
 
 import asyncio
+import copy
+import dataclasses
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -16,6 +19,8 @@ from pycocotools.cocoeval import COCOeval
 import aftermath
 import heads
 from aftermath import AsyncClient, Detections, Engine, InvalidArgumentError, Mask, ResourceExhaustedError, Segment
+from engines import REQUESTS
+from outcomes import bits
 
 BOXES = [[0, 0, 10, 10], [0, 0, 10, 9], [20, 20, 30, 40]]
 POOL = {"pooled_height": 2, "pooled_width": 2}
@@ -42,6 +47,31 @@ def test_each_image_has_its_own_rows(client):
     assert found[1].boxes.shape == (0, 4)
     assert found[0].boxes.flags.writeable
     assert found[1].to_coco(1) == []
+
+
+@pytest.mark.parametrize("op", ["detect", "instance_masks", "panoptic_queries", "semantic_map"])
+@pytest.mark.parametrize(
+    "duplicate",
+    [copy.copy, copy.deepcopy, dataclasses.replace, lambda result: pickle.loads(pickle.dumps(result))],
+    ids=["copy", "deepcopy", "replace", "pickle"],
+)
+def test_results_that_have_not_been_read_are_copied_whole(engine, rng, op, duplicate):
+    arguments = REQUESTS[op](rng)
+    unread, expected = (getattr(engine, op)(**arguments) for _ in range(2))
+    assert bits(list(map(duplicate, unread))) == bits(expected)
+    assert list(map(type, unread)) == list(map(type, expected))
+
+
+def test_a_result_keeps_what_is_set_and_pickles_without_the_rest_of_its_batch(engine):
+    found = engine.nms([BOXES] * 500, [[0.9, 0.8, 0.7]] * 500, iou_threshold=0.5)
+    found[7].scores, found[7].track_ids = np.float32([1, 1]), [4, 5]
+    found[7].boxes += 1
+    assert found[7].classes is found[7].classes
+    pickled = pickle.dumps(found[7])
+    assert len(pickled) < 1000
+    restored = pickle.loads(pickled)
+    assert (restored.scores.tolist(), restored.track_ids, restored.boxes[0, 0]) == ([1, 1], [4, 5], 1)
+    assert (found[8].scores[0], found[8].boxes[0, 0], found[8].masks) == (np.float32(0.9), 0, None)
 
 
 def test_an_empty_batch_gives_an_empty_list(client):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aftermath._batch import ImageResult
 from aftermath._tensors import is_torch, on_host
 
 if TYPE_CHECKING:
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     import torch
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LabelMap:
+@dataclass(eq=False, repr=False)
+class LabelMap(ImageResult):
     _labels: Any
 
     @property

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from aftermath._batch import ImageResult, cut_on_access
 from aftermath._tensors import on_host
 from aftermath.errors import InvalidArgumentError
 from aftermath.masks import Mask
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
 UNIT_SQUARE = np.array([[-0.5, 0.5, 0.5, -0.5], [-0.5, -0.5, 0.5, 0.5]], np.float32)
 
 
+@cut_on_access
 @dataclass(eq=False)
-class Detections:
+class Detections(ImageResult):
     """K detections, the best first. `instance_masks` keeps the order of its input unless it suppresses."""
 
     boxes: NDArray[np.float32]

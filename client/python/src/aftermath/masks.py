@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-# Not frozen, which would triple the time that a call spends on making its masks.
+# Not frozen, which would triple the time that making an image's masks takes.
 @dataclass(eq=False)
 class Mask:
     height: int

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from aftermath._batch import cut_on_access
 from aftermath._label_map import LabelMap, to_supervision
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ class Segment:
     """From `panoptic_deeplab`, the heat of its centre, or 0 for stuff. From `panoptic_queries`, its best query's."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@cut_on_access
+@dataclass(eq=False, repr=False)
 class Panoptic(LabelMap):
     """Its map holds `class * label_divisor + number`, where stuff has number 0."""
 

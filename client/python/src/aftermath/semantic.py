@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from aftermath._batch import cut_on_access
 from aftermath._label_map import LabelMap, to_supervision
 from aftermath.masks import Mask
 
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     import supervision
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@cut_on_access
+@dataclass(eq=False, repr=False)
 class SemanticMap(LabelMap):
     """One image's map of classes: uint8 with void 255 for up to 255 classes, and otherwise int32 with void -1."""
 

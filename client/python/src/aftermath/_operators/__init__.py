@@ -1,13 +1,11 @@
 """Each operator's signature, documentation and result. Arguments have the names of the request's fields."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from typing_extensions import TypedDict
 
 from aftermath._backend import Outputs
-from aftermath._tensors import Array
 
 Result = TypeVar("Result")
 Call: TypeAlias = tuple[dict[str, Any], Callable[[Outputs], Result]]
@@ -36,14 +34,3 @@ def operator(declared: dict[str, Any], finish: Callable[[Outputs], Result]) -> C
     arguments = declared | declared["options"]
     del arguments["options"]
     return arguments, finish
-
-
-def slices(counts: Array) -> list[slice]:
-    """Where each group of rows lies, given how many rows each has."""
-    return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(counts.tolist(), initial=0))))
-
-
-def at_own_sizes(maps: Array, sizes: Array) -> list[Array]:
-    """Each image's part of a batch's maps, as a view."""
-    whole = list(maps.shape[1:])
-    return [maps[i] if size == whole else maps[i, : size[0], : size[1]] for i, size in enumerate(sizes.tolist())]

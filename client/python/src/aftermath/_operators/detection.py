@@ -1,20 +1,14 @@
 import functools
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 from typing_extensions import Unpack
 
 from aftermath._arguments import refuse_boxes_beyond_fp32
-from aftermath._backend import Outputs
-from aftermath._operators import Call, OperatorOptions, operator, slices
-from aftermath._operators.masks import MaskOptions, sizes_of, take_masks
+from aftermath._operators import Call, OperatorOptions, operator, results
+from aftermath._operators.masks import MaskOptions
 from aftermath._tensors import TensorLike
 from aftermath.detections import Detections
-
-# The fields of `Detections` that come before those of masks.
-DETECTION_FIELDS = ["boxes", "scores", "classes", "indices", "extras", "oriented_boxes", "keypoints"]
-NONES = itertools.repeat(None)
 
 
 class PlacementOptions(OperatorOptions, total=False):
@@ -97,7 +91,7 @@ def nms(
         One result for each image, even if there is no N axis.
     """
     refuse_boxes_beyond_fp32(boxes, box_format, options.get("preset"))
-    return operator(locals(), _per_image)
+    return operator(locals(), results.detections)
 
 
 def detect(
@@ -158,8 +152,10 @@ def detect(
         One result for each image, even if there is no N axis.
     """
     if prototypes is None and mask_logits is None:
-        return operator(locals(), _per_image)
-    return operator(locals(), functools.partial(_with_masks, sizes_of(options.get("image_sizes"))))
+        return operator(locals(), results.detections)
+    return operator(
+        locals(), functools.partial(results.detections_with_masks, results.sizes_of(options.get("image_sizes")))
+    )
 
 
 def instance_masks(
@@ -201,19 +197,4 @@ def instance_masks(
         One result for each image, with `areas`. Its boxes are the masks' extents. The masks keep their order, or with
         `iou_threshold` come by descending score.
     """
-    return operator(locals(), functools.partial(_with_masks, sizes_of(image_sizes)))
-
-
-def _per_image(outputs: Outputs) -> list[Detections]:
-    images = slices(outputs["counts"])
-    parts_by_field = (map(outputs[name].__getitem__, images) if name in outputs else NONES for name in DETECTION_FIELDS)
-    return list(map(Detections, *parts_by_field))
-
-
-def _with_masks(sizes: Sequence[int], outputs: Outputs) -> list[Detections]:
-    images = slices(outputs.pop("counts"))
-    field, masks = take_masks(outputs, images, sizes)
-    return [
-        Detections(**{name: column[rows] for name, column in outputs.items()}, **{field: own})
-        for rows, own in zip(images, masks, strict=True)
-    ]
+    return operator(locals(), functools.partial(results.detections_with_masks, results.sizes_of(image_sizes)))

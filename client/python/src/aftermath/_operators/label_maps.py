@@ -3,9 +3,7 @@ from typing import Literal
 
 from typing_extensions import Unpack
 
-from aftermath._backend import Outputs
-from aftermath._operators import Call, OperatorOptions, at_own_sizes, operator
-from aftermath._operators.panoptic import per_image
+from aftermath._operators import Call, OperatorOptions, operator, results
 from aftermath._tensors import TensorLike
 from aftermath.panoptic import Panoptic
 from aftermath.semantic import SemanticMap
@@ -55,7 +53,7 @@ def semantic_map(
     Returns:
         One result for each image, at its own size.
     """
-    return operator(locals(), _semantic_maps)
+    return operator(locals(), results.semantic_maps)
 
 
 def panoptic_queries(
@@ -90,11 +88,4 @@ def panoptic_queries(
     Returns:
         One result for each image, at its own size.
     """
-    return operator(locals(), per_image)
-
-
-def _semantic_maps(outputs: Outputs) -> list[SemanticMap]:
-    sizes = outputs["map_sizes"]
-    nothing = [None] * len(sizes)
-    confidence = at_own_sizes(outputs["confidence"], sizes) if "confidence" in outputs else nothing
-    return list(map(SemanticMap, at_own_sizes(outputs["labels"], sizes), outputs.get("areas", nothing), confidence))
+    return operator(locals(), results.panoptic_maps)

@@ -2,8 +2,7 @@ from collections.abc import Iterable
 
 from typing_extensions import Unpack
 
-from aftermath._backend import Outputs
-from aftermath._operators import Call, OperatorOptions, at_own_sizes, operator, slices
+from aftermath._operators import Call, OperatorOptions, operator, results
 from aftermath._tensors import TensorLike
 from aftermath.panoptic import Panoptic
 
@@ -43,7 +42,7 @@ def panoptic_merge(
     Returns:
         One result for each image, even if there is no N axis.
     """
-    return operator(locals(), per_image)
+    return operator(locals(), results.panoptic_maps)
 
 
 def panoptic_deeplab(
@@ -75,17 +74,4 @@ def panoptic_deeplab(
     Returns:
         One result for each image.
     """
-    return operator(locals(), per_image)
-
-
-def per_image(outputs: Outputs) -> list[Panoptic]:
-    maps = outputs["panoptic"] if outputs["panoptic"].ndim == 3 else outputs["panoptic"][None]
-    if "map_sizes" in outputs:
-        maps = at_own_sizes(maps, outputs["map_sizes"])
-    if "segments" not in outputs:
-        return [Panoptic(image) for image in maps]
-    rows, scores = outputs["segments"], outputs.get("segment_scores")
-    return [
-        Panoptic(maps[image], rows[part], None if scores is None else scores[part])
-        for image, part in enumerate(slices(outputs["segment_counts"]))
-    ]
+    return operator(locals(), results.panoptic_maps)
