@@ -35,8 +35,7 @@ nb::dlpack::dtype ToDlpack(const TypeNames& type) {
   return {static_cast<uint8_t>(type.dlpack), static_cast<uint8_t>(8 * SizeOf(type.dtype)), 1};
 }
 
-std::optional<Device> LocationOf(const ImportedArray& array) {
-  const int type = array.device_type();
+std::optional<Device> LocationOf(int type) {
   if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Device::kCpu;
   if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) return Device::kCuda;
   return std::nullopt;
@@ -46,10 +45,12 @@ std::optional<Device> LocationOf(const ImportedArray& array) {
 struct Numpy {
   Numpy() {
     const nb::module_ numpy = nb::module_::import_("numpy");
+    array_type = nb::object(numpy.attr("ndarray")).release();
     empty = nb::object(numpy.attr("empty")).release();
     for (size_t i = 0; i < kTypes.size(); ++i) dtypes.at(i) = numpy.attr("dtype")(kTypes.at(i).numpy).release();
   }
 
+  nb::handle array_type;
   nb::handle empty;
   std::array<nb::handle, kTypes.size()> dtypes;
 };
@@ -68,10 +69,22 @@ std::optional<TensorView> ImportArray(nb::handle value, ImportedArray& imported)
   if (!nb::try_cast(value, contiguous, /*convert=*/false)) return std::nullopt;
   imported = ImportedArray(contiguous);
   const auto* type = std::ranges::find(kTypes, imported.dtype(), ToDlpack);
-  const std::optional<Device> location = LocationOf(imported);
+  const std::optional<Device> location = LocationOf(imported.device_type());
   if (type == kTypes.end() || !location) return std::nullopt;
   return TensorView{type->dtype, Shape(std::span(imported.shape_ptr(), imported.ndim())), imported.data(), *location};
 }
+
+std::optional<Device> LocationIfImportable(const nb::dlpack::dltensor& tensor) {
+  if (std::ranges::find(kTypes, tensor.dtype, ToDlpack) == kTypes.end()) return std::nullopt;
+  int64_t stride = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return std::nullopt;
+    stride *= tensor.shape[axis];
+  }
+  return LocationOf(tensor.device.device_type);
+}
+
+bool IsNumpyArray(nb::handle value) { return value.type().is(TheNumpy().array_type); }
 
 DType DTypeNamed(std::string_view name) {
   const auto* found = std::ranges::find(kTypes, name, [](const TypeNames& type) { return Name(type.dtype); });

@@ -18,6 +18,9 @@ using ImportedArray = nb::ndarray<nb::ro>;
 
 // Nothing unless `value` is an array or a DLPack capsule in C order, of one of the API's types, on the host or a GPU.
 std::optional<TensorView> ImportArray(nb::handle value, ImportedArray& imported);
+// Where the tensor lies, if ImportArray would take it.
+std::optional<Device> LocationIfImportable(const nb::dlpack::dltensor& tensor);
+bool IsNumpyArray(nb::handle value);
 
 // Takes the API's name for a type: "FP32".
 DType DTypeNamed(std::string_view name);

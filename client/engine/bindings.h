@@ -25,5 +25,6 @@ T* FromAddress(uintptr_t address) {
 
 void BindEngine(nanobind::module_& module);
 void BindFixedSize(nanobind::module_& module);
+void BindPlacement(nanobind::module_& module);
 
 }  // namespace aftermath::python

@@ -37,6 +37,23 @@ bool TakesOnlyFloats(const Operator& op, std::string_view name) {
   });
 }
 
+bool IsList(nb::handle value) { return PyList_CheckExact(value.ptr()) || PyTuple_CheckExact(value.ptr()); }
+
+// Reads lists such as `image_sizes`, which NumPy takes microseconds over. Nothing unless `value` is a matrix of ints.
+std::optional<Shape> ReadIntegerRows(nb::handle value, std::vector<int64_t>& elements) {
+  if (!IsList(value)) return std::nullopt;
+  size_t rows = 0;
+  for (const nb::handle row : value) {
+    if (!IsList(row) || (rows > 0 && nb::len(row) * rows != elements.size())) return std::nullopt;
+    for (const nb::handle element : row) {
+      if (!PyLong_CheckExact(element.ptr()) || !nb::try_cast(element, elements.emplace_back())) return std::nullopt;
+    }
+    ++rows;
+  }
+  if (elements.empty()) return std::nullopt;
+  return Shape{static_cast<int64_t>(rows), static_cast<int64_t>(elements.size() / rows)};
+}
+
 bool NamesItsDType(nb::handle value) {
   return nb::isinstance<nb::tuple>(value) && nb::len(value) == 2 && nb::isinstance<nb::str>(value[0]);
 }
@@ -68,6 +85,10 @@ CallArguments::CallArguments(const Operator& op, const nb::dict& inputs, const n
 TensorView CallArguments::ReadInput(const Operator& op, nb::handle name, nb::handle value) {
   ImportedArray& array = arrays_.emplace_back();
   try {
+    std::vector<int64_t> integers;
+    if (const auto shape = ReadIntegerRows(value, integers); shape && !TakesOnlyFloats(op, Text(name))) {
+      return {DType::kInt64, *shape, integer_lists_.emplace_back(std::move(integers)).data()};
+    }
     if (const auto tensor = ImportArray(value, array)) return *tensor;
     if (NamesItsDType(value)) {
       const DType dtype = DTypeNamed(Text(value[0]));

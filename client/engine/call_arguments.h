@@ -25,6 +25,7 @@ class CallArguments {
 
   Arguments arguments_;
   std::vector<ImportedArray> arrays_;
+  std::vector<std::vector<int64_t>> integer_lists_;
 };
 
 nb::object ToPython(const Parameter& value);

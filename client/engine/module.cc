@@ -117,4 +117,5 @@ NB_MODULE(_core, module) {
       .def(nanobind::init<std::string_view, int64_t>());
   python::BindEngine(module);
   python::BindFixedSize(module);
+  python::BindPlacement(module);
 }

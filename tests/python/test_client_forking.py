@@ -93,6 +93,27 @@ def test_a_childs_writes_closing_and_exit_leave_its_parents_buffer_alone(run):
     assert run(program) == "2\n"
 
 
+def test_a_large_result_is_the_childs_own(run):
+    program = """
+        def pooled(number):
+            return client.roi_pool(np.tile(features(number), (1, 20, 1, 1)), **POOL)
+
+        def read_and_overwrite():
+            os.read(reader, 1)
+            assert (result == 1).all()
+            result[:] = 3
+
+        client, (reader, writer) = aftermath.Client(ADDRESS, shared_memory=True), os.pipe()
+        result = pooled(1)
+        child, address = start(read_and_overwrite), result.ctypes.data
+        del result
+        result = pooled(2)
+        os.write(writer, b"x")
+        join(child)
+        assert result.ctypes.data == address and (result == 2).all()"""
+    run(program)
+
+
 def test_a_data_loaders_workers_get_their_own_mask_targets(cpu_client):
     program = """
         import torch

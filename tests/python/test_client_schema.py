@@ -147,6 +147,32 @@ def test_responses_are_read_around_fields_of_a_newer_server(size):
     assert pooled.flags.writeable
 
 
+def test_any_response_is_read_as_protobuf_reads_it(rng):
+    method = wire.METHODS["detect"]
+    names = list(method.response.DESCRIPTOR.fields_by_name)
+    for _ in range(300):
+        expected, fields = {}, {}
+        for name in rng.choice(names, rng.integers(5), replace=False).tolist():
+            number = int(rng.choice(list(wire.ELEMENTS)))
+            shape = rng.choice([0, 1, 1, 2, 3, 5, 30, 128], rng.integers(4)).tolist()
+            fields[name] = {"dtype": number, "shape": shape}
+            if rng.random() < 0.2:
+                fields[name]["shared"] = place = {"region": "r" * rng.integers(1, 130), "offset": 256}
+                expected[name] = wire.Shared(wire.DTYPE_NAMES[number], tuple(shape), *place.values())
+            else:
+                expected[name] = rng.integers(2, size=shape).astype(wire.ELEMENTS[number])
+                fields[name]["data"] = expected[name].tobytes()
+        outputs = wire.decode_tensors(method, method.response(**fields).SerializeToString())
+        assert outputs.keys() == expected.keys()
+        for name, output in outputs.items():
+            if isinstance(output, wire.Shared):
+                assert output == expected[name]
+            else:
+                np.testing.assert_array_equal(output, expected[name], strict=True)
+                assert output.flags.writeable
+                assert output.flags.aligned
+
+
 def test_parameters_take_numpy_and_torch_values_and_zero_is_sent():
     request = sent(
         "nms",

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,8 +114,34 @@ def test_a_result_outlives_the_next_call(sharing):
     np.testing.assert_array_equal(first, MAP)
 
 
+def test_large_results_stay_whole_however_many_are_kept(client, sharing):
+    features = np.tile(MAP, (1, 20, 1, 1))
+    kept = [sharing.roi_pool(features + i, **POOL)[0] for i in range(12)]
+    kept[0] += 100
+    sharing.roi_pool(features, **POOL)
+    assert regions_settle_at(client, regions.MOST_LENT_REGIONS + 1)
+    sharing.close()
+    assert regions_settle_at(client, 0)
+    assert all(np.array_equal(result, features[0] + (i or 100)) for i, result in enumerate(kept))
+
+
+def test_a_large_result_is_not_copied_unless_the_folder_is_nearly_full(sharing, monkeypatch):
+    def allocated_by_a_call():
+        tracemalloc.start()
+        pooled = sharing.roi_pool(features, **POOL)
+        size, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        np.testing.assert_array_equal(pooled, features)
+        return size
+
+    features = np.tile(MAP, (1, 20, 1, 1))
+    assert allocated_by_a_call() < features.nbytes / 2
+    monkeypatch.setattr(regions, "free_bytes", lambda _: 1 << 20)
+    assert allocated_by_a_call() >= features.nbytes
+
+
 def test_bf16_comes_back_as_it_went(sharing):
-    features = torch.from_numpy(np.tile(MAP, (1, 4, 1, 1))).bfloat16()
+    features = torch.from_numpy(np.tile(MAP, (1, 40, 1, 1))).bfloat16()
     torch.testing.assert_close(sharing.roi_pool(features, **POOL), features)
 
 

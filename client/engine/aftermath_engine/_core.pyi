@@ -14,6 +14,9 @@ def usable_cpus() -> int: ...
 def empty_on_gpu(gpu: int, dtype: str, shape: Sequence[int], /) -> tuple[Any, int]:
     """An object with `__dlpack__`, and its address."""
 
+def place(inputs: dict[str, Any], /) -> tuple[dict[str, Any], int | None, int, Any] | None:
+    """The fields of `Placement`, or None if an input needs its framework's Python to export or convert it."""
+
 def open_gpu(ordinal: int, /) -> str:
     """Gives its name, or raises if it cannot run the kernels."""
 

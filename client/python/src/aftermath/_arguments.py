@@ -32,17 +32,20 @@ class Signature:
         self._converters = {
             name: _converter(annotation) for name, annotation in annotations.items() if name not in self._tensors
         }
+        self._names = set(annotations)
 
     def split(self, arguments: Mapping[str, Any]) -> tuple[Inputs, Parameters, float | None]:
         """Checks the arguments, and gives the tensors, the parameters and the timeout. None means the default."""
         inputs, parameters = {}, {}
+        names = self._names
         for name, value in arguments.items():
+            if value is None and name in names:
+                continue
             if name in self._tensors:
-                if value is not None:
-                    inputs[name] = value
-            elif name not in self._converters:
+                inputs[name] = value
+            elif name not in names:
                 raise TypeError(f"{self._op}() got an unexpected keyword argument {name!r}")
-            elif value is not None:
+            else:
                 try:
                     parameters[name] = self._converters[name](value)
                 except TypeError as error:
@@ -167,18 +170,22 @@ def _choice(value: Any, choices: tuple[str, ...]) -> str:
 
 
 def _integers(value: Any) -> list[int]:
-    return _list(value, _integer)
+    if type(value) is range and value:
+        return list(value)
+    return _list(value, int, _integer)
 
 
 def _numbers(value: Any) -> list[float]:
     """These belong to classes by position, which a set has not and a mapping would give as its keys."""
     if isinstance(value, (Mapping, Set)):
         raise TypeError("expected a list, in the order of the classes")
-    return _list(value, _number)
+    return _list(value, float, _number)
 
 
-def _list(value: Any, convert: Converter) -> list[Any]:
+def _list(value: Any, kind: type, convert: Converter) -> list[Any]:
     value = _plain(value)
+    if type(value) in (list, tuple) and set(map(type, value)) == {kind}:
+        return list(value)
     if isinstance(value, str) or not hasattr(value, "__iter__"):
         raise TypeError("expected a list of numbers")
     # A request cannot tell an empty list from none, which for a filter means the opposite.

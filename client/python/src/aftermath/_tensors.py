@@ -36,6 +36,8 @@ SENT_AS = {
     "uint32": "INT64", "uint64": "INT64", "int64": "INT64",
 }  # fmt: skip
 
+SENT_AS_IT_IS = {np.dtype(storage): name for name, storage in STORAGE.items() if name != "BF16"}
+
 
 class WireTensor(NamedTuple):
     dtype: str
@@ -65,6 +67,8 @@ def kind_of(dtype: Any) -> str:
 
 def to_wire(name: str, value: Any) -> WireTensor:
     """Copies only what is not on the host, in C order and of one of the API's types already."""
+    if type(value) is np.ndarray and (dtype := SENT_AS_IT_IS.get(value.dtype)) and value.flags.c_contiguous:
+        return WireTensor(dtype, value)
     given, is_literal, from_torch = value, isinstance(value, (list, tuple)), is_torch(value)
     try:
         if not from_torch:

@@ -7,7 +7,7 @@ import numpy as np
 
 from aftermath._backend import Inputs, Outputs, Parameters
 from aftermath._local import core
-from aftermath._local.frameworks import Placement, framework_of
+from aftermath._local.frameworks import framework_of, place
 from aftermath._local.presets import Presets, with_preset
 from aftermath.errors import CancelledError
 
@@ -29,26 +29,17 @@ class LocalBackend:
             return self._info()
         parameters = with_preset(self._presets, op, parameters)
         timeout = self.timeout if timeout is None else timeout
-        for value in inputs.values():
-            if type(value) is not np.ndarray:
-                return self._run_where_inputs_lie(op, Placement(inputs), parameters, timeout)
-        outputs = self._engine.run(op, inputs, parameters, timeout)
-        self._answered["cpu"] += 1
-        return outputs
-
-    def _run_where_inputs_lie(
-        self, op: str, place: Placement, parameters: Parameters, timeout: float | None
-    ) -> Outputs:
-        framework = framework_of(place.first)
+        exported, gpu, stream, first = place(inputs)
+        framework = framework_of(first)
         # A kind of array that can be neither written nor made from DLPack gets its dense outputs on the host.
-        adopts = not framework.has_writable_arrays and hasattr(place.first, "__array_namespace__")
-        stays = place.gpu is not None and (framework.has_writable_arrays or adopts)
-        empty = functools.partial(framework.empty, place.gpu) if stays else None
-        outputs = self._engine.run(op, place.inputs, parameters, timeout, place.gpu, place.stream, empty)
-        self._answered["cpu" if place.gpu is None else "cuda"] += 1
+        adopts = not framework.has_writable_arrays and hasattr(first, "__array_namespace__")
+        stays = gpu is not None and (framework.has_writable_arrays or adopts)
+        empty = functools.partial(framework.empty, gpu) if stays else None
+        outputs = self._engine.run(op, exported, parameters, timeout, gpu, stream, empty)
+        self._answered["cpu" if gpu is None else "cuda"] += 1
         if not adopts:
             return outputs
-        adopt = place.first.__array_namespace__().from_dlpack
+        adopt = first.__array_namespace__().from_dlpack
         return {name: array if type(array) is np.ndarray else adopt(array) for name, array in outputs.items()}
 
     def close(self) -> None:

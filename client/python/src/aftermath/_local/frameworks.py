@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -134,16 +134,25 @@ def _one(kind: type[Framework]) -> Framework:
     return kind()
 
 
-class Placement:
-    """Where a call runs: on the GPU and stream of its first input that lies on one, or else on the CPU."""
+Placement: TypeAlias = tuple[Inputs, int | None, int, Any]
+"""A call's inputs as the compiled module takes them, its GPU and stream, and the input whose kind of array the outputs
+that stay on the device are."""
 
+
+def place(inputs: Inputs) -> Placement:
+    """A call runs on the GPU and stream of its first input that lies on one, or else on the CPU."""
+    if placement := core.place(inputs):
+        return placement
+    found = _PlacementByFrameworks(inputs)
+    return found.inputs, found.gpu, found.stream, found.first
+
+
+class _PlacementByFrameworks:
     def __init__(self, inputs: Inputs) -> None:
         self.gpu: int | None = None
         self.stream = 0
         self.first: Any = next(iter(inputs.values()), None)
-        """The input whose kind of array the outputs that stay on the device are."""
         self.inputs = {name: self._export(name, value) for name, value in inputs.items()}
-        """As the compiled module takes them."""
 
     def _export(self, name: str, value: Any) -> Any:
         """The compiled module converts on the host whatever is left as it came, or refuses it as a client would."""

@@ -52,7 +52,9 @@ def _through_regions(
             if placement.got_nothing:
                 regions.output_bytes.pop(key, None)
                 return {}
-            reply = yield wire.encode_request(method, parameters | placement.fill())
+            request = wire.encode_request(method, parameters | placement.fill())
+            placement.await_inputs()
+            reply = yield request
             if not isinstance(reply, Failure):
                 outputs = placement.fetch(wire.decode_tensors(method, reply))
                 placement.give_back()

@@ -41,7 +41,8 @@ class Resettable(Protocol):
 _backends: weakref.WeakSet[Resettable] = weakref.WeakSet()
 _grpc_owners: weakref.WeakSet[object] = weakref.WeakSet()
 _asyncio_owners: weakref.WeakSet[object] = weakref.WeakSet()
-_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+# Unlike a WeakSet, it can be copied while other threads change it.
+_mappings: set[weakref.ref[mmap.mmap]] = set()
 _threads_in_grpc: set[int] = set()
 
 
@@ -65,7 +66,11 @@ def keep_in_children(owner: object, uses_asyncio: bool = False) -> None:
 
 def copy_for_children(mapping: mmap.mmap) -> None:
     """Has a child find private memory in place of a shared mapping, with its contents at the time of the fork."""
-    _mappings.add(mapping)
+    _mappings.add(weakref.ref(mapping, _mappings.discard))
+
+
+def stop_copying_for_children(mapping: mmap.mmap) -> None:
+    _mappings.discard(weakref.ref(mapping))
 
 
 def only_in_this_process(function: Callable[P, object]) -> Callable[P, None]:
@@ -116,7 +121,7 @@ def _before_fork() -> None:
     deadline = time.monotonic() + LONGEST_WAIT_SECONDS
     while _threads_in_grpc - {threading.get_ident()} and time.monotonic() < deadline:
         time.sleep(0.001)
-    _State.snapshots = tuple((mapping, mapping[:]) for mapping in list(_mappings))
+    _State.snapshots = tuple((mapping, mapping[:]) for known in _mappings.copy() if (mapping := known()) is not None)
 
 
 def _after_fork() -> None:

@@ -28,6 +28,7 @@ class Block(NamedTuple):
     """The fields of RegisterRegionRequest that name it."""
     unlink: Callable[[], object] = lambda: None
     """Removes its file's name once the server has opened it, so that a crash leaves nothing behind."""
+    mapping: mmap.mmap | None = None
 
 
 class _TemporaryName:
@@ -46,8 +47,7 @@ def _remove_if_there(path: Path) -> None:
         path.unlink()
 
 
-def host_block(size: int, folder: str, is_callers: bool) -> Block:
-    """A forked child gets a copy of a block that the caller holds, as it does of any other array."""
+def host_block(size: int, folder: str) -> Block:
     name = _TemporaryName(folder)
     try:
         with open(name.path, "x+b", opener=functools.partial(os.open, mode=0o600)) as file:
@@ -57,9 +57,15 @@ def host_block(size: int, folder: str, is_callers: bool) -> Block:
     except OSError as error:
         name.unlink()
         raise ResourceExhaustedError(f"cannot share {size} bytes in {folder}: {error.strerror}") from None
-    if is_callers:
-        fork.copy_for_children(mapping)
-    return Block(np.frombuffer(mapping, np.uint8), {"file": name.path.name}, name.unlink)
+    return Block(np.frombuffer(mapping, np.uint8), {"file": name.path.name}, name.unlink, mapping)
+
+
+def free_bytes(folder: str) -> int:
+    try:
+        status = os.statvfs(folder)
+    except OSError:
+        return 0
+    return status.f_bavail * status.f_frsize
 
 
 def cuda_block(size: int, device: int) -> Block:

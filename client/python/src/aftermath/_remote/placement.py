@@ -17,6 +17,7 @@ from aftermath._remote.wire import Place, Shared
 from aftermath._tensors import SENT_AS, STORAGE, WireTensor, is_torch, kind_of, to_wire
 
 ALIGNMENT = 256
+ASK_FOR_SIZE = Place()
 ELEMENT_BYTES = {name: np.dtype(storage).itemsize for name, storage in STORAGE.items()}
 TORCH_TYPES = {"FP32": "float32", "FP16": "float16", "BF16": "bfloat16"}
 
@@ -45,7 +46,7 @@ class Placement:
     """Inputs in a buffer of the client's stay where they are. Other large ones are copied into scratch space.
 
     The rest of that space is offered for the outputs: on the GPU if an input is there, and otherwise on the host.
-    Call `acquire`, then `fill`. Once the server has answered, call `fetch` and `give_back`.
+    Call `acquire`, `fill` and `await_inputs`. Once the server has answered, call `fetch` and `give_back`.
 
     While an asyncio call waits, other tasks may overwrite the arrays that it was given. So whatever might be read again
     after a wait is first replaced in `inputs` by a copy.
@@ -73,10 +74,10 @@ class Placement:
         if self.output_device is None:
             self.output_device = device
         if isinstance(tensor, WireTensor):
-            address = array.__array_interface__["data"][0]
+            address = 0 if array.base is None else array.ctypes.data  # Every part of a buffer is a view.
         else:
             address = array.data_ptr() if array.is_contiguous() and array.dtype == _torch_type(tensor.dtype) else 0
-        if size and (region := self._regions.buffer_at(address, device)):
+        if size and address and (region := self._regions.buffer_at(address, device)):
             self._buffers[name] = region, address - region.address
         elif device is not None or size > SMALL_BYTES:
             offset = self._scratch_offsets[name] = self._sizes.get(device, 0)
@@ -124,12 +125,15 @@ class Placement:
         if self.output_device in self._scratch:
             arguments["output_space"] = Place(self._scratch[self.output_device].name, self._output_offset)
         elif self.output_device not in self._sizes:
-            arguments["output_space"] = Place()
+            arguments["output_space"] = ASK_FOR_SIZE
+        return arguments
+
+    def await_inputs(self) -> None:
+        """Call it last, so that the rest of the request is made while the GPU still runs the model."""
         for region in self._used_regions():
             if region.device is not None and region.device not in self._streams:
                 stream = self._streams[region.device] = sys.modules["torch"].cuda.current_stream(region.device)
                 stream.synchronize()
-        return arguments
 
     def _place_input(self, name: str, tensor: WireTensor | TorchTensor) -> WireTensor | Shared:
         array: Any = tensor.array
@@ -150,8 +154,8 @@ class Placement:
     def fetch(self, outputs: Outputs) -> Outputs:
         """Replaces each output that lies in scratch space by an array.
 
-        On the host that is a copy. On a GPU a copy would cost two more switches between processes, so the results
-        borrow the space if it can be spared.
+        The results borrow the space if it can be spared. A copy would cost page faults on the host, and on a GPU two
+        more switches between processes.
         """
         shared = {name: output for name, output in outputs.items() if isinstance(output, Shared)}
         if not shared:
@@ -159,15 +163,16 @@ class Placement:
         region = self._scratch[self.output_device]
         end = max(output.offset + _bytes(output.dtype, output.shape) for output in shared.values())
         self.output_bytes = end - self._output_offset
-        if region.device is None:
-            return outputs | {name: _view(region, output).copy() for name, output in shared.items()}
-        region.reader = self._streams[region.device]
+        region.reader = self._streams.get(region.device)
         if (loan := self._regions.lend(region, self.output_bytes)) is None:
-            return outputs | {name: _view(region, output).clone() for name, output in shared.items()}
+            views = {name: _view(region, output) for name, output in shared.items()}
+            return outputs | {
+                name: view.copy() if region.device is None else view.clone() for name, view in views.items()
+            }
         del self._scratch[region.device]
         for name, (dtype, shape, _, offset) in shared.items():
             tensor = region.view(Exposed(region.address + offset, shape, np.dtype(STORAGE[dtype]).str, loan))
-            outputs[name] = tensor.view(_torch_type(dtype)) if dtype == "BF16" else tensor
+            outputs[name] = tensor.view(_torch_type(dtype)) if dtype == "BF16" and region.device is not None else tensor
         return outputs
 
     def take_back_inputs(self) -> None:

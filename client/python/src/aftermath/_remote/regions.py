@@ -13,7 +13,7 @@ import numpy as np
 
 from aftermath._remote import fork
 from aftermath._remote.endpoint import CLOSED, Endpoint, Failure
-from aftermath._remote.memory import Exposed, cuda_block, host_block
+from aftermath._remote.memory import Block, Exposed, cuda_block, free_bytes, host_block
 from aftermath._remote.registration import Registration
 from aftermath.errors import AftermathError, ResourceExhaustedError
 
@@ -26,6 +26,8 @@ SCRATCH_GRANULE = 2 << 20
 # Results that a caller keeps may hold this many of those regions, each of at most this many times their own size.
 MOST_LENT_REGIONS = 4
 MOST_LENT_EXCESS = 4
+# On the host, fewer bytes than this are copied sooner than a second region pays for itself.
+LEAST_LENT_HOST_BYTES = 512 << 10
 # After scratch space could not be had, calls that need as much go inline for this long without trying again.
 RETRY_SECONDS = 10.0
 
@@ -33,8 +35,9 @@ RETRY_SECONDS = 10.0
 class Region:
     """A block of memory that is registered, or on its way to that, for as long as this object lives."""
 
-    def __init__(self, memory: Any, device: Device, registration: Registration) -> None:
-        self.memory = memory
+    def __init__(self, block: Block, device: Device, registration: Registration) -> None:
+        self.memory = memory = block.memory
+        self.mapping = block.mapping
         self.device = device
         self.size = len(memory)
         self.address: int = memory.ctypes.data if device is None else memory.data_ptr()
@@ -70,8 +73,12 @@ class Loan:
     def __init__(self, region: Region, give_back: Callable[[Region], None]) -> None:
         self.region = region
         self._give_back = give_back
+        if region.mapping is not None:
+            fork.copy_for_children(region.mapping)
 
     def __del__(self) -> None:
+        if self.region.mapping is not None:
+            fork.stop_copying_for_children(self.region.mapping)
         self._give_back(self.region)
 
 
@@ -95,7 +102,9 @@ class Regions:
 
     def new_buffer(self, size: int, device: Device) -> Region:
         with self._lock:
-            region = self._new_region(max(size, 1), device, is_callers=True)
+            region = self._new_region(max(size, 1), device)
+            if region.mapping is not None:
+                fork.copy_for_children(region.mapping)
             self._buffers = [*(known for known in self._buffers if known()), weakref.ref(region)]
             return region
 
@@ -124,7 +133,7 @@ class Regions:
             # It has room to spare, so that slowly growing requests do not each need a new one.
             granules = size * 9 // 8 // SCRATCH_GRANULE + 1
             try:
-                region = self._new_region(granules * SCRATCH_GRANULE, device, is_callers=False)
+                region = self._new_region(granules * SCRATCH_GRANULE, device)
             except AftermathError as error:
                 if self._is_closed or (device is None and not isinstance(error, ResourceExhaustedError)):
                     raise
@@ -153,11 +162,20 @@ class Regions:
 
     def lend(self, region: Region, used_bytes: int) -> Loan | None:
         """Lets results hold leased space, unless they would hold too many regions or waste too much of this one."""
+        if region.device is None and not self._is_worth_lending(region, used_bytes):
+            return None
         with self._lock:
             if len(self._loans) >= MOST_LENT_REGIONS or region.size > MOST_LENT_EXCESS * used_bytes + SCRATCH_GRANULE:
                 return None
             self._loans.add(loan := Loan(region, self.give_back))
             return loan
+
+    def _is_worth_lending(self, region: Region, used_bytes: int) -> bool:
+        """The next call may need another region, and to go inline for want of one would cost more than a copy."""
+        if used_bytes < LEAST_LENT_HOST_BYTES or None in self._unavailable:
+            return False
+        has_another = any(idle.device is None and idle.size >= region.size for idle in self._idle)
+        return has_another or free_bytes(self._folder) >= 2 * region.size
 
     def close(self) -> None:
         with self._lock:
@@ -167,8 +185,8 @@ class Regions:
         for region in regions:
             region.release()
 
-    def _new_region(self, size: int, device: Device, is_callers: bool) -> Region:
+    def _new_region(self, size: int, device: Device) -> Region:
         if self._is_closed:
             raise CLOSED.error()
-        block = host_block(size, self._folder, is_callers) if device is None else cuda_block(size, device)
-        return Region(block.memory, device, Registration(self._endpoint, block, self._wait_for_server))
+        block = host_block(size, self._folder) if device is None else cuda_block(size, device)
+        return Region(block, device, Registration(self._endpoint, block, self._wait_for_server))

@@ -5,10 +5,11 @@ hand and copied once.
 """
 
 import functools
+import math
 import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -21,8 +22,8 @@ from aftermath.errors import InvalidArgumentError
 
 VARINT, DELIMITED = 0, 2
 FIXED_BYTES = {1: 8, 5: 4}
-# Below this, protobuf's copies of a response cost less than walking it in Python.
-QUICKER_TO_COPY_BYTES = 128 << 10
+
+Response: TypeAlias = bytes | memoryview
 
 
 class Runs(NamedTuple):
@@ -67,6 +68,8 @@ DATA = TENSOR.fields_by_name["data"].number
 DTYPE_NAMES = {value.number: value.name for value in TENSOR.enum_types_by_name["DataType"].values}
 ELEMENTS = {number: np.dtype(STORAGE[name]) for number, name in DTYPE_NAMES.items() if number}
 RUNS = TENSOR.fields_by_name["runs"]
+DTYPE_TAG = TENSOR.fields_by_name["dtype"].number << 3 | VARINT
+SHAPE_TAG = TENSOR.fields_by_name["shape"].number << 3 | DELIMITED
 VALUES, LENGTHS = (RUNS.message_type.fields_by_name[name].number for name in ("values", "lengths"))
 
 
@@ -160,9 +163,9 @@ def _delimiter(number: int, size: int) -> bytes:
     return varints.encode_one(number << 3 | DELIMITED) + varints.encode_one(size)
 
 
-def decode_fields(method: Method, response: bytes) -> dict[str, Any]:
+def decode_fields(method: Method, response: Response) -> dict[str, Any]:
     """A response that holds no tensors, as plain Python."""
-    return dict(_plain(method.response.FromString(response)))
+    return dict(_plain(method.response.FromString(bytes(response))))
 
 
 def _plain(value: Any) -> Any:
@@ -173,15 +176,53 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, (str, int, float)) else list(map(_plain, value))
 
 
-def decode_tensors(method: Method, response: bytes) -> Outputs:
+def decode_tensors(method: Method, response: Response) -> Outputs:
     """The outputs, as `Shared` or as arrays of their own. Those that only a newer server knows are left out."""
-    if len(response) < QUICKER_TO_COPY_BYTES and not method.label_map_outputs:
-        outputs = method.response.FromString(response).ListFields()
-        return {field.name: _decode_tensor(tensor, bytearray(tensor.data)) for field, tensor in outputs}
-    known = method.response.DESCRIPTOR.fields_by_number
-    return {
-        known[number].name: _walk_tensor(body) for number, _, body in _fields(memoryview(response)) if number in known
-    }
+    outputs: Outputs = {}
+    start, size = 0, len(response)
+    while start < size:
+        if layout := _dense_layout(method, bytes(response[start : start + _header_size(response, start)])):
+            name, shape, dtype, offset, length = layout
+            outputs[name] = np.ndarray(shape, dtype, response, start + offset).copy()
+            start += length
+            continue
+        number, whole, body = next(_fields(memoryview(response)[start:]))
+        start += len(whole)
+        if field := method.response.DESCRIPTOR.fields_by_number.get(number):
+            outputs[field.name] = _walk_tensor(body)
+    return outputs
+
+
+def _header_size(response: Response, start: int) -> int:
+    """If the field is a tensor that starts with its dtype and shape: the size of those, and of any tag after them."""
+    body = start + 2
+    try:
+        while response[body - 1] & varints.MORE:
+            body += 1
+        return body - start + min(5 + response[body + 3], response[start + 1])
+    except IndexError:
+        return 0
+
+
+# Protobuf takes twice as long to hand a tensor's fields to Python, and the same few shapes come again and again.
+@functools.lru_cache(maxsize=4096)
+def _dense_layout(method: Method, header: bytes) -> tuple[str, tuple[int, ...], np.dtype[Any], int, int] | None:
+    """For an output that is empty or in `data`: its name, shape, type and offset, and the size of its field."""
+    if not header or header[0] & (varints.MORE | 7) != DELIMITED:
+        return None
+    field = method.response.DESCRIPTOR.fields_by_number.get(header[0] >> 3)
+    size, body = varints.decode_one(memoryview(header), 1)
+    if not field or size < 4 or (header[body], header[body + 2]) != (DTYPE_TAG, SHAPE_TAG):
+        return None
+    payload = body + 4 + header[body + 3]
+    tensor = message_class(TENSOR).FromString(header[body:payload])
+    shape, dtype = tuple(tensor.shape), ELEMENTS[tensor.dtype]
+    data_size = math.prod(shape) * dtype.itemsize
+    delimiter = _delimiter(DATA, data_size) if data_size else b""
+    offset = payload + len(delimiter)
+    if header[payload:] != delimiter[:1] or offset + data_size != body + size:
+        return None
+    return field.name, shape, dtype, offset, body + size
 
 
 def _walk_tensor(message: memoryview) -> Array | Shared:
@@ -197,13 +238,9 @@ def _walk_tensor(message: memoryview) -> Array | Shared:
         values = varints.decode(lists[VALUES], ELEMENTS[header.dtype])
         lengths = varints.decode(lists[LENGTHS], np.int32)  # No output has 2^31 elements.
         return values.repeat(lengths).reshape(header.shape[:])
-    return _decode_tensor(header, np.array(data))
-
-
-def _decode_tensor(header: Any, own_bytes: bytearray | Array) -> Array | Shared:
-    if not len(own_bytes) and header.HasField("shared"):
+    if header.HasField("shared"):
         return Shared(DTYPE_NAMES[header.dtype], tuple(header.shape), header.shared.region, header.shared.offset)
-    return np.ndarray(header.shape[:], ELEMENTS[header.dtype], own_bytes)
+    return np.ndarray(header.shape[:], ELEMENTS[header.dtype], np.array(data))
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
