@@ -11,7 +11,7 @@ namespace aftermath::detection {
 
 inline constexpr int kNoLimit = INT32_MAX;
 
-enum class OverlapRule : uint8_t { kIou, kProbIou };
+enum class OverlapRule : uint8_t { kIou, kProbIou, kIos };
 
 template <class T>
 struct Table {
@@ -31,8 +31,12 @@ struct Filter {
   Table<int> keep_classes;  // Ascending.
   int background_class;
 
+  [[nodiscard]] AFTERMATH_HD float MinScore(int label) const {
+    return class_min_scores.size > 0 ? class_min_scores.values[label] : min_score;
+  }
+
   [[nodiscard]] AFTERMATH_HD bool Passes(float score, int label) const {
-    if (!(score >= (class_min_scores.size > 0 ? class_min_scores.values[label] : min_score))) return false;
+    if (!(score >= MinScore(label))) return false;
     if (label == background_class) return false;
     if (keep_classes.size == 0) return true;
     const int place = PartitionPoint(keep_classes.size, [&](int i) { return keep_classes.values[i] < label; });

@@ -32,6 +32,8 @@ inline const Tunable keys_without_pivot("detection_keys_without_pivot", 8192);
 inline const Tunable smallest_chunk("detection_smallest_chunk", 128);
 // 1 leaves a selection's partial last chunk to the next selection. Without: nms/real-uncapped 1.08 times.
 inline const Tunable whole_chunks("detection_whole_chunks", 1);
+// An image with at most this many candidates has its Soft-NMS done by one block, which needs no sort. Not yet measured.
+inline const Tunable soft_block_candidates("detection_soft_block_candidates", 4096);
 
 // On the CPU. A measurement is how much longer a row of aftermath-bench takes without the variant, on one AVX-512 core.
 
@@ -43,6 +45,8 @@ inline const Tunable cpu_boxes_per_lookup("detection_cpu_boxes_per_lookup", 16);
 // Where the broad phase leaves this many of a block's 64 boxes, vectors test the whole block. No row gains, but it
 // bounds the worst case: 12,000 boxes that the broad phase cannot tell apart take 4.5 times as long without.
 inline const Tunable cpu_matches_for_whole_blocks("detection_cpu_matches_for_whole_blocks", 6);
+// Uncapped suppression starts over with a spatial index once it has counted this many tests for each candidate.
+inline const Tunable cpu_tests_before_index("detection_cpu_tests_before_index", 4096);
 // Only this many keys are sorted at first, which is enough for 300 detections of a real model. Sorting all:
 // nms/lvis 1.7 times, nms/all-pass 3.9.
 inline const Tunable cpu_first_sorted("detection_cpu_first_sorted", 3072);

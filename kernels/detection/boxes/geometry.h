@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "kernels/core/portable.h"
 #include "kernels/primitives/elementary.h"
@@ -13,8 +14,9 @@ inline constexpr float kNoOverlap = -INFINITY;
 struct Metric {
   // No overlap at or below this can suppress, so Overlap() may return kNoOverlap for it and skip a division.
   float lowest_threshold;
-  float extra_pixel;  // 1 when extents include both ends, else 0.
-  bool gaussian;      // Oriented boxes: minus the Bhattacharyya distance, which orders pairs as ProbIoU does.
+  float extra_pixel = 0;      // 1 when extents include both ends, else 0.
+  bool gaussian = false;      // Oriented boxes: minus the Bhattacharyya distance, which orders pairs as ProbIoU does.
+  bool over_smaller = false;  // The intersection is divided by the smaller area. See AnyOverlap().
 };
 
 struct alignas(16) AxisBox {
@@ -25,9 +27,18 @@ AFTERMATH_HD float Area(const AxisBox& box, float pixel) {
   return (box.x2 - box.x1 + pixel) * (box.y2 - box.y1 + pixel);
 }
 
-AFTERMATH_HD float Iou(float intersection, float areas, const Metric& metric) {
-  const float combined = areas - intersection;
-  return intersection > 0 && intersection >= metric.lowest_threshold * combined ? intersection / combined : kNoOverlap;
+AFTERMATH_HD float ShareOf(float whole, float intersection, const Metric& metric) {
+  return intersection > 0 && intersection >= metric.lowest_threshold * whole ? intersection / whole : kNoOverlap;
+}
+
+template <bool kOverSmaller>
+AFTERMATH_HD float OverlapOfAreas(float intersection, float area_a, float area_b, const Metric& metric) {
+  if constexpr (kOverSmaller) {
+    // As with IoU, a box whose area overflows overlaps nothing.
+    return Max(area_a, area_b) < INFINITY ? ShareOf(Min(area_a, area_b), intersection, metric) : kNoOverlap;
+  } else {
+    return ShareOf(area_a + area_b - intersection, intersection, metric);
+  }
 }
 
 // Negative if the intervals are apart.
@@ -39,12 +50,13 @@ AFTERMATH_HD float CommonLength(float a1, float a2, float b1, float b2) {
 #endif
 }
 
+template <bool kOverSmaller = false>
 AFTERMATH_HD float Overlap(const AxisBox& a, const AxisBox& b, const Metric& metric) {
   const float width = CommonLength(a.x1, a.x2, b.x1, b.x2);
   const float height = CommonLength(a.y1, a.y2, b.y1, b.y2);
   if (width < 0 || height < 0) return kNoOverlap;
-  return Iou((width + metric.extra_pixel) * (height + metric.extra_pixel),
-             Area(a, metric.extra_pixel) + Area(b, metric.extra_pixel), metric);
+  return OverlapOfAreas<kOverSmaller>((width + metric.extra_pixel) * (height + metric.extra_pixel),
+                                      Area(a, metric.extra_pixel), Area(b, metric.extra_pixel), metric);
 }
 
 AFTERMATH_HD AxisBox Hull(const AxisBox& box) { return box; }
@@ -98,7 +110,8 @@ AFTERMATH_HD float ClampedIntegral(float x0, float y0, float x1, float y1, float
   return (to_y - from_y) * (length > 0 ? ((right - left) * reach_x + inside * middle) / length : middle);
 }
 
-AFTERMATH_HD float PolygonIou(const OrientedBox& a, const OrientedBox& b, const Metric& metric) {
+template <bool kOverSmaller>
+AFTERMATH_HD float PolygonOverlap(const OrientedBox& a, const OrientedBox& b, const Metric& metric) {
   if (ASideSeparates(a, b) || ASideSeparates(b, a)) return kNoOverlap;
   const OrientedBox seen = SeenFrom(a, b);
   float along_x = seen.half_width * seen.cos;
@@ -119,7 +132,7 @@ AFTERMATH_HD float PolygonIou(const OrientedBox& a, const OrientedBox& b, const 
   }
   const float area_a = 4 * a.half_width * a.half_height;
   const float area_b = 4 * b.half_width * b.half_height;
-  return Iou(Min(intersection, Min(area_a, area_b)), area_a + area_b, metric);
+  return OverlapOfAreas<kOverSmaller>(Min(intersection, Min(area_a, area_b)), area_a, area_b, metric);
 }
 
 // Each box stands for the Gaussian with its mean and covariance, whose variances are a third of the squared halves.
@@ -137,8 +150,28 @@ AFTERMATH_HD float GaussianCloseness(const OrientedBox& a, const OrientedBox& b,
   return IsFinite(unlike) ? -(apart + Log(Max(unlike, 1.0F)) / 2) : kNoOverlap;
 }
 
+template <bool kOverSmaller = false>
 AFTERMATH_HD float Overlap(const OrientedBox& a, const OrientedBox& b, const Metric& metric) {
-  return metric.gaussian ? GaussianCloseness(a, b, metric) : PolygonIou(a, b, metric);
+  return !kOverSmaller && metric.gaussian ? GaussianCloseness(a, b, metric)
+                                          : PolygonOverlap<kOverSmaller>(a, b, metric);
+}
+
+// Overlap() leaves Metric::over_smaller to its template argument. This reads it.
+template <class Box>
+AFTERMATH_HD float AnyOverlap(const Box& a, const Box& b, const Metric& metric) {
+  return metric.over_smaller ? Overlap<true>(a, b, metric) : Overlap<false>(a, b, metric);
+}
+
+// A box that brings that choice with it, for kernels that have no register to spare for the branch.
+template <class Box>
+struct OverSmaller : Box {};
+
+template <class Box>
+using ShapeOf = std::conditional_t<std::is_base_of_v<AxisBox, Box>, AxisBox, OrientedBox>;
+
+template <class Box>
+AFTERMATH_HD float Overlap(const OverSmaller<Box>& a, const OverSmaller<Box>& b, const Metric& metric) {
+  return Overlap<true>(static_cast<const Box&>(a), static_cast<const Box&>(b), metric);
 }
 
 }  // namespace aftermath::detection

@@ -123,7 +123,9 @@ struct BoxSource {
 
   template <class Box>
   [[nodiscard]] AFTERMATH_HD Box Load(const Candidate& candidate) const {
-    if constexpr (std::is_same_v<Box, AxisBox>) {
+    if constexpr (!std::is_same_v<Box, ShapeOf<Box>>) {
+      return {Load<ShapeOf<Box>>(candidate)};
+    } else if constexpr (std::is_same_v<Box, AxisBox>) {
       const AxisBox box = Corners(candidate);
       return {Min(box.x1, box.x2), Min(box.y1, box.y2), Max(box.x1, box.x2), Max(box.y1, box.y2)};
     } else {

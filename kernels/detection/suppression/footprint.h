@@ -41,8 +41,8 @@ struct FootprintMargins {
       return {1 / (root * root), 0, std::sqrt(distance / 0.75F)};
     }
     // Boxes with an IoU above t share more than t times the larger area. If upright, they share more than t / (1 + t)
-    // of the sum of their widths.
-    const float iou = metric.lowest_threshold - (oriented ? 0.02F : 0.001F);
+    // of the sum of their widths. A box that covers a smaller one need only touch it.
+    const float iou = (metric.over_smaller ? 0 : metric.lowest_threshold) - (oriented ? 0.02F : 0.001F);
     const float least = Max(iou, 0.0F);
     return {least, oriented ? iou / 2 : least / (1 + least), 0};
   }

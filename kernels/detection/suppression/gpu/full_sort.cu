@@ -2,16 +2,9 @@
 // applies top_k and gives each class a span for its suppressors. The second gives the order in which suppression takes
 // them.
 
-// CUB's merge sort must not use dependent launch. It asks for it on any sm_90 device, but its kernels wait for each
-// other only if they were compiled for one (NVIDIA/cccl#9134), and in CCCL 2.8 and 3.0 they race even then (#5297).
-// Those two versions predate the public switch.
-#define CCCL_DISABLE_PDL
-#include <cuda/std/version>
-#if CCCL_VERSION >= 2008000 && CCCL_VERSION < 3001000
-#include <cuda/std/__cccl/cuda_capabilities.h>
-#undef _CCCL_HAS_PDL
-#define _CCCL_HAS_PDL 0  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
-#endif
+// clang-format off
+#include "kernels/primitives/merge_sort.cuh"
+// clang-format on
 
 #include <thrust/binary_search.h>
 #include <thrust/execution_policy.h>
@@ -19,8 +12,6 @@
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 #include <thrust/system_error.h>
-
-#include <cub/device/device_merge_sort.cuh>
 
 #include "kernels/detection/suppression/gpu/scratch.h"
 #include "kernels/primitives/reduce.cuh"
@@ -114,24 +105,16 @@ struct ImageOf {
   __host__ __device__ int operator()(const SortRecord& record) const { return record.image; }
 };
 
-void Sort(void* space, size_t& bytes, SortRecord* records, int count, RecordOrder order, cudaStream_t stream) {
-  CheckCuda(cub::DeviceMergeSort::SortKeys(space, bytes, records, count, order, stream));
-}
-
 }  // namespace
 
-size_t SortBytes(int records) {
-  size_t bytes = 0;
-  Sort(nullptr, bytes, nullptr, records, {}, nullptr);
-  return bytes;
-}
+size_t SortBytes(int records) { return MergeSortBytes<SortRecord, RecordOrder>(records); }
 
 void EnqueueSort(const Task& task, const GpuScratch& scratch, const CudaContext& context) try {
   const auto on_stream = thrust::cuda::par_nosync.on(context.stream);
   const auto grid_for = [](int64_t items) { return Grid{static_cast<unsigned>(CeilDiv(items, kThreads)), kThreads}; };
   const auto sort = [&](bool class_first) {
-    size_t bytes = scratch.sort_bytes;
-    Sort(scratch.sort_space, bytes, scratch.records, scratch.record_count, {class_first}, context.stream);
+    EnqueueMergeSort(scratch.records, scratch.record_count, RecordOrder{class_first},
+                     {scratch.sort_space, scratch.sort_bytes}, context.stream);
   };
   const Grid each_record = grid_for(scratch.record_count);
   const dim3 each_list(task.images, Min<unsigned>(CeilDiv(each_record.blocks.x, task.images), kBlocksPerImage));

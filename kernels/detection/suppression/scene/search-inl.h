@@ -1,0 +1,45 @@
+// The CPU's search of an IndexNode. Included once for each target, after hwy/highway.h.
+#if defined(AFTERMATH_SCENE_SEARCH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef AFTERMATH_SCENE_SEARCH_INL_H
+#undef AFTERMATH_SCENE_SEARCH_INL_H
+#else
+#define AFTERMATH_SCENE_SEARCH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "kernels/detection/suppression/scene/index.h"
+#include "kernels/primitives/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace aftermath::detection::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+using NodeFloats = hn::CappedTag<float, kFanout>;
+
+// A bit for each of a node's entries. test(i) gives the mask of the vector that starts at entry i.
+template <class D, class Test>
+HWY_INLINE uint32_t EntriesWhere(D d, const Test& test) {
+  uint64_t bits = 0;
+  for (size_t i = 0; i < kFanout; i += hn::Lanes(d)) bits |= aftermath::HWY_NAMESPACE::BitsOf(d, test(i)) << i;
+  return static_cast<uint32_t>(bits);
+}
+
+// Shared code that calls this is not compiled for the target, so its caller must be [[gnu::flatten]].
+struct VectorSearch {
+  static uint32_t Meeting(const IndexNode& node, uint32_t entries, const Footprint& footprint) {
+    const NodeFloats d;
+    return entries & EntriesWhere(d, [&](size_t i) {
+             const auto meet = [&](int axis, Interval own) {
+               return hn::And(hn::Le(hn::LoadU(d, &node.low[axis][i]), hn::Set(d, own.high)),
+                              hn::Le(hn::Set(d, own.low), hn::LoadU(d, &node.high[axis][i])));
+             };
+             return hn::And(hn::And(meet(0, footprint.x), meet(1, footprint.y)), meet(2, footprint.area));
+           });
+  }
+};
+
+}  // namespace aftermath::detection::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
