@@ -1,35 +1,39 @@
-"""Draws what `aftermath-bench --json RESULTS` wrote: python chart.py RESULTS PICTURE"""
+"""Draws what post-processing adds to a frame, from the table in the manual: python chart.py PAGE PICTURE"""
 
-import json
+import re
 import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
 
-OURS, PEER, LINE = "#d95f02", "#4d5b6a", "#c9ced4"
-PEERS = {"paddle": "Paddle", "deeplab2": "DeepLab2", "opencv": "OpenCV", "mxnet": "MXNet", "upstream": "the original"}
+ENGINE, SERVICE, PEER = "#d95f02", "#f0b68b", "#4d5b6a"
+SECTION = "## What post-processing adds to a frame"
 
 
-def main(results: str, picture: str) -> None:
-    report = json.loads(Path(results).read_text())
-    rows = [row for row in report["rows"] if row["peers_us"]]
-    figure = Figure(figsize=(9, 0.8 + 0.24 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    for place, row in enumerate(rows):
-        ours, peer = row["ours_us"]["ours"], min(row["peers_us"], key=row["peers_us"].get)
-        theirs = row["peers_us"][peer]
-        axes.plot([ours, theirs], [place, place], color=LINE, zorder=1)
-        axes.scatter(ours, place, color=OURS, label=None if place else "Aftermath")
-        axes.scatter(theirs, place, color=PEER, marker="s", s=24, label=None if place else "Fastest peer in the run")
-        axes.text(theirs * 1.12, place, f"{theirs / ours:.1f}x {PEERS.get(peer, 'PyTorch')}", va="center", size=9)
-    axes.set_yticks(range(len(rows)), [row["workload"] for row in rows], size=9)
-    axes.set(xscale="log", xlim=(8, 12_000), ylim=(len(rows) - 0.3, -0.7))
-    axes.set_xlabel(f"Microseconds on an {report['device']}, logarithmic")
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
-    figure.savefig(picture, dpi=100)
+def first_table(text: str) -> list[list[str]]:
+    """Its heading and rows, as plain text."""
+    heading, _, *rows = re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)[0].splitlines()
+    return [[cell.strip() for cell in row.replace("`", "").strip("|").split("|")] for row in (heading, *rows)]
+
+
+def colour(way: str) -> str:
+    return ENGINE if way.startswith("Engine") else SERVICE if "service" in way else PEER
+
+
+def main(page: str, picture: str) -> None:
+    (title, *batches), *rows = first_table(Path(page).read_text().partition(SECTION)[2])
+    ways = [row[0] for row in rows]
+    figure = Figure(figsize=(9, 0.9 + 0.4 * len(rows)), layout="constrained")
+    figure.suptitle(title, x=0.01, ha="left", weight="bold")
+    for column, axes in enumerate(figure.subplots(1, len(batches), sharex=True, sharey=True)):
+        figures = [row[column + 1] for row in rows]
+        bars = axes.barh(ways, [float(text.replace(",", "")) for text in figures], color=list(map(colour, ways)))
+        axes.bar_label(bars, figures, padding=3)
+        axes.set_title(batches[column], loc="left", size=10)
+        axes.set(xticks=[], xmargin=0.3, ylim=(len(rows) - 0.5, -0.5))
+        axes.tick_params(left=False)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(picture, dpi=150)
 
 
 if __name__ == "__main__":

@@ -1,31 +1,46 @@
-"""Runs the `pycon` blocks of the manual, each page's in order. One that imports a missing framework is left out."""
+"""The manual's Python examples work, and its links lead somewhere."""
 
-import doctest
-import importlib.util
 import re
 
+import numpy as np
 import pytest
 
+from manual import assert_sessions_print_as_shown, python_blocks
 from servers import ROOT
 
 pytestmark = pytest.mark.remote
 
-# Too large to install for the sake of one example each.
-OPTIONAL = ["deeplab2", "paddle", "tensorflow"]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "bench/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["engine.md", "migration.md", "python.md"])
+@pytest.mark.parametrize("page", [page for page in PAGES if "```pycon" in page.read_text()], ids=lambda page: page.name)
 def test_the_examples_print_what_the_page_says(client, monkeypatch, tmp_path, page):
     monkeypatch.setenv("AFTERMATH_SERVER", client.address)
     monkeypatch.chdir(tmp_path)
-    missing = [name for name in OPTIONAL if not importlib.util.find_spec(name)]
-    text = (ROOT / "docs" / page).read_text()
-    runner, names = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS), {}
-    for block in re.finditer(r"^```pycon\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if set(re.findall(r"^>>> (?:import|from) (\w+)", block[1], re.MULTILINE)).isdisjoint(missing):
-            line = text.count("\n", 0, block.start(1))
-            test = doctest.DocTestParser().get_doctest(block[1], names, page, page, line)
-            runner.run(test, clear_globs=False)
-            names = test.globs
-    assert runner.tries > 0
-    assert runner.failures == 0
+    assert_sessions_print_as_shown(page)
+
+
+def test_the_first_example_gives_boxes_in_the_photos_pixels():
+    head = np.zeros((1, 84, 8400), np.float32)
+    head[0, :5, 0] = 320, 320, 100, 60, 0.75
+    exec(python_blocks(ROOT / "README.md")["Aftermath"], names := {"head": head})
+    assert names["found"].boxes.tolist() == [[810, 450, 1110, 630]]
+
+
+def anchors(page):
+    """As GitHub names the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def is_broken(target, anchor):
+        return not target.exists() or (anchor and anchor not in anchors(target))
+
+    broken = [
+        f"{page.name}: {path}#{anchor}"
+        for page in PAGES
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())
+        if is_broken(page.parent / path if path else page, anchor)
+    ]
+    assert not broken
