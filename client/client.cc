@@ -4,6 +4,7 @@
 
 #include "aftermath/v1/service.pb.h"
 #include "client/connection.h"
+#include "client/direct_calls.h"
 #include "client/fork.h"
 #include "client/operator_call.h"
 #include "client/region.h"
@@ -18,6 +19,7 @@ using std::chrono::milliseconds;
 
 Client::Client(std::string_view address, const Options& options)
     : options_(options), connection_(OwnUnlessForked(new Connection(address, options))) {
+  if (options.direct && connection_->address().is_unix()) direct_calls_ = OwnUnlessForked(new DirectCalls(connection_));
   if (!options.shared_memory) return;
   if (!connection_->address().is_unix()) {
     throw Error(Status::kPermissionDenied,
@@ -29,7 +31,9 @@ Client::Client(std::string_view address, const Options& options)
 Outputs Client::Call(const Request& request, std::optional<milliseconds> timeout) const {
   const Deadline deadline(timeout.value_or(options_.timeout));
   const auto unary = [&](const MethodDescriptor& method, const std::vector<Piece>& pieces, Message& response) {
-    connection_->Call(wire::MethodPath(method), pieces, deadline, response);
+    const std::string path = wire::MethodPath(method);
+    if (direct_calls_ && direct_calls_->TryCall(path, pieces, deadline, response)) return;
+    connection_->Call(path, pieces, deadline, response);
   };
   return CallOperator(request, options_.shrink, deadline, unary);
 }
@@ -83,6 +87,8 @@ Outputs Stream::Call(const Request& request, std::optional<milliseconds> timeout
   const Connection& connection = *client_.connection_;
   const Deadline deadline(timeout.value_or(client_.options_.timeout));
   const auto streamed = [&](const MethodDescriptor& method, const std::vector<Piece>& pieces, Message& response) {
+    DirectCalls* const direct_calls = client_.direct_calls_.get();
+    if (direct_calls != nullptr && direct_calls->TryCall(wire::MethodPath(method), pieces, deadline, response)) return;
     if (!call_) call_ = connection.Open(path);
     v1::StreamResponse reply;
     grpc::Status status = call_->RoundTrip(ForStream(request.name(), pieces), /*is_last=*/false, deadline, reply);

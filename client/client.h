@@ -25,6 +25,7 @@
 namespace aftermath::client {
 
 class Connection;
+class DirectCalls;
 class StreamingCall;
 
 // The files are in PEM form. They are read again every second, and new connections use what they then hold.
@@ -45,14 +46,17 @@ struct Options {
   bool shared_memory = false;
   // A call polls for its reply for this long before it sleeps. Waking a core can take longer than the server's work, so
   // a few hundred microseconds shorten calls where a core is to spare. Where none is, they lengthen them.
-  std::chrono::microseconds spin{0};
+  // Default: only a direct call polls, briefly, around the time that the last reply took.
+  std::optional<std::chrono::microseconds> spin{};
   // Sends only the anchors that can pass, and label maps as runs, where that is smaller. Answers are the same.
   bool shrink = true;
   // For a "host:port" address. A Unix socket never has TLS.
   std::optional<Tls> tls{};
   // Asked at each call, on the caller's thread, for its W3C traceparent, whose ids the server logs. It may return an
-  // empty string. A Stream's requests carry none.
+  // empty string. Requests on a Stream's gRPC stream carry none.
   std::function<std::string()> traceparent{};
+  // On a Unix socket, operators are called without gRPC where the server offers that. Answers are the same.
+  bool direct = true;
 };
 
 struct Preset {
@@ -102,10 +106,11 @@ class Client {
   std::shared_ptr<const Connection> connection_;
   // Each region holds a call open, and so must not use up the calls that a server allows the other connection.
   std::shared_ptr<const Connection> region_connection_;
+  std::shared_ptr<DirectCalls> direct_calls_;  // Null if every call goes through gRPC.
 };
 
 // Calls operators over one long-lived gRPC stream, which is quicker than a call for each. For one thread at a time. It
-// opens the stream again after a timeout or a restart of the server.
+// opens the stream again after a timeout or a restart of the server. Where a direct call can be made, it makes that.
 class Stream {
  public:
   explicit Stream(Client client);

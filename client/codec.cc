@@ -42,12 +42,6 @@ Piece CopyOf(const std::string& bytes) {
   return {DType::kUint8, {static_cast<int64_t>(bytes.size())}, std::as_bytes(std::span(bytes))};
 }
 
-size_t TotalBytes(const std::vector<Piece>& pieces) {
-  size_t bytes = 0;
-  for (const Piece& piece : pieces) bytes += piece.bytes().size();
-  return bytes;
-}
-
 // Returns false for a label map that turned out too noisy for runs.
 bool AppendInput(const FieldDescriptor& field, const Tensor& tensor, bool use_runs, std::vector<Piece>& pieces) {
   v1::Tensor header;
@@ -142,6 +136,12 @@ const google::protobuf::MethodDescriptor& FindMethod(std::string_view operator_n
 
 std::unique_ptr<Message> NewMessage(const google::protobuf::Descriptor& type) {
   return std::unique_ptr<Message>(google::protobuf::MessageFactory::generated_factory()->GetPrototype(&type)->New());
+}
+
+size_t TotalBytes(const std::vector<Piece>& pieces) {
+  size_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.bytes().size();
+  return bytes;
 }
 
 Piece Serialise(const Message& message) { return CopyOf(message.SerializeAsString()); }

@@ -20,6 +20,8 @@ const google::protobuf::MethodDescriptor& FindMethod(std::string_view operator_n
 
 std::unique_ptr<google::protobuf::Message> NewMessage(const google::protobuf::Descriptor& type);
 
+size_t TotalBytes(const std::vector<Piece>& pieces);
+
 Piece Serialise(const google::protobuf::Message& message);
 
 // Copies no input's elements. With `use_runs`, label maps travel both ways as runs where that is smaller.

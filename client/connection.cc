@@ -10,6 +10,7 @@
 
 #include "client/error.h"
 #include "client/fork.h"
+#include "proto/wire/direct.h"
 #include "proto/wire/schema.h"
 #include "proto/wire/tls.h"
 
@@ -77,12 +78,6 @@ std::string ExplainNoConnection(const wire::Address& address, const std::string&
                      address.ToString(), cause);
 }
 
-// gRPC aborts the process over a header with a control character, and the text may have come from outside.
-void AddTraceParent(const std::string& header, grpc::ClientContext& context) {
-  const bool printable = std::ranges::all_of(header, [](char letter) { return letter >= ' ' && letter <= '~'; });
-  if (printable && !header.empty()) context.AddMetadata("traceparent", header);
-}
-
 // Shares the pieces' memory with gRPC.
 grpc::ByteBuffer ToBuffer(const std::vector<Piece>& pieces) {
   std::vector<grpc::Slice> slices(1);  // gRPC needs at least one slice to send an empty message.
@@ -116,6 +111,13 @@ const std::shared_ptr<grpc::Channel>& Connection::channel() const {
 
 bool Connection::is_connected() const { return channel()->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY; }
 
+// gRPC aborts the process over a header with a control character, and the text may have come from outside.
+std::string Connection::TraceParent() const {
+  std::string header = options_.traceparent ? options_.traceparent() : "";
+  const bool printable = std::ranges::all_of(header, [](char letter) { return letter >= ' ' && letter <= '~'; });
+  return printable && header.size() <= wire::kMaxDirectTextBytes ? header : "";
+}
+
 std::shared_ptr<StreamingCall> Connection::Open(const std::string& path) const {
   BeginUsingGrpc();
   return OwnUnlessForked(new StreamingCall(*this, path));
@@ -127,7 +129,7 @@ void Connection::Call(const std::string& path, const std::vector<Piece>& request
   grpc::ClientContext context;
   context.set_deadline(deadline.end);
   context.set_wait_for_ready(options_.wait_for_server);
-  if (options_.traceparent) AddTraceParent(options_.traceparent(), context);
+  if (const std::string header = TraceParent(); !header.empty()) context.AddMetadata("traceparent", header);
 
   grpc::CompletionQueue queue;
   grpc::Status status;
@@ -145,7 +147,7 @@ std::optional<bool> Connection::Await(grpc::CompletionQueue& queue, system_clock
   const auto completes_by = [&](auto end) {
     return queue.AsyncNext(&tag, &ok, end) == grpc::CompletionQueue::GOT_EVENT;
   };
-  for (const auto end = steady_clock::now() + options_.spin; steady_clock::now() < end;) {
+  for (const auto end = steady_clock::now() + options_.spin.value_or(milliseconds(0)); steady_clock::now() < end;) {
     if (completes_by(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return ok;
   }
   return completes_by(deadline) ? std::optional(ok) : std::nullopt;

@@ -34,8 +34,10 @@ class Connection {
   Connection(std::string_view address, Options options);
 
   [[nodiscard]] const wire::Address& address() const { return address_; }
-  [[nodiscard]] std::chrono::milliseconds timeout() const { return options_.timeout; }
+  [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] bool is_connected() const;
+  // Asks the caller for it. Empty if there is none, or it could not be sent.
+  [[nodiscard]] std::string TraceParent() const;
 
   void Call(const std::string& path, const std::vector<Piece>& request, const Deadline& deadline,
             google::protobuf::Message& response) const;

@@ -59,7 +59,7 @@ Region::Region(std::shared_ptr<const Connection> connection)
 Region::~Region() {
   if (!gpu_ || !registration_ || IsForkedFromGrpcUser() || !connection_->is_connected()) return;
   try {
-    Unregister(Deadline(connection_->timeout()));
+    Unregister(Deadline(connection_->options().timeout));
   } catch (const Error& error) {
     // A server that does not answer may still use the memory. After any other failure it is gone.
     if (error.status() == Status::kDeadlineExceeded) KeepForGood(owner_);

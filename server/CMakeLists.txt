@@ -11,6 +11,7 @@ endif()
 
 # Code that no operator's call passes through is not worth the optimiser's time.
 set_source_files_properties(flags.cc serve.cc server.cc base/config.cc base/listeners.cc pipeline/backend.cc
+                            frontends/direct/direct_frontend.cc frontends/direct/listener.cc frontends/direct/tickets.cc
                             frontends/grpc/grpc_frontend.cc frontends/grpc/library_logs.cc
                             frontends/grpc/reflection.cc frontends/open_inference/metadata.cc
                             frontends/open_inference/shared_memory.cc frontends/typed/info.cc

@@ -22,7 +22,8 @@ void FitConnectionsToDescriptors(Config& config) {
   constexpr int64_t kOwnDescriptors = 128;
   const int64_t limit = RaiseDescriptorLimit();
   const int64_t spare = limit - kOwnDescriptors - HttpServer::kMaxConnections;
-  const int64_t for_connections = spare - std::min(config.max_regions, spare / 2);
+  config.max_direct_connections = std::clamp<int64_t>(spare / 4, 0, config.max_direct_connections);
+  const int64_t for_connections = spare - std::min(config.max_regions, spare / 2) - config.max_direct_connections;
   const int64_t per_listener = std::max<int64_t>(for_connections / std::ssize(config.listen), 1);
   if (per_listener >= config.max_connections) return;
   config.max_connections = per_listener;

@@ -1,5 +1,8 @@
 #include "server/server.h"
 
+#include <utility>
+
+#include "server/frontends/direct/direct_frontend.h"
 #include "server/frontends/grpc/grpc_frontend.h"
 #include "server/frontends/open_inference/service.h"
 #include "server/frontends/typed/service.h"
@@ -15,7 +18,11 @@ Routes ProtocolRoutes(Pipeline& pipeline) {
 }
 
 Server::Server(const Config& config, const Backend& backend) : pipeline_(config, backend), addresses_(config.listen) {
-  frontends_.push_back(StartGrpcFrontend(pipeline_, ProtocolRoutes(pipeline_), addresses_));
+  Routes routes = ProtocolRoutes(pipeline_);
+  direct::AddOpenDirect(routes, tickets_);
+  frontends_.push_back(StartGrpcFrontend(pipeline_, std::move(routes), addresses_));
+  // Direct calls stop first, because a gRPC call that unregisters a region waits for the requests that use it.
+  frontends_.insert(frontends_.begin(), direct::StartFrontend(pipeline_, tickets_));
 }
 
 void Server::MarkUnready() {

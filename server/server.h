@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "server/frontends/call.h"
+#include "server/frontends/direct/tickets.h"
 #include "server/frontends/frontend.h"
 #include "server/pipeline/pipeline.h"
 
@@ -32,6 +33,7 @@ class Server {
  private:
   Pipeline pipeline_;
   std::vector<wire::Address> addresses_;
+  direct::Tickets tickets_;
   std::vector<std::unique_ptr<Frontend>> frontends_;
 };
 

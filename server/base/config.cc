@@ -17,6 +17,7 @@ constexpr int64_t kMinAutomaticHeldBytes = int64_t{512} << 20;
 constexpr int64_t kMaxMemory = int64_t{1} << 40;
 constexpr int64_t kMaxWork = kSaturatedSize - 1;
 constexpr int64_t kMaxThreads = 1024;
+constexpr int64_t kMaxPollMarginUs = 1'000'000;
 
 constexpr int64_t kDefaultCallsPerConnection = 128;
 constexpr int64_t kRemoteConnectionAgeMs = 60'000;
@@ -64,6 +65,8 @@ std::vector<Setting> Settings(Config& config) {
       {"max-region-bytes", config.max_region_bytes, kMaxMemory,
        "All registered host memory, which is pinned for a GPU"},
       {"max-connections", config.max_connections, INT32_MAX, "Open connections on each listener"},
+      {"max-direct-connections", config.max_direct_connections, kMaxThreads,
+       "Connections for direct calls, which skip gRPC. Each has a thread", 0},
       {"max-streams", config.max_streams, INT32_MAX,
        "Calls at once on each connection (default: 128, plus --max-regions with a Unix socket)"},
       {"transfer-timeout-ms", config.transfer_timeout_ms, INT32_MAX, "Time to receive or send one message"},
@@ -73,6 +76,8 @@ std::vector<Setting> Settings(Config& config) {
       {"drain-timeout-ms", config.drain_timeout_ms, INT32_MAX, "Time for accepted requests to finish after that"},
       {"threads", config.threads, kMaxThreads,
        "CPU cores to use (default: those that the affinity mask and the container's quota allow)"},
+      {"poll-margin-us", config.poll_margin_us, kMaxPollMarginUs,
+       "A direct connection polls for this long before and after its next request is due", 0},
       {"slots", executor.slots, kMaxThreads, "Small requests that run at once"},
       {"slot-bytes", executor.slot_bytes, kMaxMemory, "Memory of each slot. A request that needs more is large"},
       {"large-lanes", executor.large_lanes, kMaxThreads, "Large requests that run at once"},

@@ -9,6 +9,7 @@
 
 #include "kernels/core/limits.h"
 #include "proto/wire/address.h"
+#include "proto/wire/arrival_poller.h"
 #include "proto/wire/tls.h"
 
 namespace aftermath::server {
@@ -58,6 +59,7 @@ struct Config {
   int64_t max_regions = 256;
   int64_t max_region_bytes = int64_t{2} << 30;
   int64_t max_connections = 1024;
+  int64_t max_direct_connections = 128;
   int64_t max_streams = kAutomatic;
   int64_t transfer_timeout_ms = 30'000;
   int64_t max_connection_age_ms = kAutomatic;
@@ -65,6 +67,7 @@ struct Config {
   int64_t drain_timeout_ms = 20'000;
 
   int64_t threads = kAutomatic;
+  int64_t poll_margin_us = wire::kDefaultPollMargin.count();
   ExecutorOptions executor;
 };
 

@@ -5,7 +5,6 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,6 +12,8 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+
+#include "proto/wire/unix_socket.h"
 
 namespace aftermath::server {
 namespace {
@@ -33,8 +34,7 @@ int Try(int (*action)(int, const sockaddr*, socklen_t), const sockaddr* address,
 }
 
 void CheckUnix(const wire::Address& address) {
-  sockaddr_un name{AF_UNIX, {}};
-  address.path.copy(name.sun_path, sizeof(name.sun_path) - 1);
+  const sockaddr_un name = NameOf(address);
   const auto* generic = reinterpret_cast<const sockaddr*>(&name);
   struct stat file{};
   if (lstat(name.sun_path, &file) == 0) {
@@ -68,6 +68,12 @@ void CheckTcp(const wire::Address& address) {
 }
 
 }  // namespace
+
+sockaddr_un NameOf(const wire::Address& address) {
+  const std::optional<sockaddr_un> name = wire::UnixSocketName(address.path);
+  if (!name) Refuse(address, "the path is too long for a socket");
+  return *name;
+}
 
 std::unique_ptr<addrinfo, void (*)(addrinfo*)> Resolve(const wire::Address& address) {
   const std::string host = address.bare_host();

@@ -16,6 +16,8 @@ int64_t SoftLimit(int resource) {
   return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT64_MAX));
 }
 
+}  // namespace
+
 int64_t ThreadStackBytes() {
   pthread_attr_t defaults;
   pthread_attr_init(&defaults);
@@ -24,8 +26,6 @@ int64_t ThreadStackBytes() {
   pthread_attr_destroy(&defaults);
   return static_cast<int64_t>(bytes);
 }
-
-}  // namespace
 
 int64_t RaiseDescriptorLimit() {
   rlimit limit{};

@@ -87,6 +87,7 @@ void Call::Refuse(DropReason reason, const Status& status) {
 }
 
 void Call::Close() {
+  published_handler_ = nullptr;
   handler_.reset();
   ticket_.reset();
 }

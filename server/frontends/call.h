@@ -64,6 +64,10 @@ Route SimpleRoute(std::function<void(const ReceivedMessage& message, Call& call)
 // Returns a token. When its last copy is destroyed, the call ends with an empty message.
 std::shared_ptr<void> ReplyWhenReleased(Call& call);
 
+inline Status TransferTimedOut() {
+  return {StatusCode::kCancelled, "a message took longer than --transfer-timeout-ms"};
+}
+
 // Methods may be called from any thread, with at most one read and one write or finish under way. A transfer that takes
 // longer than --transfer-timeout-ms cancels the call.
 class Call : public CallContext {

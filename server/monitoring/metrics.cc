@@ -117,6 +117,7 @@ struct Metrics::Series {
   Registry registry;
   std::map<std::pair<const Operator*, std::optional<Device>>, RequestSeries> requests;
   std::vector<Counter*> drops;
+  Counter* direct_calls = nullptr;
 };
 
 Metrics::Metrics(const Config& config, Device device, const std::string& device_label, const std::string& device_name)
@@ -136,6 +137,7 @@ Metrics::Metrics(const Config& config, Device device, const std::string& device_
                                         "Calls that ended without a request read or a reply delivered.",
                                         {{"reason", reason}}));
   }
+  series_->direct_calls = AddCounter(registry, "aftermath_direct_calls_total", "Calls that skipped gRPC.", {});
   AddGauge(registry, "aftermath_info", "The server's version and device.",
            {{"version", AFTERMATH_VERSION}, {"device", device_label}, {"device_name", device_name}}, 1);
   Config values = config;
@@ -152,6 +154,8 @@ void Metrics::Count(const RequestOutcome& outcome) {
 }
 
 void Metrics::Count(DropReason reason) { series_->drops.at(static_cast<size_t>(reason))->Increment(); }
+
+void Metrics::CountDirectCall() { series_->direct_calls->Increment(); }
 
 std::string Metrics::Render(const Gauges& gauges) const {
   Registry now;

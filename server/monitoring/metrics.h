@@ -40,6 +40,7 @@ class Metrics {
 
   void Count(const RequestOutcome& outcome);
   void Count(DropReason reason);
+  void CountDirectCall();
 
   // In Prometheus's text format.
   [[nodiscard]] std::string Render(const Gauges& gauges) const;

@@ -14,9 +14,11 @@ using Chunk = std::span<const std::byte>;
 struct ReceivedMessage {
   std::vector<Chunk> chunks;
   std::shared_ptr<const void> owner;  // Keeps the chunks valid.
+  // The size of a message that was past --max-message-bytes, if the transport dropped it unread. It has no chunks then.
+  size_t skipped_bytes = 0;
 
   [[nodiscard]] size_t size() const {
-    size_t bytes = 0;
+    size_t bytes = skipped_bytes;
     for (const Chunk& chunk : chunks) bytes += chunk.size();
     return bytes;
   }

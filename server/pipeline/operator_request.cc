@@ -28,7 +28,7 @@ void OperatorRequest::Start(ReceivedMessage message, Done done) {
     Job job = MakeJob(pipeline_.executor.target().device);
     regions_->FillOutputSpace(job);
     CheckPlan(job.plan());
-    choice_ = pipeline_.router.Choose(*op(), job.plan().inputs());
+    choice_ = pipeline_.router.Choose(*op(), job.plan().inputs(), call_.is_local());
     Submit(choice_.device == job.plan().target().device ? std::move(job) : MakeJob(choice_.device));
   } catch (...) {
     Finish(std::current_exception());

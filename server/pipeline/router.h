@@ -1,6 +1,7 @@
-// Sends each small request to the back end that has lately been quicker for requests like it. A launch waits
-// milliseconds while another process keeps the GPU busy, but a copy does not. Only operators that give the same bits
-// on both back ends are routed, so that no answer depends on the moment.
+// Sends each small request to the back end that has lately cost callers less for requests like it. Processes that share
+// a GPU take turns on it: a launch waits for the server's turn, and the caller's next launch waits to get the GPU back.
+// A copy needs no turn. Only operators that give the same bits on both back ends are routed, so that no answer depends
+// on the moment.
 #pragma once
 
 #include <array>
@@ -9,6 +10,7 @@
 #include <map>
 #include <mutex>
 #include <tuple>
+
 #include "kernels/core/registry.h"
 #include "server/base/call_context.h"
 
@@ -25,13 +27,14 @@ class Router {
     Clock::duration cpu_timeout = Clock::duration::max();
     History* history = nullptr;  // Null if only one device was allowed.
     bool is_probe = false;       // The request tries the slower back end, which may have become quicker.
-    bool is_repeat = false;      // The request repeats a probe that found the GPU in a low-power state.
+    bool is_repeat = false;      // The request repeats a probe that found its back end cold.
   };
 
   // Without `may_use_cpu`, everything runs on `device`.
   Router(Device device, bool may_use_cpu) : device_(device), may_use_cpu_(may_use_cpu) {}
 
-  Choice Choose(const Operator& op, std::span<const Input> inputs);
+  // A local caller, which is one on a Unix socket, is taken to run its model on this GPU.
+  Choice Choose(const Operator& op, std::span<const Input> inputs, bool caller_is_local);
   // `took` is the time in the slot, whether the request finished or was given up.
   void Record(const Choice& choice, Clock::duration took);
 
@@ -44,6 +47,8 @@ class Router {
   static constexpr int kMaxProbeInterval = 512;
 
   struct History {
+    bool shares_gpu = false;  // Whether the callers must get the GPU back.
+    // What a request lately cost its caller on each back end.
     Clock::duration cpu{};
     Clock::duration gpu{};
     int probe_interval = kMinProbeInterval;
@@ -54,8 +59,9 @@ class Router {
     // An unmeasured back end has a time of zero, so the first request goes to the GPU and the second to the CPU.
     [[nodiscard]] Device quicker() const { return cpu < gpu ? Device::kCpu : Device::kCuda; }
   };
-  // Requests share a history if they have the same operator, log2 of input bytes, and presence of GPU inputs.
-  using RequestClass = std::tuple<const Operator*, int, bool>;
+  // Requests share a history if they have the same operator, log2 of input bytes, presence of GPU inputs, and kind of
+  // caller.
+  using RequestClass = std::tuple<const Operator*, int, bool, bool>;
 
   const Device device_;
   const bool may_use_cpu_;

@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <random>
 #include <utility>
+#include <vector>
 
 namespace aftermath::server {
 namespace {
@@ -15,7 +18,7 @@ std::array<Input, 1> InputOf(int64_t floats) { return {Input{{DType::kFp32, {flo
 int OnGpu(Router& router, int requests, int gpu_us, int cpu_us, const char* op = "detect", int64_t floats = 700'000) {
   int count = 0;
   for (int i = 0; i < requests; ++i) {
-    const Router::Choice choice = router.Choose(FindOperator(op), InputOf(floats));
+    const Router::Choice choice = router.Choose(FindOperator(op), InputOf(floats), /*caller_is_local=*/false);
     count += choice.device == Device::kCuda;
     router.Record(choice, microseconds(choice.device == Device::kCuda ? gpu_us : cpu_us));
   }
@@ -42,12 +45,56 @@ TEST(Router, LetsAnUnusedGpuWakeUp) {
   int on_gpu = 0;
   bool awake = false;
   for (int i = 0; i < 1000; ++i) {
-    const Router::Choice choice = router.Choose(FindOperator("detect"), InputOf(700'000));
+    const Router::Choice choice = router.Choose(FindOperator("detect"), InputOf(700'000), false);
     const int gpu_us = std::exchange(awake, choice.device == Device::kCuda) ? 100 : 500;
     router.Record(choice, microseconds(awake ? gpu_us : 250));
     on_gpu += awake;
   }
   EXPECT_GT(on_gpu, 900);
+}
+
+// What a frame pays for each way, in microseconds. The server's clock sees only the first of the two turns.
+struct Frame {
+  int images;
+  int kernels;
+  int two_turns;
+  int copy_and_core;
+};
+
+// Sorted. Times vary by a tenth, and a back end that was not used last takes half as long again.
+std::vector<int> CostsToALocalCaller(const Frame& frame) {
+  Router router(Device::kCuda, true);
+  std::minstd_rand random(1);
+  std::vector<int> costs;
+  for (Device last = Device::kCpu; costs.size() < 1000;) {
+    const Router::Choice choice = router.Choose(FindOperator("detect"), InputOf(frame.images * int64_t{705'600}), true);
+    const int turn = choice.device == Device::kCuda ? frame.two_turns / 2 : 0;
+    int seen = choice.device == Device::kCuda ? frame.kernels + turn : frame.copy_and_core;
+    seen = seen * (95 + static_cast<int>(random() % 11)) / 100;
+    if (std::exchange(last, choice.device) != choice.device) seen += seen / 2;
+    router.Record(choice, microseconds(seen));
+    costs.push_back(seen + turn);
+  }
+  std::ranges::sort(costs);
+  return costs;
+}
+
+TEST(Router, CountsTheCallersWaitToGetTheGpuBack) {
+  // An H200's frames of 1, 8 and 32 images; 4 images, by interpolation; and one image with no model running.
+  for (const Frame& frame : {Frame{1, 25, 240, 172}, Frame{8, 34, 306, 1532}, Frame{32, 65, 316, 6297},
+                             Frame{4, 32, 280, 750}, Frame{1, 30, 0, 172}}) {
+    const int best = std::min(frame.kernels + frame.two_turns, frame.copy_and_core);
+    EXPECT_LE(CostsToALocalCaller(frame)[950], best * 1.06) << frame.images;
+  }
+}
+
+TEST(Router, ChargesARemoteCallerOnlyWhatTheServerSees) {
+  Router router(Device::kCuda, true);
+  EXPECT_GT(OnGpu(router, 1000, 145, 172), 980);
+}
+
+TEST(Router, ProbesABusyGpuTooSeldomToReachThe99thPercentile) {
+  EXPECT_LT(CostsToALocalCaller({1, 30, 4800, 172})[990], 600);
 }
 
 TEST(Router, LearnsEachSizeApart) {
@@ -67,7 +114,7 @@ TEST(Router, KeepsToTheGpuWhenAskedToOrWhenTheAnswerOrTheCostCouldDiffer) {
 TEST(Router, GivesTheCpuTwiceTheGpusTime) {
   Router router(Device::kCuda, true);
   OnGpu(router, 1, 2400, 0);
-  EXPECT_EQ(router.Choose(FindOperator("detect"), InputOf(700'000)).cpu_timeout, microseconds(4800));
+  EXPECT_EQ(router.Choose(FindOperator("detect"), InputOf(700'000), false).cpu_timeout, microseconds(4800));
 }
 
 }  // namespace

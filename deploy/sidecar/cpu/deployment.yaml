@@ -85,6 +85,7 @@ spec:
             - {name: shared-memory, mountPath: /dev/shm}
 
       volumes:
+        # Share the folder, not a subPath: the socket for direct calls lies beside the one that the address names.
         - name: socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
         # A pod's own /dev/shm has 64 MiB. What is written here counts as memory of the container that writes it.

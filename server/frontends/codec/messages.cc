@@ -14,6 +14,12 @@ void Parse(const ReceivedMessage& received, google::protobuf::MessageLite& messa
   if (!message.ParseFromString(bytes.ToString())) throw Invalid("the request is not a valid {}", message.GetTypeName());
 }
 
+void ParseKnownFields(const ReceivedMessage& received, google::protobuf::Message& request) {
+  Parse(received, request);
+  if (request.GetReflection()->GetUnknownFields(request).empty()) return;
+  throw Invalid("{}: got an unknown field; the client may be newer than the server", request.GetDescriptor()->name());
+}
+
 OutgoingMessage Serialize(const google::protobuf::MessageLite& message) {
   OutgoingMessage outgoing = OutgoingMessage::Allocate(message.ByteSizeLong());
   std::ignore = message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(outgoing.data.get()));

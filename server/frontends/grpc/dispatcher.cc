@@ -1,6 +1,5 @@
 #include "server/frontends/grpc/dispatcher.h"
 
-#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "server/base/heap.h"
 #include "server/base/status.h"
 
 namespace aftermath::server {
@@ -16,9 +16,6 @@ namespace {
 // The shortest time between two checks of the transfers. About 100 MB of requests can arrive in it.
 constexpr auto kWatchInterval = std::chrono::milliseconds(20);
 constexpr auto kNever = Clock::time_point::max();
-
-// Leaves out the blocks that malloc maps one by one, such as slots.
-size_t HeapBytes() { return mallinfo2().uordblks; }
 
 // The chunks point into gRPC's own slices.
 ReceivedMessage TakeMessage(grpc::ByteBuffer& buffer) {
@@ -115,7 +112,7 @@ class Dispatcher::GrpcCall final : public Call {
 
   void CancelAsStalled() {
     if (std::exchange(stalled_, true)) return;
-    RecordDrop(DropReason::kStalled, {StatusCode::kCancelled, "a message took longer than --transfer-timeout-ms"});
+    RecordDrop(DropReason::kStalled, TransferTimedOut());
     context_.TryCancel();
   }
 

@@ -92,6 +92,7 @@ class GrpcFrontend final : public Frontend {
 
     dispatcher_->Start(DispatcherThreads(config_), [&] {
       pipeline.executor.AttachThread();
+      pipeline.executor.WarmThread();
       wire::FaultInPages();
     });
   }

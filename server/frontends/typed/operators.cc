@@ -100,15 +100,19 @@ class TypedRequest final : public OperatorRequest {
   std::optional<RequestReader> reader_;
 };
 
+MakeRequest RequestsTo(Pipeline& pipeline, const OperatorMethod* target) {
+  return [&pipeline, target](Call& call) { return std::make_shared<TypedRequest>(pipeline, call, target); };
+}
+
 }  // namespace
 
 void AddOperators(Routes& routes, Pipeline& pipeline) {
-  const auto requests_to = [&](const OperatorMethod* target) {
-    return [&pipeline, target](Call& call) { return std::make_shared<TypedRequest>(pipeline, call, target); };
-  };
   for (const auto& [name, target] : OperatorMethods())
-    routes[wire::MethodPath(*target.method)] = UnaryOperatorRoute(requests_to(&target));
-  routes[MethodPath("Stream")] = StreamOperatorRoute(requests_to(nullptr));
+    routes[wire::MethodPath(*target.method)] = UnaryOperatorRoute(RequestsTo(pipeline, &target));
+}
+
+void AddStream(Routes& routes, Pipeline& pipeline) {
+  routes[MethodPath("Stream")] = StreamOperatorRoute(RequestsTo(pipeline, nullptr));
 }
 
 }  // namespace aftermath::server::typed

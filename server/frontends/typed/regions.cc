@@ -16,12 +16,6 @@ std::string RandomName() {
   return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
 }
 
-void ParseKnownFields(const ReceivedMessage& received, google::protobuf::Message& request) {
-  Parse(received, request);
-  if (request.GetReflection()->GetUnknownFields(request).empty()) return;
-  throw Invalid("{}: got an unknown field; the client may be newer than the server", request.GetDescriptor()->name());
-}
-
 class RegisterHandler final : public Handler {
  public:
   RegisterHandler(Call& call, RegionRegistry& registry) : Handler(call), registry_(registry) {}

@@ -9,14 +9,16 @@
 
 namespace aftermath::server::typed {
 
-// The parts of the service: a method for each operator, and Stream; the methods for regions; Info.
+// The parts of the service: a method for each operator; Stream; the methods for regions; Info.
 void AddOperators(Routes& routes, Pipeline& pipeline);
+void AddStream(Routes& routes, Pipeline& pipeline);
 void AddRegions(Routes& routes, RegionRegistry& registry);
 void AddInfo(Routes& routes, const Pipeline& pipeline);
 
 // The pipeline must outlive the routes.
 inline void AddService(Routes& routes, Pipeline& pipeline) {
   AddOperators(routes, pipeline);
+  AddStream(routes, pipeline);
   AddRegions(routes, pipeline.regions);
   AddInfo(routes, pipeline);
 }

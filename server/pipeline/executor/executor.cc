@@ -61,18 +61,23 @@ Executor::Executor(const Target& target, int gpu, const ExecutorOptions& options
     for (int i = 0; i < options.large_lanes; ++i) warm_up(&lane_streams_.emplace_back());
   }
   for (int i = 0; i < options.large_lanes; ++i) {
-    lanes_.emplace_back([this, i] { RunLane(lane_streams_.empty() ? nullptr : &lane_streams_[i]); });
+    threads_.emplace_back([this, i] { RunLane(lane_streams_.empty() ? nullptr : &lane_streams_[i]); });
   }
+  for (int i = 0; i < options.slots; ++i) threads_.emplace_back([this] { RunWaitingSmallRequests(); });
 }
 
 Executor::~Executor() {
   const Lock lock(mutex_);
   stopping_ = true;
   lane_may_run_.notify_all();
+  slot_may_run_.notify_all();
 }
 
-void Executor::AttachThread() {
+void Executor::AttachThread() const {
   if (target_.device == Device::kCuda) UseGpu(gpu_);
+}
+
+void Executor::WarmThread() {
   const Lock lock(mutex_);
   WarmUp(target_, {slots_.back().stream(), &workers_}, slots_.back().arena(), options_.slot_bytes);
 }
@@ -85,8 +90,12 @@ bool Executor::FitsSlot(const Job& job) const {
 void Executor::Submit(std::shared_ptr<Task> task, Job job) {
   std::deque<Submission>& queue = FitsSlot(job) ? small_queue_ : large_queue_;
   Lock lock(mutex_);
-  Enqueue({std::move(task), std::move(job)}, queue, lock);
-  RunSmallRequests(lock);
+  if (&queue == &small_queue_ && small_queue_.size() < free_slots_.size() && !task->cancelled_) {
+    task->phases_.Enter(Phase::kQueue);
+    TakeSlotAndRun({std::move(task), std::move(job)}, lock);
+  } else {
+    Enqueue({std::move(task), std::move(job)}, queue, lock);
+  }
 }
 
 void Executor::Enqueue(Submission request, std::deque<Submission>& queue, Lock& lock) {
@@ -126,22 +135,26 @@ ExecutorLoad Executor::load() const {
           {options_.large_lanes, busy_lanes_, std::ssize(large_queue_)}};
 }
 
-void Executor::RunSmallRequests(Lock& lock) {
-  while (!small_queue_.empty() && !free_slots_.empty()) {
-    Submission request = PopFront(small_queue_);
-    const Slot* slot = free_slots_.back();
-    free_slots_.pop_back();
-    lock.unlock();
-    const AttemptResult outcome = RunInSlot(request, *slot);
-    lock.lock();
-    free_slots_.push_back(slot);
-    if (outcome.restart) {
-      Enqueue(std::move(request), large_queue_, lock);
-    } else {
-      lock.unlock();
-      std::exchange(request.task, nullptr)->Finish(outcome.failure);
-      lock.lock();
-    }
+void Executor::TakeSlotAndRun(Submission request, Lock& lock) {
+  const Slot* slot = free_slots_.back();
+  free_slots_.pop_back();
+  lock.unlock();
+  const AttemptResult outcome = RunInSlot(request, *slot);
+  lock.lock();
+  free_slots_.push_back(slot);
+  if (!small_queue_.empty()) slot_may_run_.notify_one();
+  if (outcome.restart) return Enqueue(std::move(request), large_queue_, lock);
+  lock.unlock();
+  std::exchange(request.task, nullptr)->Finish(outcome.failure);
+}
+
+void Executor::RunWaitingSmallRequests() {
+  AttachThread();
+  while (true) {
+    Lock lock(mutex_);
+    slot_may_run_.wait(lock, [this] { return stopping_ || (!small_queue_.empty() && !free_slots_.empty()); });
+    if (stopping_) return;
+    TakeSlotAndRun(PopFront(small_queue_), lock);
   }
 }
 
@@ -179,7 +192,7 @@ std::deque<Executor::Submission>* Executor::QueueForLanes() {
 }
 
 void Executor::RunLane(const CudaStream* stream) {
-  if (stream != nullptr) UseGpu(gpu_);
+  AttachThread();
   Lock lock(mutex_);
   while (!stopping_) {
     // First come, first served, so that a stream of smaller requests cannot starve the largest.

@@ -1,7 +1,7 @@
 // Decides when and where each request runs.
 //
 // A slot is a stream with its own memory. A request that fits a slot runs on the thread that submits it, which saves a
-// hand-off. If every slot is taken, it waits for a thread that frees one, or for an idle lane.
+// hand-off. If every slot is taken, it waits, and then runs on a thread of the executor's, in a slot or an idle lane.
 //
 // A lane is a thread of the executor's with a stream. Larger requests wait in their own queue for a lane and for memory
 // from a shared pool. A small request that proves slow is moved there too, if slow ones would otherwise hold every
@@ -42,10 +42,12 @@ class Executor {
   // The device, limits and threads that plans are made for.
   [[nodiscard]] const Target& target() const { return target_; }
 
-  // Prepares and warms the calling thread. Every thread that submits must call this before the first Submit.
-  void AttachThread();
+  // Every thread that submits must call this first.
+  void AttachThread() const;
+  // Runs every operator once on the calling thread. Only before the first Submit.
+  void WarmThread();
 
-  // May run this task and others before it returns, but on no more than `slots` threads at once.
+  // May run the task before it returns, but no other, so the thread is never kept from its own caller.
   void Submit(std::shared_ptr<Task> task, Job job);
 
   // Finishes a waiting task at once, and a running one at its next checkpoint. May also precede Submit.
@@ -66,7 +68,9 @@ class Executor {
 
   [[nodiscard]] bool FitsSlot(const Job& job) const;
   void Enqueue(Submission request, std::deque<Submission>& queue, Lock& lock);
-  void RunSmallRequests(Lock& lock);
+  // A slot must be free. May leave the lock released.
+  void TakeSlotAndRun(Submission request, Lock& lock);
+  void RunWaitingSmallRequests();
   [[nodiscard]] bool ShouldEvict(Clock::duration held) const;
   AttemptResult RunInSlot(Submission& request, const Slot& slot);
   [[nodiscard]] std::deque<Submission>* QueueForLanes();
@@ -96,9 +100,10 @@ class Executor {
   std::deque<Submission> small_queue_;
   std::deque<Submission> large_queue_;
   std::condition_variable lane_may_run_;
+  std::condition_variable slot_may_run_;
   bool stopping_ = false;
 
-  std::vector<std::jthread> lanes_;
+  std::vector<std::jthread> threads_;  // One for each lane and each slot.
 };
 
 }  // namespace aftermath::server
