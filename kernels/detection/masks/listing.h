@@ -129,7 +129,7 @@ AFTERMATH_HD int64_t MapStart(const Masks& masks, const Instance& instance, int 
   return maps.Start(instance.image, masks.detected.global_indices ? instance.index % maps.channels : instance.index);
 }
 
-AFTERMATH_HD MaskShape ShapeOf(const Masks& masks, const Instance& instance, int row, const ImageAxes& axes) {
+AFTERMATH_HD MaskShape MaskShapeOf(const Masks& masks, const Instance& instance, int row, const ImageAxes& axes) {
   const MaskMaps& maps = masks.maps;
   const int64_t map = MapStart(masks, instance, row);
   const AxisBox box = instance.box;
@@ -147,7 +147,7 @@ AFTERMATH_HD MaskShape ListInstance(const Masks& masks, int row) {
   const Instance instance = masks.is_given ? ReadGiven(masks, image, row, axes)
                                            : Instance{detected.boxes[row], detected.scores[row], detected.classes[row],
                                                       detected.indices[row], image};
-  MaskShape shape = ShapeOf(masks, instance, row, axes);
+  MaskShape shape = MaskShapeOf(masks, instance, row, axes);
   if (masks.is_given && !masks.rules.filter.Passes(instance.score, instance.label)) shape.x.end = shape.x.begin;
   masks.candidates.shapes[row] = shape;
   if (masks.measures != nullptr) {
