@@ -93,6 +93,22 @@ def test_a_childs_writes_closing_and_exit_leave_its_parents_buffer_alone(run):
     assert run(program) == "2\n"
 
 
+def test_a_child_leaves_its_parents_direct_connection_alone(run):
+    program = """
+        def use_and_close():
+            assert connection.socket.fileno() == -1
+            check(client, 1000, 3)
+            client.close()
+
+        client = aftermath.Client(ADDRESS)
+        check(client, 0, 1)
+        (connection,) = client._backend._direct._idle
+        join(start(use_and_close))
+        check(client, 0, 3)
+        assert client._backend._direct._idle == [connection]"""
+    run(program)
+
+
 def test_a_large_result_is_the_childs_own(run):
     program = """
         def pooled(number):

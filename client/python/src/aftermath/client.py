@@ -13,7 +13,7 @@ from typing_extensions import Self
 
 from aftermath._methods import AsyncOperators, Operators
 from aftermath._remote.backend import AsyncioBackend, BlockingBackend, RemoteBackend, Settings
-from aftermath._remote.endpoint import Endpoint
+from aftermath._remote.endpoint import Endpoint, is_grpc_instrumented
 from aftermath._tensors import Array
 from aftermath.errors import InvalidArgumentError
 from aftermath.tls import Tls
@@ -38,6 +38,7 @@ class _ClientBase:
         wait_for_server: bool = False,
         shared_memory: bool | str = False,
         shrink: bool = True,
+        direct: bool | None = None,
         stream: bool | None = None,  # noqa: ARG002
         tls: Tls | bool | None = None,
         traceparent: Callable[[], str | None] | None = None,
@@ -52,7 +53,9 @@ class _ClientBase:
             shared_memory: For a `unix:` address: pass large tensors through /dev/shm, or the folder given here, and
                 CUDA tensors through GPU memory. See also `empty`.
             shrink: Otherwise send only the anchors that can pass, and label maps as runs. Answers are the same.
-            stream: Has no effect: each request is a gRPC call of its own.
+            direct: For a `unix:` address: call the operators over plain sockets, if the server offers them. Default:
+                unless there are `channel_options`, or a tracing library has instrumented gRPC.
+            stream: Has no effect.
             tls: For a `host:port` address: True, False, or a `Tls`. Default: from $AFTERMATH_CLIENT_TLS*.
             traceparent: Asked at each call for its W3C `traceparent`, whose ids the server logs.
             channel_options: gRPC's channel arguments, over the client's own.
@@ -64,13 +67,17 @@ class _ClientBase:
         if shared_memory and not endpoint.is_unix:
             raise InvalidArgumentError(f"address: got {self.address!r}; expected unix:PATH for shared memory")
         folder = SHARED_FOLDER if shared_memory is True else shared_memory or None
-        self._backend = self._backend_class(Settings(endpoint, timeout, wait_for_server, folder, shrink, traceparent))
+        is_direct = not (channel_options or is_grpc_instrumented()) if direct is None else direct
+        is_direct = is_direct and endpoint.is_unix
+        settings = Settings(endpoint, timeout, wait_for_server, folder, shrink, is_direct, traceparent)
+        self._backend = self._backend_class(settings)
         self._remake = functools.partial(
             type(self),
             self.address,
             wait_for_server=wait_for_server,
             shared_memory=shared_memory,
             shrink=shrink,
+            direct=direct,
             tls=tls,
             traceparent=traceparent,
             channel_options=channel_options,

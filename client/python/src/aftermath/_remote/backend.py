@@ -1,4 +1,4 @@
-"""Runs operators by gRPC calls, blocking or with asyncio."""
+"""Runs operators by direct or gRPC calls, blocking or with asyncio."""
 
 import asyncio
 import concurrent.futures
@@ -14,6 +14,7 @@ import grpc
 
 from aftermath._backend import Inputs, Outputs, Parameters
 from aftermath._remote import fork, wire
+from aftermath._remote.direct import OPEN, DirectCalls
 from aftermath._remote.endpoint import CLOSED, Endpoint, Failure
 from aftermath._remote.exchange import Exchange, exchange
 from aftermath._remote.memory import Exposed
@@ -36,6 +37,7 @@ class Settings:
     wait_for_server: bool
     shared_folder: str | None
     shrink: bool
+    direct: bool
     traceparent: Callable[[], str | None] | None
 
 
@@ -56,12 +58,16 @@ class RemoteBackend:
         self.settings = settings
         self._endpoint = settings.endpoint
         self._is_closed = False
+        self._direct: DirectCalls | None = None
         self.reset()
         fork.reset_in_children(self)
 
     def reset(self) -> None:
         folder = self.settings.shared_folder
         self._regions = Regions(self._endpoint, folder, self.settings.wait_for_server) if folder else None
+        if self._direct:
+            self._direct.forget_in_child()
+        self._direct = DirectCalls(self._endpoint) if self.settings.direct else None
 
     def allocate(self, size: int, device: Device) -> Any:
         """Bytes, as an array or a CUDA tensor, in a region that lasts until the last view of them is dropped."""
@@ -89,13 +95,15 @@ class RemoteBackend:
         self._check_open()
         return exchange(method, inputs, parameters, self.settings.shrink, self._regions)
 
-    def _call(self, channel: Channel, method: wire.Method, request: bytes, deadline: float) -> Any:
+    def _traceparent(self) -> str:
         parent = self.settings.traceparent() if self.settings.traceparent else None
-        sendable = parent and parent.isascii() and parent.isprintable()
+        return parent if parent and parent.isascii() and parent.isprintable() else ""
+
+    def _call(self, channel: Channel, method: wire.Method, request: bytes, parent: str, deadline: float) -> Any:
         return channel.stubs[method](
             request,
             timeout=deadline - time.monotonic(),
-            metadata=(("traceparent", parent),) if sendable else None,
+            metadata=(("traceparent", parent),) if parent else None,
             wait_for_ready=self.settings.wait_for_server,
         )
 
@@ -107,7 +115,9 @@ class RemoteBackend:
             raise error
         return self._endpoint.explain(error, method)
 
-    def _release_regions(self) -> None:
+    def _release(self) -> None:
+        if self._direct:
+            self._direct.close()
         if self._regions:
             self._regions.close()
 
@@ -127,7 +137,7 @@ class BlockingBackend(RemoteBackend):
             while True:
                 step = steps.send(reply)
                 if isinstance(step, bytes):
-                    reply = fork.between_forks(self._send, method, step, deadline)
+                    reply = self._send(method, step, deadline)
                 elif not _ends_within(step, deadline - time.monotonic()):
                     raise self._endpoint.timed_out(REGISTERING).error()
         except StopIteration as end:
@@ -141,11 +151,29 @@ class BlockingBackend(RemoteBackend):
             channels = list(self._channels)
         for channel in channels:
             fork.between_forks(channel.grpc.close)
-        self._release_regions()
+        self._release()
 
-    def _send(self, method: wire.Method, request: bytes, deadline: float) -> bytes | Failure:
+    def _send(self, method: wire.Method, request: bytes, deadline: float) -> wire.Response | Failure:
+        parent = self._traceparent()
+        if self._direct and method.tensor_numbers:
+            steps = self._direct.call(method, request, parent, deadline)
+            try:
+                step = next(steps)
+                while True:
+                    if isinstance(step, bytes):
+                        step = steps.send(fork.between_forks(self._by_grpc, OPEN, step, "", deadline))
+                    else:  # Threads that poll would only take the GIL from each other.
+                        step = steps.send(step.wait(may_poll=self._direct.has_one_call))
+            except StopIteration as end:
+                if end.value is not None:
+                    return end.value  # type: ignore[no-any-return]
+            finally:
+                steps.close()
+        return fork.between_forks(self._by_grpc, method, request, parent, deadline)
+
+    def _by_grpc(self, method: wire.Method, request: bytes, parent: str, deadline: float) -> bytes | Failure:
         try:
-            return self._call(self._channel(), method, request, deadline)  # type: ignore[no-any-return]
+            return self._call(self._channel(), method, request, parent, deadline)  # type: ignore[no-any-return]
         except (grpc.RpcError, ValueError) as error:
             return self._explain(error, method)
 
@@ -188,7 +216,7 @@ class AsyncioBackend(RemoteBackend):
 
     async def close(self) -> None:
         self._is_closed = True
-        self._release_regions()
+        self._release()
         loop = asyncio.get_running_loop()
         channels = [channel for closing, channel in self._retiring.items() if closing.get_loop() is loop]
         if loop in self._channels:
@@ -207,9 +235,30 @@ class AsyncioBackend(RemoteBackend):
             else:
                 self._slow_registration = region.registered
 
-    async def _send(self, method: wire.Method, request: bytes, deadline: float) -> bytes | Failure:
+    async def _send(self, method: wire.Method, request: bytes, deadline: float) -> wire.Response | Failure:
+        parent = self._traceparent()
+        if self._direct and method.tensor_numbers:
+            steps = self._direct.call(method, request, parent, deadline)
+            try:
+                step = next(steps)
+                while True:
+                    if isinstance(step, bytes):
+                        step = steps.send(await self._by_grpc(OPEN, step, "", deadline))
+                        continue
+                    is_ready = await step.wait_in_loop()
+                    if self._is_closed:
+                        raise asyncio.CancelledError  # As gRPC does to its calls.
+                    step = steps.send(is_ready)
+            except StopIteration as end:
+                if end.value is not None:
+                    return end.value  # type: ignore[no-any-return]
+            finally:
+                steps.close()
+        return await self._by_grpc(method, request, parent, deadline)
+
+    async def _by_grpc(self, method: wire.Method, request: bytes, parent: str, deadline: float) -> bytes | Failure:
         try:
-            return await self._call(self._channel(), method, request, deadline)  # type: ignore[no-any-return]
+            return await self._call(self._channel(), method, request, parent, deadline)  # type: ignore[no-any-return]
         except (grpc.RpcError, grpc.aio.UsageError) as error:
             return self._explain(error, method)
 

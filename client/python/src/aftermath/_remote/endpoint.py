@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import grpc
 
@@ -24,7 +24,7 @@ OUTPUT_BYTES_KEY = "aftermath-output-bytes"
 
 # Operators have no side effects, so any call may be repeated. Five attempts are the most that gRPC allows.
 # gRPC answers CANCELLED to one that crosses a stopping server's GOAWAY; the caller's own cancelling is never retried.
-RETRY_POLICY = {
+RETRY_POLICY: dict[str, Any] = {
     "maxAttempts": 5,
     "initialBackoff": "0.01s",
     "maxBackoff": "1s",
@@ -75,6 +75,7 @@ class Endpoint:
         self.address = address
         self._target = _target(address)
         self.is_unix = self._target.startswith("unix:")
+        self.socket_path = unquote(self._target.removeprefix("unix:")) if self.is_unix else ""
         self._options = CHANNEL_OPTIONS | (_keepalive_options() if pings else {})
         self._credentials = None
         tls = from_environment() if tls is None else Tls() if tls is True else tls
@@ -115,6 +116,11 @@ class Endpoint:
 
     def timed_out(self, detail: str) -> Failure:
         return Failure("DEADLINE_EXCEEDED", f"no answer from {self.address} within the timeout ({detail})")
+
+
+def is_grpc_instrumented() -> bool:
+    """Tracing libraries add their interceptors by wrapping the functions that make channels."""
+    return any(hasattr(api.insecure_channel, "__wrapped__") for api in (grpc, grpc.aio))
 
 
 def _keepalive_options() -> dict[str, int]:

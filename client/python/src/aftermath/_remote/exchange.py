@@ -88,11 +88,11 @@ def _inline(method: wire.Method, arguments: dict[str, Any], shrunk: dict[str, An
     return wire.decode_tensors(method, _response(reply))
 
 
-def _is_too_large(reply: bytes | Failure) -> bool:
+def _is_too_large(reply: wire.Response | Failure) -> bool:
     return isinstance(reply, Failure) and reply.status == "RESOURCE_EXHAUSTED" and MESSAGE_LIMIT in reply.message
 
 
-def _response(reply: bytes | Failure) -> bytes:
+def _response(reply: wire.Response | Failure) -> wire.Response:
     if isinstance(reply, Failure):
         raise reply.error()
     return reply

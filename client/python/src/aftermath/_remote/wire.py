@@ -22,6 +22,11 @@ from aftermath.errors import InvalidArgumentError
 
 VARINT, DELIMITED = 0, 2
 FIXED_BYTES = {1: 8, 5: 4}
+ALIGNMENT = 64
+# A tag and a size, the dtype, six sizes of five bytes, and the payload's tag take less.
+LONGEST_TENSOR_HEADER = 48
+# An output may keep a response that is up to this many times its own size.
+MOST_RESPONSE_EXCESS = 3
 
 Response: TypeAlias = bytes | memoryview
 
@@ -177,13 +182,18 @@ def _plain(value: Any) -> Any:
 
 
 def decode_tensors(method: Method, response: Response) -> Outputs:
-    """The outputs, as `Shared` or as arrays of their own. Those that only a newer server knows are left out."""
+    """The outputs, as `Shared` or as arrays of their own. Those that only a newer server knows are left out.
+
+    An output that makes up much of a response from `room_for_response` stays in it.
+    """
     outputs: Outputs = {}
     start, size = 0, len(response)
+    least_in_place = size if isinstance(response, bytes) else size // MOST_RESPONSE_EXCESS
     while start < size:
         if layout := _dense_layout(method, bytes(response[start : start + _header_size(response, start)])):
             name, shape, dtype, offset, length = layout
-            outputs[name] = np.ndarray(shape, dtype, response, start + offset).copy()
+            array = np.ndarray(shape, dtype, response, start + offset)
+            outputs[name] = array if length > least_in_place and array.flags.aligned else array.copy()
             start += length
             continue
         number, whole, body = next(_fields(memoryview(response)[start:]))
@@ -191,6 +201,18 @@ def decode_tensors(method: Method, response: Response) -> Outputs:
         if field := method.response.DESCRIPTOR.fields_by_number.get(number):
             outputs[field.name] = _walk_tensor(body)
     return outputs
+
+
+def room_for_response(method: Method, beginning: memoryview, size: int) -> memoryview:
+    """New memory, placed so that the last output which starts in the response's `beginning` is aligned."""
+    start = data = 0
+    while start + LONGEST_TENSOR_HEADER <= len(beginning) and (
+        layout := _dense_layout(method, bytes(beginning[start : start + _header_size(beginning, start)]))
+    ):
+        *_, offset, length = layout
+        data, start = start + offset, start + length
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-(memory.ctypes.data + data) % ALIGNMENT :][:size].data
 
 
 def _header_size(response: Response, start: int) -> int:
