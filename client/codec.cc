@@ -43,7 +43,8 @@ Piece CopyOf(const std::string& bytes) {
 }
 
 // Returns false for a label map that turned out too noisy for runs.
-bool AppendInput(const FieldDescriptor& field, const Tensor& tensor, bool use_runs, std::vector<Piece>& pieces) {
+bool AppendInput(const FieldDescriptor& field, const Tensor& tensor, bool is_level, bool use_runs,
+                 std::vector<Piece>& pieces) {
   v1::Tensor header;
   header.set_dtype(static_cast<v1::Tensor::DataType>(tensor.dtype()));
   header.mutable_shape()->Add(tensor.shape().begin(), tensor.shape().end());
@@ -56,11 +57,21 @@ bool AppendInput(const FieldDescriptor& field, const Tensor& tensor, bool use_ru
   }
   // Inline elements come last in their message, as a piece of their own.
   const size_t bytes = header.has_shared() || header.has_runs() ? 0 : tensor.bytes().size();
-  const std::string start =
-      header.SerializeAsString() + (bytes > 0 ? FieldPrefix(v1::Tensor::kDataFieldNumber, bytes) : "");
+  std::string start = header.SerializeAsString() + (bytes > 0 ? FieldPrefix(v1::Tensor::kDataFieldNumber, bytes) : "");
+  // Protobuf merges the occurrences of a field, so each may bring one more level.
+  if (is_level) start.insert(0, FieldPrefix(v1::Tensor::kLevelsFieldNumber, start.size() + bytes));
   pieces.push_back(CopyOf(FieldPrefix(field.number(), start.size() + bytes) + start));
   if (bytes > 0) pieces.push_back(tensor);
   return !try_runs || header.has_runs();
+}
+
+// Levels travel without their numbers, in the order of their names.
+void CheckLevel(const Request& request, const std::string& name) {
+  const std::string field = FieldOf(name);
+  const int level = name.back() - '0';
+  const bool follows = level == 0 || request.values().contains(fmt::format("{}.{}", field, level - 1));
+  if (follows && name == fmt::format("{}.{}", field, level)) return;
+  throw Error(Status::kInvalidArgument, fmt::format("{}: expected a few levels, numbered from 0 without a gap", name));
 }
 
 void ShareOutputs(const google::protobuf::MethodDescriptor& method, const Request& request, Message& message) {
@@ -151,12 +162,14 @@ std::vector<Piece> Encode(const google::protobuf::MethodDescriptor& method, cons
   std::vector<Piece> pieces;
   bool answer_in_runs = use_runs;
   for (const auto& [name, value] : request.values()) {
-    const FieldDescriptor* field = method.input_type()->FindFieldByName(name);
-    if (field == nullptr || !IsCallersField(*field)) {
+    const FieldDescriptor* field = method.input_type()->FindFieldByName(FieldOf(name));
+    const bool is_level = field != nullptr && field->name() != name;
+    if (field == nullptr || !IsCallersField(*field) || (is_level && !wire::IsTensor(*field))) {
       throw Error(Status::kInvalidArgument, fmt::format("{}: {} has no such input or parameter", name, request.name()));
     }
     if (wire::IsTensor(*field)) {
-      answer_in_runs &= AppendInput(*field, ToInput(*field, value), use_runs, pieces);
+      if (is_level) CheckLevel(request, name);
+      answer_in_runs &= AppendInput(*field, ToInput(*field, value), is_level, use_runs, pieces);
     } else {
       SetParameter(*parameters, *field, value);
     }

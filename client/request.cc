@@ -18,6 +18,12 @@ Tensor Crop(const Tensor& maps, int64_t image, int64_t height, int64_t width) {
 
 }  // namespace
 
+Request& Request::Set(const std::string& field, const std::vector<Tensor>& levels) {
+  std::erase_if(values_, [&](const auto& earlier) { return FieldOf(earlier.first) == field; });
+  for (size_t level = 0; level < levels.size(); ++level) Set(field + "." + std::to_string(level), levels[level]);
+  return *this;
+}
+
 const Tensor* Outputs::Find(std::string_view name) const {
   const auto found = std::ranges::find(entries_, name, &Entry::first);
   return found == entries_.end() ? nullptr : &found->second;

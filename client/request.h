@@ -18,6 +18,9 @@ namespace aftermath::client {
 // An input or a parameter. A string is the name of a preset, or of an enum's value in either case.
 using Value = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>, Tensor>;
 
+// "head" for both "head" and "head.0".
+inline std::string FieldOf(const std::string& name) { return name.substr(0, name.find('.')); }
+
 class Request {
  public:
   // `name` is the operator's, such as "panoptic_merge".
@@ -28,6 +31,8 @@ class Request {
     values_.insert_or_assign(field, std::move(value));
     return *this;
   }
+  // A tensor for each level. Those of `head` become the values "head.0", "head.1" and so on.
+  Request& Set(const std::string& field, const std::vector<Tensor>& levels);
   template <class T>
   Request& Set(const std::string& field, const std::vector<T>& list) {
     using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
@@ -42,6 +47,11 @@ class Request {
   Request& SetOutput(const std::string& output, Buffer buffer) {
     outputs_.insert_or_assign(output, std::move(buffer));
     return *this;
+  }
+
+  // Whether the field has a value, or levels.
+  [[nodiscard]] bool Has(const std::string& field) const {
+    return values_.contains(field) || values_.contains(field + ".0");
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }

@@ -54,8 +54,8 @@ std::vector<Field> FieldsOf(const google::protobuf::Descriptor& message) {
   std::vector<Field> fields;
   fields.reserve(ordered.size());
   for (const FieldDescriptor* field : ordered) {
-    fields.push_back(
-        {std::string(field->name()), CommentOf(*field), KindOf(*field), field->is_repeated(), Choices(*field)});
+    fields.push_back({std::string(field->name()), CommentOf(*field), KindOf(*field), field->is_repeated(),
+                      Choices(*field), message.FindFieldByName(std::string(field->name()) + "_zero_point") != nullptr});
   }
   return fields;
 }

@@ -20,6 +20,7 @@ struct Field {
   Kind kind = Kind::kTensor;
   bool is_list = false;
   std::vector<std::string> choices;  // An enum's values.
+  bool may_be_quantised = false;     // An input with a parameter NAME_zero_point.
 
   [[nodiscard]] bool is_input() const { return kind <= Kind::kTensor; }
   [[nodiscard]] bool is_text() const { return kind >= Kind::kEnum; }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr wire::DataType OnWire(DType dtype) { return static_cast<wire::DataType>(dtype); }
 
-static_assert(OnWire(DType::kFp32) == v1::Tensor::FP32 && OnWire(DType::kBool) == v1::Tensor::DataType_MAX);
+static_assert(OnWire(DType::kFp32) == v1::Tensor::FP32 && OnWire(DType::kInt8) == v1::Tensor::DataType_MAX);
 
 }  // namespace
 

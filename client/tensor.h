@@ -13,7 +13,7 @@
 namespace aftermath::client {
 
 // The API's element types, under the same numbers.
-enum class DType : uint8_t { kFp32 = 1, kFp16, kBf16, kUint8, kUint16, kInt32, kInt64, kBool };
+enum class DType : uint8_t { kFp32 = 1, kFp16, kBf16, kUint8, kUint16, kInt32, kInt64, kBool, kInt8 };
 
 // "FP32", "UINT8" and so on.
 std::string_view Name(DType dtype);
@@ -28,7 +28,8 @@ consteval DType DTypeOf() {
   if (std::is_same_v<T, int32_t>) return DType::kInt32;
   if (std::is_same_v<T, int64_t>) return DType::kInt64;
   if (std::is_same_v<T, bool>) return DType::kBool;
-  throw "a tensor holds float, uint8_t, uint16_t, int32_t, int64_t or bool";
+  if (std::is_same_v<T, int8_t>) return DType::kInt8;
+  throw "a tensor holds float, int8_t, uint8_t, uint16_t, int32_t, int64_t or bool";
 }
 
 using Shape = std::vector<int64_t>;

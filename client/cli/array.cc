@@ -19,7 +19,7 @@ namespace {
 using client::DType;
 using Kind = client::Field::Kind;
 
-constexpr std::array<std::pair<DType, ElementType>, 7> kSharedTypes = {{
+constexpr std::array<std::pair<DType, ElementType>, 8> kSharedTypes = {{
     {DType::kFp32, {ElementType::kFloat, 4}},
     {DType::kFp16, {ElementType::kFloat, 2}},
     {DType::kUint8, {ElementType::kUnsigned, 1}},
@@ -27,6 +27,7 @@ constexpr std::array<std::pair<DType, ElementType>, 7> kSharedTypes = {{
     {DType::kInt32, {ElementType::kSigned, 4}},
     {DType::kInt64, {ElementType::kSigned, 8}},
     {DType::kBool, {ElementType::kBool, 1}},
+    {DType::kInt8, {ElementType::kSigned, 1}},
 }};
 
 template <class T>
@@ -123,7 +124,8 @@ client::Tensor ToTensor(const Array& array, Kind kind) {
   if (kind == Kind::kTensor && has_wide_integers && FitsBytes(array)) return {array.shape, ToIntegers<uint8_t>(array)};
   const bool needs_floats = kind == Kind::kTensor ? has_floats : kind == Kind::kFloatTensor;
   for (const auto& [dtype, type] : kSharedTypes) {
-    const bool suits = has_floats == needs_floats && (dtype != DType::kBool || kind == Kind::kTensor);
+    const bool suits =
+        has_floats == needs_floats && dtype != DType::kInt8 && (dtype != DType::kBool || kind == Kind::kTensor);
     if (type == array.type && suits) return {dtype, array.shape, array.bytes, array.owner};
   }
   if (needs_floats) return {array.shape, ToFloats(array)};
@@ -131,14 +133,15 @@ client::Tensor ToTensor(const Array& array, Kind kind) {
   return {array.shape, ToIntegers<int64_t>(array)};
 }
 
+bool HoldsBytes(const Array& array) {
+  return array.type == ElementType{ElementType::kSigned, 1} || array.type == ElementType{ElementType::kUnsigned, 1};
+}
+
 // A network's own outputs are bytes only when they are quantised, and then they mean nothing without their scale.
 void RefuseQuantised(const Array& array, const client::Field& field) {
-  constexpr std::array<std::string_view, 4> kNetworkOutputs = {"head", "prototypes", "centers", "offsets"};
-  const bool is_signed = array.type == ElementType{ElementType::kSigned, 1};
-  const bool holds_bytes = is_signed || array.type == ElementType{ElementType::kUnsigned, 1};
-  if (!holds_bytes || std::ranges::count(kNetworkOutputs, field.name) == 0) return;
+  if (!HoldsBytes(array) || (field.name != "centers" && field.name != "offsets")) return;
   Fail("holds {}, as a quantised model writes; expected floats, so save (q - zero_point) * scale",
-       is_signed ? "int8" : "uint8");
+       array.type.kind == ElementType::kSigned ? "int8" : "uint8");
 }
 
 // The only texts that a request takes are the names of presets and enum values, which are ASCII.
@@ -234,6 +237,10 @@ client::Value ToValue(const Array& array, const client::Field& field) {
     Fail("holds {}", array.type.is_text() ? "text; expected numbers" : "numbers; expected a name");
   }
   if (field.is_input()) {
+    if (field.may_be_quantised && HoldsBytes(array)) {
+      const DType dtype = array.type.kind == ElementType::kSigned ? DType::kInt8 : DType::kUint8;
+      return client::Tensor(dtype, array.shape, array.bytes, array.owner);
+    }
     RefuseQuantised(array, field);
     client::Tensor tensor = ToTensor(array, field.kind);
     if (field.name == "boxes") CheckBoxesSurviveFp32(array);

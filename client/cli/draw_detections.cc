@@ -76,7 +76,9 @@ void CheckPhotoCanBeTheInput(const client::Request& request, const Canvas& photo
   constexpr int64_t kAnchorsPerSquare = 21;
   constexpr int64_t kFewestAnchors = 2100;  // For 320x320. A smaller axis may be channels or queries.
   const auto& given = request.values();
-  if (!given.contains("head") || given.contains("anchor_indices")) return;
+  if (!given.contains("head") || given.contains("anchor_indices") || given.contains("anchors") ||
+      given.contains("strides"))
+    return;
   const int64_t anchors = std::ranges::max(std::get<client::Tensor>(given.at("head")).shape());
   const int64_t of_photo = kAnchorsPerSquare * ((photo.width() + 31) / 32) * ((photo.height() + 31) / 32);
   if (anchors < kFewestAnchors || anchors % kAnchorsPerSquare != 0 || anchors == of_photo || anchors == 3 * of_photo)

@@ -76,6 +76,22 @@ Value ParseOption(const std::string& text, const Field& field) {
   return text == "true";
 }
 
+// "a.npy,b.npy" is a file for each level, unless one file has that whole name.
+void SetOption(const std::string& text, const Field& field, client::Request& request) {
+  const bool is_list = field.is_input() && text.find(".np") < text.find(',') && text.find(',') != std::string::npos &&
+                       !std::filesystem::exists(text);
+  if (!is_list) {
+    request.Set(field.name, ParseOption(text, field));
+    return;
+  }
+  std::vector<client::Tensor> levels;
+  std::istringstream sources(text);
+  for (std::string source; std::getline(sources, source, ',');) {
+    levels.push_back(std::get<client::Tensor>(LoadValue(source, field)));
+  }
+  request.Set(field.name, levels);
+}
+
 // numpy.savez calls the arrays that it is given without names arr_0, arr_1 and so on.
 bool IsUnnamed(const std::string& name) { return name.empty() || name.starts_with("arr_"); }
 
@@ -83,9 +99,10 @@ void AddNamedArrays(const client::Operator& op, const NumpyFile& file, const cli
                     client::Request& request) {
   std::vector<std::string> unused;
   for (const std::string& name : file.names()) {
-    const Field* field = op.Find(name);
+    const bool is_level = name.size() > 2 && name.rbegin()[1] == '.' && name.back() >= '0' && name.back() <= '9';
+    const Field* field = op.Find(is_level ? client::FieldOf(name) : name);
     if (field == nullptr && !IsUnnamed(name)) unused.push_back(file.Label(name));
-    if (field == nullptr || options.values().contains(name)) continue;
+    if (field == nullptr || options.Has(field->name)) continue;
     if (request.values().contains(name)) Fail("{}: an earlier file has {} too", file.Label(name), name);
     request.Set(name, ReadValue(file, name, *field));
   }
@@ -98,7 +115,7 @@ void AddUnnamedArrays(const client::Operator& op, const NumpyFile& file, client:
   for (const std::string& name : file.names()) {
     if (!IsUnnamed(name)) continue;
     const auto open = std::ranges::find_if(
-        op.fields, [&](const Field& field) { return field.is_input() && !request.values().contains(field.name); });
+        op.fields, [&](const Field& field) { return field.is_input() && !request.Has(field.name); });
     if (open == op.fields.end()) Fail("{}: every input of {} is given already", file.Label(name), op.name);
     request.Set(open->name, ReadValue(file, name, *open));
   }
@@ -117,7 +134,7 @@ client::Request GatherRequest(const client::Operator& op, const std::map<std::st
   client::Request from_options(op.name);
   for (const auto& option : options) {
     const Field& field = *op.Find(option.first);
-    from_options.Set(field.name, About(OptionName(field.name), [&] { return ParseOption(option.second, field); }));
+    About(OptionName(field.name), [&] { SetOption(option.second, field, from_options); });
   }
   const std::vector<NumpyFile> opened(files.begin(), files.end());
   client::Request request = from_options;

@@ -26,6 +26,7 @@ constexpr int kMisused = 2;
 constexpr const char* kServerVariable = "AFTERMATH_SERVER";
 constexpr const char* kInputsHelp =
     "An input is FILE.npy, FILE.npz, FILE.npz:NAME, or JSON such as '[[0,0,10,10]]'.\n"
+    "An input with levels is A.npy,B.npy,C.npy, or in an .npz the arrays head.0, head.1 and so on.\n"
     "A list is such as 0,2,11..18, or a file too.";
 
 struct Settings {

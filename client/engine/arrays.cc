@@ -20,14 +20,15 @@ struct TypeNames {
   const char* numpy;
 };
 
-constexpr std::array<TypeNames, 8> kTypes = {{{DType::kFp32, Code::Float, "float32"},
+constexpr std::array<TypeNames, 9> kTypes = {{{DType::kFp32, Code::Float, "float32"},
                                               {DType::kFp16, Code::Float, "float16"},
                                               {DType::kBf16, Code::Bfloat, "int16"},
                                               {DType::kUint8, Code::UInt, "uint8"},
                                               {DType::kUint16, Code::UInt, "uint16"},
                                               {DType::kInt32, Code::Int, "int32"},
                                               {DType::kInt64, Code::Int, "int64"},
-                                              {DType::kBool, Code::Bool, "bool"}}};
+                                              {DType::kBool, Code::Bool, "bool"},
+                                              {DType::kInt8, Code::Int, "int8"}}};
 
 size_t RowOf(DType dtype) { return std::ranges::find(kTypes, dtype, &TypeNames::dtype) - kTypes.begin(); }
 
@@ -75,7 +76,9 @@ std::optional<TensorView> ImportArray(nb::handle value, ImportedArray& imported)
 }
 
 std::optional<Device> LocationIfImportable(const nb::dlpack::dltensor& tensor) {
-  if (std::ranges::find(kTypes, tensor.dtype, ToDlpack) == kTypes.end()) return std::nullopt;
+  // Whether int8 must be widened depends on the input that it is for.
+  const auto* type = std::ranges::find(kTypes, tensor.dtype, ToDlpack);
+  if (type == kTypes.end() || type->dtype == DType::kInt8) return std::nullopt;
   int64_t stride = 1;
   for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
     if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return std::nullopt;

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernels/core/fail.h"
+#include "kernels/runtime/parameters.h"
 
 namespace aftermath::python {
 namespace {
@@ -28,13 +29,13 @@ Parameter ReadParameter(std::string_view name, nb::handle value) {
   throw Invalid("{}: got {:.80}; expected integers that fit 32 bits", name, nb::repr(value).c_str());
 }
 
-bool IsForFloats(Accepts accepts) { return accepts == Accepts::kFloats || accepts == Accepts::kFloatsOrBytes; }
+Accepts AcceptedBy(const Operator& op, std::string_view name) {
+  return static_cast<const InputField&>(FindField(*op.schema, FieldRole::kInput, name)).accepts;
+}
 
 bool TakesOnlyFloats(const Operator& op, std::string_view name) {
-  return std::ranges::any_of(op.schema->fields(), [&](const Field* field) {
-    return field->kind == FieldKind::kInput && field->name == name &&
-           IsForFloats(static_cast<const InputField*>(field)->accepts);
-  });
+  const Accepts accepts = AcceptedBy(op, name);
+  return accepts != Accepts::kIntegers && accepts != Accepts::kNumbers;
 }
 
 bool IsList(nb::handle value) { return PyList_CheckExact(value.ptr()) || PyTuple_CheckExact(value.ptr()); }
@@ -89,7 +90,10 @@ TensorView CallArguments::ReadInput(const Operator& op, nb::handle name, nb::han
     if (const auto shape = ReadIntegerRows(value, integers); shape && !TakesOnlyFloats(op, Text(name))) {
       return {DType::kInt64, *shape, integer_lists_.emplace_back(std::move(integers)).data()};
     }
-    if (const auto tensor = ImportArray(value, array)) return *tensor;
+    if (const auto tensor = ImportArray(value, array)) {
+      // For any other input, int8 is widened below.
+      if (tensor->dtype != DType::kInt8 || AcceptedBy(op, Text(name)) == Accepts::kFloatsOrQuantised) return *tensor;
+    }
     if (NamesItsDType(value)) {
       const DType dtype = DTypeNamed(Text(value[0]));
       if (!nb::isinstance<nb::tuple>(value[1])) return Reinterpreted(dtype, value[1], array);

@@ -65,6 +65,7 @@ nb::dict DescribeOperators() {
     nb::list fields;
     for (const Field* field : op.schema->fields()) {
       fields.append(nb::make_tuple(field->name, kKindNames.at(static_cast<size_t>(field->kind))));
+      if (!field->level_names.empty()) fields.append(nb::make_tuple(std::string(field->name) + "_levels", "levels"));
     }
     operators[nb::cast(op.name)] = fields;
   }

@@ -42,9 +42,12 @@ void CheckType(const Input& input, Accepts accepts) {
     case Accepts::kIntegers:
       return require(IsInteger(input.dtype), "UINT8, UINT16, INT32 or INT64");
     case Accepts::kNumbers:
-      return require(input.dtype != DType::kBool, "a float or integer type");
+      return require(IsFloat(input.dtype) || IsInteger(input.dtype), "a float or integer type");
     case Accepts::kFloatsOrBytes:
-      return require(IsFloat(input.dtype) || SizeOf(input.dtype) == 1, "FP32, FP16, BF16, UINT8 or BOOL");
+      return require(IsFloat(input.dtype) || input.dtype == DType::kUint8 || input.dtype == DType::kBool,
+                     "FP32, FP16, BF16, UINT8 or BOOL");
+    case Accepts::kFloatsOrQuantised:
+      return require(IsFloat(input.dtype) || IsQuantised(input.dtype), "FP32, FP16, BF16, UINT8 or INT8");
   }
 }
 
@@ -83,8 +86,13 @@ Arguments& Arguments::Inherit(const Arguments& defaults) {
   return *this;
 }
 
+Arguments& Arguments::Unset(std::string_view name) {
+  std::erase_if(entries_, [&](const Entry& earlier) { return earlier.name == name; });
+  return *this;
+}
+
 Arguments& Arguments::Replace(Entry entry) {
-  std::erase_if(entries_, [&](const Entry& earlier) { return earlier.name == entry.name; });
+  Unset(entry.name);
   entries_.push_back(std::move(entry));
   return *this;
 }
@@ -92,8 +100,12 @@ Arguments& Arguments::Replace(Entry entry) {
 ArgumentReader::ArgumentReader(const Arguments& arguments, const Target& target, FetchInput fetch)
     : entries_(arguments.entries_), target_(target), fetch_(std::move(fetch)), read_(entries_.size()) {}
 
+bool ArgumentReader::Has(std::string_view name) const {
+  return std::ranges::find(entries_, name, &Arguments::Entry::name) != entries_.end();
+}
+
 bool ArgumentReader::Has(const Field& field) const {
-  return std::ranges::find(entries_, field.name, &Arguments::Entry::name) != entries_.end();
+  return Has(field.name) || (!field.level_names.empty() && Has(field.level_names.front()));
 }
 
 template <class Kind>
@@ -118,13 +130,32 @@ void ArgumentReader::Require(const Field& field) const {
 
 Input ArgumentReader::Read(const InputField& field) {
   if (field.required) Require(field);
-  const auto* tensor = Take<Arguments::Tensor>(field.name);
-  if (tensor == nullptr) return {{}, field.name};
-  Input input{tensor->view, field.name, static_cast<int>(inputs_.size())};
-  if (tensor->untyped && (field.accepts == Accepts::kFloats || field.accepts == Accepts::kFloatsOrBytes)) {
-    input.dtype = DType::kFp32;
+  return ReadInput(field.name, field.accepts);
+}
+
+std::vector<Input> ArgumentReader::Read(const LevelsField& field) {
+  std::vector<Input> tensors;
+  if (const Input whole = ReadInput(field.name, field.accepts)) tensors.push_back(whole);
+  const bool is_whole = !tensors.empty();
+  while (!is_whole && tensors.size() < kMaxLevels && Has(field.level_names[tensors.size()])) {
+    tensors.push_back(ReadInput(field.level_names[tensors.size()], field.accepts));
   }
-  CheckType(input, field.accepts);
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const std::string& name = entries_[i].name;
+    if (read_[i] || !name.starts_with(field.name) || name[field.name.size()] != '.') continue;
+    if (is_whole) throw Invalid("{:.64}: got {} too; expected one tensor, or one for each level", name, field.name);
+    throw Invalid("{:.64}: expected at most {} levels, numbered from 0 without a gap", name, kMaxLevels);
+  }
+  if (field.required) Require(field);
+  return tensors;
+}
+
+Input ArgumentReader::ReadInput(std::string_view name, Accepts accepts) {
+  const auto* tensor = Take<Arguments::Tensor>(name);
+  if (tensor == nullptr) return {{}, name};
+  Input input{tensor->view, name, static_cast<int>(inputs_.size())};
+  if (tensor->untyped && accepts != Accepts::kIntegers && accepts != Accepts::kNumbers) input.dtype = DType::kFp32;
+  CheckType(input, accepts);
   CheckSize(input, target_.limits);
   return inputs_.emplace_back(input);
 }

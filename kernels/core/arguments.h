@@ -26,6 +26,7 @@ class Arguments {
   Arguments& SetInput(std::string_view name, const TensorView& tensor);
   // Whole numbers that are not decoded yet and whose sender named no type: a float input makes them FP32.
   Arguments& SetUntypedInput(std::string_view name, const Shape& shape);
+  Arguments& Unset(std::string_view name);
   // Takes those of `defaults` whose names are not set yet.
   Arguments& Inherit(const Arguments& defaults);
 
@@ -67,6 +68,8 @@ class ArgumentReader {
 
   // Sizes are from 0 to 2^31 - 1, and the tensor alone is within the memory limit.
   Input Read(const InputField& field);
+  // The one tensor of that name, or else those of its levels.
+  std::vector<Input> Read(const LevelsField& field);
   // For an input or parameter that only some requests must have.
   void Require(const Field& field) const;
 
@@ -99,6 +102,8 @@ class ArgumentReader {
  private:
   template <class Kind>
   const Kind* Take(std::string_view name);
+  [[nodiscard]] bool Has(std::string_view name) const;
+  Input ReadInput(std::string_view name, Accepts accepts);
   const Parameter& TakeOrDefault(const Field& field);
   size_t ChoiceIndex(const Field& field);
 

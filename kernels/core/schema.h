@@ -33,7 +33,7 @@ enum class FieldKind : uint8_t { kInput, kBool, kInt, kFloat, kChoice, kInts, kF
 enum Presence : uint8_t { kRequired, kOptional };
 
 // The element types that an input takes.
-enum class Accepts : uint8_t { kFloats, kIntegers, kNumbers, kFloatsOrBytes };
+enum class Accepts : uint8_t { kFloats, kIntegers, kNumbers, kFloatsOrBytes, kFloatsOrQuantised };
 
 enum class OutputKind : uint8_t {
   kSummary,   // Counts and rows of detections or segments, which callers read on the host.
@@ -42,6 +42,9 @@ enum class OutputKind : uint8_t {
 };
 
 inline constexpr int32_t kIntMax = std::numeric_limits<int32_t>::max();
+
+// The most tensors in a LevelsField.
+inline constexpr int kMaxLevels = 8;
 
 // Both ends are included.
 struct IntRange {
@@ -62,6 +65,7 @@ struct Field {
   bool required;
   std::optional<Parameter> fallback;      // The default, where it is the same for every request.
   std::vector<std::string_view> choices;  // Of a ChoiceField.
+  std::vector<std::string> level_names;   // Of a LevelsField.
 };
 
 struct InputField : Field {
@@ -69,6 +73,12 @@ struct InputField : Field {
       : Field(schema, name, FieldKind::kInput, presence), accepts(accepts) {}
 
   Accepts accepts;
+};
+
+// An input that may also come as one tensor for each level of a feature pyramid. Those of `head` are then the inputs
+// "head.0", "head.1" and so on.
+struct LevelsField : InputField {
+  LevelsField(Schema* schema, std::string_view name, Accepts accepts, Presence presence);
 };
 
 struct BoolField : Field {

@@ -9,7 +9,7 @@
 namespace aftermath {
 
 std::string_view Name(DType dtype) {
-  static constexpr std::array kNames = {"FP32", "FP16", "BF16", "UINT8", "UINT16", "INT32", "INT64", "BOOL"};
+  static constexpr std::array kNames = {"FP32", "FP16", "BF16", "UINT8", "UINT16", "INT32", "INT64", "BOOL", "INT8"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

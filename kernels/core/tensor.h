@@ -15,15 +15,17 @@ namespace aftermath {
 
 enum class Device : uint8_t { kCpu, kCuda };
 
-enum class DType : uint8_t { kFp32, kFp16, kBf16, kUint8, kUint16, kInt32, kInt64, kBool };
+enum class DType : uint8_t { kFp32, kFp16, kBf16, kUint8, kUint16, kInt32, kInt64, kBool, kInt8 };
 
 AFTERMATH_HD constexpr bool IsFloat(DType dtype) { return dtype <= DType::kBf16; }
-AFTERMATH_HD constexpr bool IsInteger(DType dtype) { return !IsFloat(dtype) && dtype != DType::kBool; }
+// INT8 does not count, since only quantised inputs take it.
+AFTERMATH_HD constexpr bool IsInteger(DType dtype) { return !IsFloat(dtype) && dtype < DType::kBool; }
+AFTERMATH_HD constexpr bool IsQuantised(DType dtype) { return dtype == DType::kUint8 || dtype == DType::kInt8; }
 
 AFTERMATH_HD constexpr int SizeOf(DType dtype) {
   if (dtype == DType::kInt64) return 8;
   if (dtype == DType::kFp32 || dtype == DType::kInt32) return 4;
-  return dtype == DType::kUint8 || dtype == DType::kBool ? 1 : 2;
+  return dtype == DType::kUint8 || dtype >= DType::kBool ? 1 : 2;
 }
 
 // "FP32", "UINT8" and so on.

@@ -240,6 +240,7 @@ std::string Job::Quote(const Input& input, int64_t position, const CudaStream* s
   }
   const AnyArray value{storage, input.dtype};
   std::string text = IsFloat(input.dtype) ? fmt::to_string(value.Float(0)) : fmt::to_string(value.Integer(0));
+  if (input.dtype == DType::kInt8) text = fmt::to_string(int{*value.As<int8_t>()});
   if (IsFloat(input.dtype) && IsNan(value.Float(0))) text = "NaN";
   return fmt::format("{}{}: got {}", input.name, input.shape.Unravel(position), text);
 }

@@ -61,7 +61,8 @@ bool IsList(const Field& field) { return field.kind == FieldKind::kInts || field
 
 const Field& FindField(const Schema& schema, FieldRole role, std::string_view name) {
   for (const Field* field : schema.fields()) {
-    if (field->name == name && RoleOf(*field) == role) return *field;
+    if (RoleOf(*field) != role) continue;
+    if (field->name == name || std::ranges::count(field->level_names, name) > 0) return *field;
   }
   std::vector<std::string_view> names;
   for (const bool required : {true, false}) {

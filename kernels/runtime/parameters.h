@@ -13,7 +13,7 @@ enum class FieldRole : uint8_t { kInput, kParameter, kOutput };
 FieldRole RoleOf(const Field& field);
 bool IsList(const Field& field);
 
-// Throws an error that lists the fields of that role, unless one of them has the name.
+// Throws an error that lists the fields of that role, unless one of them, or one of its levels, has the name.
 const Field& FindField(const Schema& schema, FieldRole role, std::string_view name);
 
 // "true or false", "one of MAX, MEAN" and so on.

@@ -279,7 +279,8 @@ class DetectPlan final : public DetectionPlan {
     return masks_.Bind(buffers, DetectionPlan::workspace_bytes(), row_capacity(), settings());
   }
 
-  void BindOutputs(const Buffers& buffers, Outputs& outputs) const override {
+  void BindOwn(const Buffers& buffers, Task& task) const override {
+    Outputs& outputs = task.outputs;
     outputs.extras = buffers.output<float>(Fields().extras);
     outputs.keypoints = buffers.output<float>(Fields().keypoints);
     if (masks_) outputs = BindMasks(buffers).detected;

@@ -203,7 +203,7 @@ Task DetectionPlan::Bind(const Buffers& buffers, const Scratch& scratch) const {
   task.report = buffers.report;
 
   task.outputs = schema_.BindRows(buffers);
-  BindOutputs(buffers, task.outputs);
+  BindOwn(buffers, task);
   task.outputs.capacity = rows_;
 
   settings_.Bind(buffers, task);

@@ -43,8 +43,8 @@ class DetectionPlan : public Plan {
   virtual void EnqueueSelection(const Task& task, const Buffers& buffers, int* first_box,
                                 const CudaContext& context) const = 0;
 
-  // Adds the outputs that only this operator has.
-  virtual void BindOutputs(const Buffers& /*buffers*/, Outputs& /*outputs*/) const {}
+  // Adds the outputs that only this operator has, and any boxes that it makes itself.
+  virtual void BindOwn(const Buffers& /*buffers*/, Task& /*task*/) const {}
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }

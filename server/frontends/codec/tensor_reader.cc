@@ -82,7 +82,7 @@ void TensorReader::MergeField(WireField field) {
   if (field.number == Tensor::kDtypeFieldNumber && field.type == WireType::kVarint) {
     const auto dtype = static_cast<int64_t>(field.body.TakeVarint());
     if (dtype < 0 || dtype > Tensor::DataType_MAX) {
-      throw Invalid("{}.dtype: got {}, which this server does not know; expected FP32 to BOOL", name_, dtype);
+      throw Invalid("{}.dtype: got {}, which this server does not know; expected FP32 to INT8", name_, dtype);
     }
     dtype_ = dtype == 0 ? std::nullopt : std::optional(FromWire(static_cast<wire::DataType>(dtype)));
   } else if (field.number == Tensor::kShapeFieldNumber && integers) {

@@ -28,14 +28,14 @@ DType ReadType(const Bytes& input, std::string_view name) {
   const std::string text = ReadName(input, InputTensor::kDatatypeFieldNumber, "datatype");
   wire::DataType dtype{};
   if (v1::Tensor::DataType_Parse(text, &dtype) && dtype != v1::Tensor::DATA_TYPE_UNSPECIFIED) return FromWire(dtype);
-  throw Invalid("{}.datatype: got '{:.64}'; expected FP32, FP16, BF16, UINT8, UINT16, INT32, INT64 or BOOL", name,
+  throw Invalid("{}.datatype: got '{:.64}'; expected FP32, FP16, BF16, INT8, UINT8, UINT16, INT32, INT64 or BOOL", name,
                 text);
 }
 
 int ContentsField(DType dtype) {
   if (IsFloat(dtype)) return Contents::kFp32ContentsFieldNumber;
   if (dtype == DType::kBool) return Contents::kBoolContentsFieldNumber;
-  if (dtype == DType::kInt32) return Contents::kIntContentsFieldNumber;
+  if (dtype == DType::kInt32 || dtype == DType::kInt8) return Contents::kIntContentsFieldNumber;
   return dtype == DType::kInt64 ? int{Contents::kInt64ContentsFieldNumber} : int{Contents::kUintContentsFieldNumber};
 }
 
@@ -59,6 +59,12 @@ TensorReader ReadTensor(const Bytes& input, std::string_view name) {
     }
   });
   return tensor;
+}
+
+// The schema's own copy of the name of an input, or of one of its levels.
+std::string_view InputName(const Schema& schema, std::string_view name) {
+  const Field& field = FindField(schema, FieldRole::kInput, name);
+  return name == field.name ? field.name : *std::ranges::find(field.level_names, name);
 }
 
 // Takes the next entry of raw_input_contents from what is left of a request.
@@ -96,8 +102,7 @@ void RequestReader::ReadInputs(const Bytes& request, RequestRegions& regions) {
   ForEach(request, Request::kInputsFieldNumber, [&](const Bytes& input) {
     CheckFields(input, "inputs", InputTensor::kContentsFieldNumber, InputTensor::kShapeFieldNumber);
     const std::string_view name =
-        FindField(*model_.op.schema, FieldRole::kInput, ReadName(input, InputTensor::kNameFieldNumber, "inputs.name"))
-            .name;
+        InputName(*model_.op.schema, ReadName(input, InputTensor::kNameFieldNumber, "inputs.name"));
     if (std::ranges::count(tensors_, name, &TensorReader::name) > 0) throw Invalid("{}: got this input twice", name);
     TensorReader& tensor = tensors_.emplace_back(ReadTensor(input, name));
 

@@ -92,6 +92,8 @@ void Extend(std::optional<Parameter>& parameter, const FieldDescriptor& field, B
   while (!bytes.empty()) integers ? append(TakeInteger(bytes)) : append(TakeReal(field, bytes));
 }
 
+std::string_view WithoutLevel(std::string_view name) { return name.substr(0, name.find('.')); }
+
 // `entry` is an entry of a protobuf map: the key is its field 1, and the value its field 2.
 void AddSharedOutput(Bytes entry, RequestRegions& regions) {
   std::string name;
@@ -120,9 +122,7 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
     } else if (known.name() == "preset") {
       preset_ = field->body.ToName();
     } else if (known.type() == FieldDescriptor::TYPE_MESSAGE) {
-      const auto earlier = std::ranges::find(tensors_, known.name(), &TensorReader::name);
-      (earlier != tensors_.end() ? *earlier : tensors_.emplace_back(known.name(), request, field->number))
-          .Merge(field->body);
+      MergeTensor(known.name(), request, *field);
     } else if (known.is_repeated()) {
       Extend(parameters[known.index()], known, field->body, max_list_length);
     } else {
@@ -132,7 +132,7 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
 
   for (const TensorReader& tensor : tensors_) {
     tensor.AddTo(arguments_, regions);
-    if (tensor.name() == type.field(0)->name()) output_encoding_ = tensor.encoding();
+    if (WithoutLevel(tensor.name()) == type.field(0)->name()) output_encoding_ = tensor.encoding();
   }
   if (output_space) regions.SetOutputSpace(*output_space);
   for (int i = 0; i < type.field_count(); ++i) {
@@ -143,6 +143,25 @@ RequestReader::RequestReader(const Descriptor& type, const Bytes& request, int64
     } else {
       arguments_.Set(type.field(i)->name(), std::move(*parameter));
     }
+  }
+}
+
+// Each of a tensor's levels becomes an input of its own.
+void RequestReader::MergeTensor(std::string_view name, const Bytes& request, const WireField& tensor) {
+  const auto whole = [&]() -> TensorReader& {
+    const auto earlier = std::ranges::find(tensors_, name, &TensorReader::name);
+    return earlier != tensors_.end() ? *earlier : tensors_.emplace_back(name, request, tensor.number);
+  };
+  if (tensor.body.empty()) std::ignore = whole();
+  for (Bytes rest = tensor.body, from = rest; const std::optional<WireField> field = TakeField(rest); from = rest) {
+    if (field->number != v1::Tensor::kLevelsFieldNumber || field->type != WireType::kSized) {
+      whole().MergeField(*field);
+      continue;
+    }
+    const auto level = std::ranges::count(level_names_, name, WithoutLevel);
+    if (level == kMaxLevels) throw Invalid("{}.levels: got more than {}; expected at most that", name, kMaxLevels);
+    level_names_.push_front(fmt::format("{}.{}", name, level));
+    tensors_.emplace_back(level_names_.front(), from.Take(from.size() - rest.size()), field->number).Merge(field->body);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <google/protobuf/descriptor.h>
 
 #include <cstdint>
+#include <forward_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,9 +31,12 @@ class RequestReader {
   [[nodiscard]] const TensorReader& tensor(const Input& input) const;
 
  private:
+  void MergeTensor(std::string_view name, const Bytes& request, const WireField& tensor);
+
   Arguments arguments_;
   std::optional<std::string> preset_;
   std::vector<TensorReader> tensors_;
+  std::forward_list<std::string> level_names_;  // The readers hold views of them.
   v1::Tensor::Encoding output_encoding_ = v1::Tensor::DATA;
 };
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, Union
 import numpy as np
 
 from aftermath._backend import Inputs, Parameters
-from aftermath._tensors import SENT_AS, Array, Features, is_torch, kind_of, on_host
+from aftermath._tensors import MOST_LEVELS, SENT_AS, Array, Features, Levels, is_torch, kind_of, on_host, sent_as
 from aftermath.errors import InvalidArgumentError
 
 # Makes a parameter's value plain Python, or raises a TypeError that says what is expected.
@@ -28,6 +28,8 @@ class Signature:
     def __init__(self, op: str, annotations: Mapping[str, Any]) -> None:
         self._op = op
         self._tensors = {name for name, annotation in annotations.items() if _is_tensor(annotation)}
+        with_levels = [name for name, annotation in annotations.items() if annotation in (Levels, Levels | None)]
+        self._tensors |= {f"{name}.{level}" for name in with_levels for level in range(MOST_LEVELS)}
         self.features = [name for name, annotation in annotations.items() if annotation is Features]
         self._converters = {
             name: _converter(annotation) for name, annotation in annotations.items() if name not in self._tensors
@@ -60,7 +62,7 @@ def name_the_given_type(error: InvalidArgumentError, inputs: Inputs) -> None:
     message = str(error)
     name = message.partition(":")[0]
     if hasattr(inputs.get(name), "dtype") and (kind := kind_of(inputs[name].dtype)) in SENT_AS:
-        sent = SENT_AS[kind]
+        sent = sent_as(name, kind)
         if sent != kind.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP"):
             error.args = (message.replace(f"got dtype {sent}", f"got dtype {kind}", 1),)
 

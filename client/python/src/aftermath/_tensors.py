@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 TensorLike: TypeAlias = Union[Array, "torch.Tensor", Sequence[Any]]
 """A NumPy, PyTorch, CuPy or JAX array, on any device and with any strides, or nested lists of numbers."""
+Levels: TypeAlias = Union[Array, "torch.Tensor", Sequence[Any], Sequence[TensorLike]]
+"""One array, or a list with an array for each level of a feature pyramid."""
 Features = TypeVar("Features", Array, "torch.Tensor")
 """An input whose kind and device the outputs share."""
 
@@ -29,14 +31,18 @@ STORAGE = {
     "INT32": "<i4",
     "INT64": "<i8",
     "BOOL": "?",
+    "INT8": "i1",
 }
 SENT_AS = {
     "float32": "FP32", "float64": "FP32", "float16": "FP16", "bfloat16": "BF16", "bool": "BOOL",
     "uint8": "UINT8", "uint16": "UINT16", "int8": "INT32", "int16": "INT32", "int32": "INT32",
     "uint32": "INT64", "uint64": "INT64", "int64": "INT64",
 }  # fmt: skip
+# Only these inputs take int8 as it is.
+QUANTISED_INPUTS = {"head", "boxes", "objectness", "extras", "prototypes", "mask_logits"}
+MOST_LEVELS = 8
 
-SENT_AS_IT_IS = {np.dtype(storage): name for name, storage in STORAGE.items() if name != "BF16"}
+SENT_AS_IT_IS = {np.dtype(storage): name for name, storage in STORAGE.items() if name not in ("BF16", "INT8")}
 
 
 class WireTensor(NamedTuple):
@@ -65,6 +71,28 @@ def kind_of(dtype: Any) -> str:
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
+def sent_as(name: str, kind: str) -> str:
+    """The API's type for an input whose elements are of this kind."""
+    return "INT8" if kind == "int8" and name.partition(".")[0] in QUANTISED_INPUTS else SENT_AS[kind]
+
+
+def is_levels(value: Any) -> bool:
+    """Whether this is a list of levels. Lists of numbers are one tensor, and so are equal matrices: a batch's."""
+    if not isinstance(value, (list, tuple)) or not value or not all(hasattr(item, "shape") for item in value):
+        return False
+    first = value[0].shape
+    return len(first) > 2 or (len(first) == 2 and any(item.shape != first for item in value))
+
+
+def by_level(name: str, levels: Sequence[Any]) -> dict[str, Any]:
+    """Back ends take the levels of `head` as the inputs "head.0", "head.1" and so on."""
+    if len(levels) > MOST_LEVELS:
+        raise InvalidArgumentError(
+            f"{name}: got a list of {len(levels)} tensors; expected at most {MOST_LEVELS} levels"
+        )
+    return {f"{name}.{level}": tensor for level, tensor in enumerate(levels)}
+
+
 def to_wire(name: str, value: Any) -> WireTensor:
     """Copies only what is not on the host, in C order and of one of the API's types already."""
     if type(value) is np.ndarray and (dtype := SENT_AS_IT_IS.get(value.dtype)) and value.flags.c_contiguous:
@@ -85,7 +113,7 @@ def to_wire(name: str, value: Any) -> WireTensor:
         raise InvalidArgumentError(f"{name}: {_why_not_a_tensor(given) or error}") from error
     if kind == "uint64" and value.max(initial=0) > np.iinfo(np.int64).max:
         raise InvalidArgumentError(f"{name}: got {value.max()}; expected integers below 2^63")
-    dtype = SENT_AS[kind]
+    dtype = sent_as(name, kind)
     return WireTensor("" if is_literal and kind == "int64" else dtype, np.asarray(value, STORAGE[dtype], order="C"))
 
 

@@ -16,11 +16,12 @@ from aftermath._local import core
 from aftermath._local.enqueue import enqueue
 from aftermath._local.frameworks import KINDS
 from aftermath._methods import METHODS
-from aftermath._tensors import SENT_AS, kind_of
+from aftermath._tensors import SENT_AS, by_level, is_levels, kind_of, sent_as
 from aftermath.errors import InvalidArgumentError
 
 SCHEMA_TYPES = {
     "input": "Tensor",
+    "levels": "Tensor[]",
     "bool": "bool",
     "int": "int",
     "float": "float",
@@ -43,11 +44,14 @@ Described = dict[str, tuple[str, tuple[Any, ...]]]
 
 def call(op: str, arguments: dict[str, Any], limits: dict[str, int]) -> Outputs:
     """Calls the custom operator. `torch.compile` traces this function, so it keeps to plain Python."""
-    device = next(value.device for value in arguments.values() if isinstance(value, torch.Tensor))
+    firsts = (value[0] if is_levels(value) else value for value in arguments.values())
+    device = next(value.device for value in firsts if isinstance(value, torch.Tensor))
     given: dict[str, Any] = {}
     for name, value in arguments.items():
         kind = ARGUMENT_KINDS[op].get(name)
-        if kind == "input":
+        if f"{name}_levels" in ARGUMENT_KINDS[op] and is_levels(value):
+            given[f"{name}_levels"] = [level.detach() for level in value]
+        elif kind == "input":
             if name in FEATURES[op]:
                 refuse_gradients(name, value)
             given[name] = value.detach() if isinstance(value, torch.Tensor) else torch.tensor(value, device=device)
@@ -66,7 +70,7 @@ def _fake(op: str, inputs: Inputs, parameters: Parameters, limits: dict[str, int
     for name, tensor in inputs.items():
         if kind_of(tensor.dtype) not in SENT_AS:
             raise InvalidArgumentError(f"{name}: got elements of type {kind_of(tensor.dtype)}; expected real numbers")
-    described = {name: (SENT_AS[kind_of(tensor.dtype)], tuple(tensor.shape)) for name, tensor in inputs.items()}
+    described = {name: (sent_as(name, kind_of(tensor.dtype)), tuple(tensor.shape)) for name, tensor in inputs.items()}
     outputs = _plan_symbolically(plan, described) | {"status": ("INT32", ())}
     first = next((tensor for tensor in inputs.values() if tensor.is_cuda), next(iter(inputs.values())))
     return {
@@ -120,10 +124,14 @@ def _follow_symbols(
 
 def _register(op: str) -> None:
     kinds = ARGUMENT_KINDS[op]
+    lists = [name for name, kind in kinds.items() if kind == "levels"]
 
     def kernel(compute: Callable[[str, Inputs, Parameters, dict[str, int]], Outputs]) -> Callable[..., Any]:
         def run(*args: Any, limits: list[int] | None = None, **_signature: int) -> tuple[Any, ...]:
-            inputs, parameters, _ = METHODS[op].split(dict(zip(kinds, args, strict=False)))
+            arguments = dict(zip(kinds, args, strict=False))
+            for name in lists:
+                arguments |= by_level(name.removesuffix("_levels"), arguments.pop(name, None) or ())
+            inputs, parameters, _ = METHODS[op].split(arguments)
             outputs = compute(op, inputs, parameters, dict(zip(LIMIT_NAMES, limits or (), strict=False)))
             return tuple(outputs.get(name) for name in OUTPUT_NAMES[op])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from aftermath._backend import Inputs
 from aftermath._local import core
-from aftermath._tensors import SENT_AS, STORAGE, is_cupy, is_torch, kind_of
+from aftermath._tensors import SENT_AS, STORAGE, is_cupy, is_torch, kind_of, sent_as
 from aftermath.errors import InvalidArgumentError
 
 # The frameworks' names for the API's types.
@@ -44,6 +44,10 @@ class Framework:
                 return value
             value = self._converted(value, CONVERTED_TO[kind])
         return value.__dlpack__(stream=None if stream is None else stream or DEFAULT_STREAM)
+
+    def unsigned(self, value: Any) -> Any:
+        """The bytes of an int8 array, which `export` would widen."""
+        return value.view("uint8")
 
     def _converted(self, value: Any, kind: str) -> Any:
         return value if kind_of(value.dtype) == kind else value.astype(kind)
@@ -82,6 +86,9 @@ class Torch(Framework):
         if dtype is None or value.layout is not self._torch.strided or not (value.is_cuda or value.is_cpu):
             return value
         return self._torch.utils.dlpack.to_dlpack((value if value.dtype is dtype else value.to(dtype)).contiguous())
+
+    def unsigned(self, value: Any) -> Any:
+        return value.view(self._torch.uint8)
 
     def empty(self, gpu: int | None, dtype: str, shape: Shape) -> tuple[Any, int]:
         tensor = self._torch.empty(shape, dtype=self._types[dtype], device=self._device(gpu))
@@ -166,7 +173,10 @@ class _PlacementByFrameworks:
                 raise InvalidArgumentError(
                     f"{name}: its framework's current stream is not that of the other inputs; expected one stream"
                 )
-            return framework.export(value, None if gpu is None else self.stream)
+            stream = None if gpu is None else self.stream
+            if kind_of(getattr(value, "dtype", None)) == "int8" and sent_as(name, "int8") == "INT8":
+                return "INT8", framework.export(framework.unsigned(value), stream)
+            return framework.export(value, stream)
         except BufferError as error:
             raise InvalidArgumentError(f"{name}: {error}") from error
 

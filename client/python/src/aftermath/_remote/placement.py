@@ -14,7 +14,7 @@ from aftermath._remote.memory import Exposed
 from aftermath._remote.regions import Device, Region, Regions
 from aftermath._remote.shrink import SMALL_BYTES
 from aftermath._remote.wire import Place, Shared
-from aftermath._tensors import SENT_AS, STORAGE, WireTensor, is_torch, kind_of, to_wire
+from aftermath._tensors import SENT_AS, STORAGE, WireTensor, is_torch, kind_of, sent_as, to_wire
 
 ALIGNMENT = 256
 ASK_FOR_SIZE = Place()
@@ -34,7 +34,7 @@ def keep_in_place(name: str, value: Any) -> WireTensor | TorchTensor:
     if is_torch(value) and value.layout is sys.modules["torch"].strided and value.numel():
         kind = kind_of(value.dtype)
         if kind in SENT_AS and kind != "uint64" and (value.is_cuda or value.is_cpu):
-            return TorchTensor(SENT_AS[kind], value, value.get_device() if value.is_cuda else None)
+            return TorchTensor(sent_as(name, kind), value, value.get_device() if value.is_cuda else None)
     return to_wire(name, value)
 
 

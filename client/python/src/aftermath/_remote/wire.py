@@ -72,6 +72,7 @@ TENSOR = POOL.FindMessageTypeByName("aftermath.v1.Tensor")
 DATA = TENSOR.fields_by_name["data"].number
 DTYPE_NAMES = {value.number: value.name for value in TENSOR.enum_types_by_name["DataType"].values}
 ELEMENTS = {number: np.dtype(STORAGE[name]) for number, name in DTYPE_NAMES.items() if number}
+LEVELS = TENSOR.fields_by_name["levels"].number
 RUNS = TENSOR.fields_by_name["runs"]
 DTYPE_TAG = TENSOR.fields_by_name["dtype"].number << 3 | VARINT
 SHAPE_TAG = TENSOR.fields_by_name["shape"].number << 3 | DELIMITED
@@ -114,6 +115,8 @@ def encode_request(method: Method, arguments: Mapping[str, Any]) -> bytes:
     for name, value in arguments.items():
         if number := method.tensor_numbers.get(name):
             pieces += _encode_tensor(number, value)
+        elif "." in name:
+            pieces += _encode_level(method.tensor_numbers[name.partition(".")[0]], value)
         else:
             pieces.append(_encode_parameter(method, name, tuple(value) if type(value) is list else value))
     return b"".join(pieces)
@@ -130,6 +133,12 @@ def _encode_parameter(method: Method, name: str, value: Any) -> bytes:
         return bytes(method.request(**{name: value}).SerializeToString())
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(f"{name}: got {value!r:.80}: {error}") from None
+
+
+def _encode_level(number: int, tensor: WireTensor | Shared) -> list[Any]:
+    """Protobuf merges the occurrences of a field, so each may bring one more level."""
+    level = _encode_tensor(LEVELS, tensor)
+    return [_delimiter(number, sum(len(piece) if type(piece) is bytes else piece.nbytes for piece in level)), *level]
 
 
 def _encode_tensor(number: int, tensor: WireTensor | Runs | Shared) -> list[Any]:
