@@ -75,6 +75,12 @@ class Plan {
   virtual void RunOnCpu(const Buffers& buffers, const CpuContext& context) const = 0;
   // Enqueues one round of bounded work. Allocates nothing and never waits.
   virtual void Enqueue(const Buffers& buffers, const CudaContext& context, int round) const = 0;
+  // Follows a round that ended in a fault. If that only says that the rest of the work is too long for one round, does
+  // the rest with waits and checkpoints of its own, leaves the outcome in Buffers::report, and returns true.
+  [[nodiscard]] virtual bool Resume(const Report& /*stopped*/, const Buffers& /*buffers*/,
+                                    const CudaContext& /*context*/, const Checkpoint& /*checkpoint*/) const {
+    return false;
+  }
 
   [[nodiscard]] virtual Error Explain(const Fault& fault, const QuoteElement& quote) const = 0;
   // Grows the capacities to what the report requests. Plans start with room for ordinary data, not for the worst.

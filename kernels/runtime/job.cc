@@ -183,7 +183,13 @@ void Job::RunOnGpu(const Processors& processors, const Checkpoint& checkpoint) {
     report_ = stream.WaitForReport(inline_outputs);
     if (report_.stopped() || !report_.continues_after(round)) break;
   }
-  if (report_.stopped() || round > 0) stream.Reset();
+  const bool is_clean = !report_.stopped() && round == 0;
+  if (report_.failed() && !report_.overflowed() && plan_->Resume(report_, buffers_, stream.context(), checkpoint)) {
+    if (processors.on_enqueued) processors.on_enqueued();
+    inline_outputs.round = INT32_MAX;
+    report_ = stream.WaitForReport(inline_outputs);
+  }
+  if (!is_clean) stream.Reset();
 }
 
 // Kernels never write to a destination themselves: they may read their outputs back, and its owner could change them.
