@@ -145,9 +145,9 @@ TEST_P(Transports, FewerAnchorsGiveTheSameResultsAndErrors) {
 }
 
 TEST_P(Transports, RunsAndStreamsGiveTheSameResultsAndErrors) {
-  const Client plain = Connect({.shrink = false});
+  const Client plain = Connect({.shrink = false, .direct = false});
   const Client shrinking = Connect();
-  Stream stream(shrinking);
+  Stream stream(Connect({.direct = false}));
   size_t fewest_bytes = SIZE_MAX;
   for (int seed = 0; seed < 40; ++seed) {
     const Request request = RandomMerge(seed);
@@ -236,13 +236,16 @@ TEST(Transport, BuffersAndStreamsOutliveARestartOfTheServer) {
   const std::string address = "unix:" + folder / "socket";
   const std::vector<std::string> command = {"aftermath-server", "--device=cpu", "--listen", address};
   std::optional<test::Process> server(command);
-  const Client client(address, {.wait_for_server = true, .shared_memory = true});
-  Stream stream(client);
-  const Buffer input = client.Allocate(DType::kUint8, {1, 1});
-  for (const uint8_t label : {2, 3, 4}) {
-    input.Mutable<uint8_t>()[0] = label;
-    EXPECT_EQ(stream.Call(Merge(input))["panoptic"].As<int32_t>()[0], label * 1000);
-    server.emplace(command);
+  for (const bool direct : {false, true}) {
+    const Client client(address, {.wait_for_server = true, .shared_memory = true, .direct = direct});
+    Stream stream(client);
+    const Buffer input = client.Allocate(DType::kUint8, {1, 1});
+    for (const uint8_t label : {2, 3, 4}) {
+      input.Mutable<uint8_t>()[0] = label;
+      EXPECT_EQ(stream.Call(Merge(input))["panoptic"].As<int32_t>()[0], label * 1000);
+      server.emplace(command);
+      if (direct) server->WaitForErr("listening on");  // Or the client would find no direct socket.
+    }
   }
 }
 

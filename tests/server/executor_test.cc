@@ -135,6 +135,17 @@ TEST_F(ExecutorTest, ASmallRequestRunsOnTheThreadThatSubmitsIt) {
   EXPECT_EQ(ran_on, std::this_thread::get_id());
 }
 
+TEST_F(ExecutorTest, AThreadThatFreesASlotDoesNotRunTheRequestThatWaitedForIt) {
+  for (const size_t bytes : {kSmall, kBudget}) Occupy(bytes);
+  std::thread::id ran_on;
+  TaskPtr waiting;
+  Submit(kSmall, [&](auto, auto&, auto&) {
+    waiting = Submit(kSmall, [&](auto, auto&, auto&) { ran_on = std::this_thread::get_id(); });
+  });
+  EXPECT_EQ(waiting->outcome(), "OK");
+  EXPECT_NE(ran_on, std::this_thread::get_id());
+}
+
 TEST_F(ExecutorTest, TheSlotIsFreeBeforeTheTaskHearsOfIt) {
   Occupy(kSmall);
   const auto task = std::make_shared<RecordedTask>();

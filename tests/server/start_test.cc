@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "kernels/runtime/cpu_count.h"
+#include "tests/server/direct_caller.h"
 #include "tests/server/served_test.h"
 
 namespace aftermath::test {
@@ -86,6 +87,8 @@ TEST_F(Start, HelpAndVersionSucceed) {
 TEST_F(Start, AnIdleServerSleeps) {
   ServerProcess server;
   EXPECT_THAT(Caller(server.address()).Ask("Nms", kThreeBoxes), HasSubstr(kTwoKept));
+  const DirectCaller direct(server.address());
+  EXPECT_THAT(direct.Call(FromText("Nms", kThreeBoxes)).text(), HasSubstr(kTwoKept));
   clockid_t cpu_clock{};
   ASSERT_EQ(clock_getcpuclockid(server.process().pid(), &cpu_clock), 0);
   const auto cpu_seconds = [&] {
