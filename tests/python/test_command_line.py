@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import re
-import resource
 import subprocess
 import zipfile
 from pathlib import Path
@@ -36,8 +35,8 @@ class Command:
     def __init__(self, address):
         self.environment = {**os.environ, "AFTERMATH_SERVER": address}
 
-    def run(self, *arguments, **options):
-        command = [BIN / "aftermath", *map(str, arguments)]
+    def run(self, *arguments, launcher=(), **options):
+        command = [*launcher, BIN / "aftermath", *map(str, arguments)]
         return subprocess.run(
             command, env=self.environment, capture_output=True, text=True, check=False, timeout=60, **options
         )
@@ -316,7 +315,8 @@ class TestWriting:
         result = aftermath.run(
             *NMS,
             *["boxes.npy", "scores.npy", option],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64)),
+            # With preexec_fn, grpcio would restart its threads in the forked child, and abort when their files close.
+            launcher=["prlimit", "--fsize=64"],
             restore_signals=False,  # Python ignores SIGXFSZ, so the write fails as on a full disk.
         )
         assert result.returncode == 1
