@@ -18,6 +18,7 @@ target_sources(aftermath_kernels PRIVATE ${sources})
 # Nothing reads the floating-point flags, and only without them does g++ make vectors of loops that choose.
 set_source_files_properties(detection/heads/head_simd.cc detection/masks/cpu/masks.cc detection/masks/cpu/patch_simd.cc
                             detection/suppression/cpu/cells.cc detection/suppression/scene/scene_simd.cc
+                            detection/suppression/soft/soft_simd.cc
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # Suppression is many short loops, which take 3 to 8% less time unrolled.
 file(GLOB suppression_sources detection/selection/*.cc detection/suppression/cpu/*.cc)

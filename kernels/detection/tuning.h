@@ -47,6 +47,10 @@ inline const Tunable cpu_boxes_per_lookup("detection_cpu_boxes_per_lookup", 16);
 inline const Tunable cpu_matches_for_whole_blocks("detection_cpu_matches_for_whole_blocks", 6);
 // Uncapped suppression starts over with a spatial index once it has counted this many tests for each candidate.
 inline const Tunable cpu_tests_before_index("detection_cpu_tests_before_index", 4096);
+// It goes back to doing without if the index does not cut the tests to this fraction, since each costs more.
+inline const Tunable cpu_cost_of_indexed_test("detection_cpu_cost_of_indexed_test", 8);
+// Soft-NMS lowers a whole leaf's scores with vectors where this many of its 32 boxes are near.
+inline const Tunable cpu_soft_lanes_for_whole_leaves("detection_cpu_soft_lanes_for_whole_leaves", 4);
 // Only this many keys are sorted at first, which is enough for 300 detections of a real model. Sorting all:
 // nms/lvis 1.7 times, nms/all-pass 3.9.
 inline const Tunable cpu_first_sorted("detection_cpu_first_sorted", 3072);

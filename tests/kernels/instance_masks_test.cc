@@ -149,6 +149,17 @@ TEST_P(InstanceMasks, SuppressionComparesExtentsOrPixels) {
               ElementsAre(1, 0));
 }
 
+TEST_P(InstanceMasks, OverTheSmallerAreaAPartIsSuppressed) {
+  // The second lies in the first. The third lies only in its extent.
+  const Request request = With(Drawn(1, 8, "###..### .#...... ...##..."), {{"iou_threshold", 0.5}});
+  const auto kept = [&](const Parameters& parameters) {
+    return Run(With(request, parameters)).at("indices").integers();
+  };
+  EXPECT_THAT(kept({{"overlap", "IOU"}}), ElementsAre(0, 1, 2));
+  EXPECT_THAT(kept({{"overlap", "IOS"}}), ElementsAre(0));
+  EXPECT_THAT(kept({{"overlap", "IOS"}, {"overlap_of", "MASKS"}}), ElementsAre(0, 2));
+}
+
 TEST_P(InstanceMasks, ASuppressedMaskSuppressesNothing) {
   const Request chain = With(Drawn(1, 6, "###... .###.. ..###. ...###"), {{"iou_threshold", 0.4}});
   EXPECT_THAT(Run(chain).at("indices").integers(), ElementsAre(0, 2));

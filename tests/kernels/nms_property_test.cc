@@ -1,7 +1,9 @@
 // `nms` on seeded random requests, in every form and with every parameter, against the plain implementation.
+#include <functional>
 #include <random>
 
 #include "kernels/core/element.h"
+#include "tests/kernels/nms_request.h"
 #include "tests/kernels/plain_nms.h"
 #include "tests/support/device_test.h"
 
@@ -170,11 +172,24 @@ class NmsProperty : public DeviceTest {
     }
   }
 
-  void CheckRandom(int requests, int most_candidates) {
+  void CheckRandom(int requests, int most_candidates, const std::function<void(Parameters&)>& change = {}) {
     for (int i = 0; i < requests && !HasFailure(); ++i) {
       const Scene scene = RandomScene(most_candidates);
-      Check(scene, RandomParameters(scene));
+      Parameters parameters = RandomParameters(scene);
+      if (change) change(parameters);
+      Check(scene, parameters);
     }
+  }
+
+  void MakeSoft(Parameters& parameters) {
+    parameters.erase("eta");
+    parameters["soft_nms"] = OneOf({"LINEAR", "GAUSSIAN"});
+    parameters["sigma"] = OneOf({0.001, 0.5, 3.0});
+    parameters["overlap"] = OneOf({"IOU", "IOU", "IOS"});
+    if (parameters.contains("score_threshold")) parameters["score_threshold"] = OneOf({0.0, 0.001, 0.375});
+    if (!parameters.contains("class_thresholds")) return;
+    for (double& threshold : std::get<std::vector<double>>(parameters["class_thresholds"]))
+      threshold = std::abs(threshold);
   }
 
   std::mt19937 random_{2027};
@@ -185,6 +200,31 @@ TEST_P(NmsProperty, FewCandidates) { CheckRandom(40, 150); }
 TEST_P(NmsProperty, SeveralChunks) { CheckRandom(10, 2500); }
 TEST_P(NmsProperty, LargeSample) { CheckRandom(250, 600); }
 TEST_P(NmsProperty, LargeSampleOfSeveralSelections) { CheckRandom(50, 9000); }
+
+TEST_P(NmsProperty, OverTheSmallerArea) {
+  const auto over_smaller = [](Parameters& parameters) { parameters["overlap"] = "IOS"; };
+  CheckRandom(20, 150, over_smaller);
+  CheckRandom(6, 2500, over_smaller);
+}
+
+TEST_P(NmsProperty, ThroughASpatialIndex) {
+  const AlwaysIndexed indexed;
+  CheckRandom(30, 1500, [&](Parameters& parameters) {
+    for (const char* name : {"eta", "max_per_class"}) parameters.erase(name);
+    parameters["max_detections"] = OneOf<int64_t>({-1, 9000});
+    parameters["overlap"] = OneOf({"IOU", "IOU", "IOS"});
+  });
+}
+
+TEST_P(NmsProperty, SoftNms) {
+  CheckRandom(30, 300, [&](Parameters& parameters) { MakeSoft(parameters); });
+  CheckRandom(3, 3000, [&](Parameters& parameters) { MakeSoft(parameters); });
+}
+
+TEST_P(NmsProperty, SoftNmsThroughASpatialIndex) {
+  const AlwaysIndexed indexed;
+  CheckRandom(30, 500, [&](Parameters& parameters) { MakeSoft(parameters); });
+}
 
 TEST_P(NmsProperty, LargeRunsOfTiedScores) {
   for (const int levels : {1, 3, 40}) {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/core/tuning.h"
 #include "tests/support/tensor.h"
 
 namespace aftermath::test {
@@ -15,5 +16,14 @@ inline Request Boxes(const std::vector<float>& values, Parameters parameters = {
   parameters.emplace("iou_threshold", 0.5);
   return {"nms", {{"boxes", Floats({count, width}, values)}, {"scores", Floats({count}, scores)}}, parameters};
 }
+
+// While it lives, uncapped suppression and Soft-NMS go through a spatial index however few the boxes.
+struct AlwaysIndexed {
+  TuningOverride cpu_at_once{"detection_cpu_tests_before_index", 0};
+  TuningOverride cpu_however_dense{"detection_cpu_cost_of_indexed_test", 1};
+  TuningOverride gpu_few{"detection_small_image_candidates", 0};
+  TuningOverride gpu_many{"detection_lazy_sort_candidates", 0};
+  TuningOverride gpu_soft{"detection_soft_block_candidates", 0};
+};
 
 }  // namespace aftermath::test

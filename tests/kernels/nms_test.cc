@@ -196,6 +196,11 @@ TEST_P(Nms, RefusesParametersWithNoMeaning) {
       {{{"box_format", "YXYX"}}, "box_format"},
       {{{"box_format", "CXCYWHR"}}, "boxes"},
       {{{"overlap", "PROB_IOU"}}, "overlap"},
+      {{{"soft_nms", "CUBIC"}}, "soft_nms"},
+      {{{"soft_nms", "GAUSSIAN"}, {"sigma", 0.0}}, "sigma"},
+      {{{"soft_nms", "LINEAR"}, {"eta", 0.9}}, "eta"},
+      {{{"soft_nms", "LINEAR"}, {"score_threshold", -0.1}}, "score_threshold"},
+      {{{"soft_nms", "LINEAR"}, {"class_thresholds", std::vector{-0.1}}}, "class_thresholds"},
       {{{"classes_last", true}}, "scores"}};
   for (const auto& [parameters, field] : cases) EXPECT_THAT(Refusal(Disjoint(2, parameters)), StartsWith(field + ": "));
 
@@ -212,8 +217,12 @@ TEST_P(Nms, RefusesParametersWithNoMeaning) {
 TEST_P(Nms, RefusesTooMuchWorkAtTheSameTestOnBothDevices) {
   const auto refused = [&](const Request& request) { return Refusal(request, ErrorCode::kResourceExhausted); };
   limits_.iou_tests = 100 * 99 / 2;
-  EXPECT_EQ(Kept(Disjoint(100)).size(), 100);
-  EXPECT_THAT(refused(Disjoint(101)), AllOf(HasSubstr("4950"), HasSubstr("--max-iou-tests")));
+  const auto heap = [](int count) { return Boxes(std::vector<float>(4 * count), {{"pixel_inclusive", true}}); };
+  EXPECT_THAT(Kept(heap(100)), ElementsAre(0));
+  EXPECT_THAT(refused(heap(101)), AllOf(HasSubstr("4950"), HasSubstr("--max-iou-tests")));
+  EXPECT_EQ(Kept(Disjoint(3000)).size(), 3000);
+  EXPECT_EQ(Kept(Disjoint(100, {{"eta", 0.9}, {"iou_threshold", 0.7}})).size(), 100);
+  EXPECT_THAT(refused(Disjoint(101, {{"eta", 0.9}, {"iou_threshold", 0.7}})), HasSubstr("--max-iou-tests"));
   EXPECT_EQ(Kept(Disjoint(3000, {{"max_detections", int64_t{100}}})).size(), 100);
 
   // With a cap the work shows only as it is done: here each copy after the first costs one test.
@@ -255,7 +264,7 @@ TEST_P(Nms, LargeRequestStopsWhenItsCallerGivesUp) {
   const auto give_up = [&] {
     if (++checks > 4) throw Error(ErrorCode::kCancelled, "gave up");
   };
-  const Request heavy = Disjoint(90000);
+  const Request heavy = Workloads(1).Crowd(90000, /*oriented=*/false);
   EXPECT_THAT([&] { runner.Run("nms", heavy.arguments(), give_up); }, testing::ThrowsMessage<Error>("gave up"));
   EXPECT_THAT(CopyOf(runner.Run("nms", Disjoint(2).arguments()).at(0)).integers(), ElementsAre(2));
 }

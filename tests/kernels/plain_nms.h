@@ -1,4 +1,4 @@
-// Suppression as its definition reads, sharing no code with the kernels.
+// Suppression as its definition reads, sharing no code with the kernels but their exponential.
 #pragma once
 
 #include <array>
@@ -24,7 +24,7 @@ using Detections = std::vector<Detection>;
 std::ostream& operator<<(std::ostream& out, const Detection& detection);
 
 // What the request's `parameters` make of one image's scored boxes.
-Detections PlainNms(Detections offered, const Parameters& parameters);
+Detections PlainNms(const Detections& offered, const Parameters& parameters);
 
 // The outputs of `nms` or `detect`, image by image.
 std::vector<Detections> ByImage(const Tensors& outputs);

@@ -52,11 +52,13 @@ void MaskStage::ReadRules(ArgumentReader& reader, const Problem& problem, const 
   rules.boxes_from_masks = rules.drops_empty = !reader.Has(Fields().boxes);
   rules.suppresses = rules.boxes_from_masks && settings.rules().suppresses;
   rules.iou_threshold = settings.rules().threshold;
+  rules.over_smaller = settings.rules().metric.over_smaller;
   rules.class_agnostic = settings.rules().class_agnostic;
   rules.selects = rules.boxes_from_masks || rules.rescores;
   rules.orders = rules.rescores || rules.suppresses;
-  if (rules.suppresses && (reader.Read(Fields().pixel_inclusive) || reader.Read(Fields().eta) < 1)) {
-    throw Invalid("boxes: this input is required with pixel_inclusive or eta");
+  if (rules.suppresses &&
+      (reader.Read(Fields().pixel_inclusive) || reader.Read(Fields().eta) < 1 || settings.decay())) {
+    throw Invalid("boxes: this input is required with pixel_inclusive, eta or soft_nms");
   }
 }
 

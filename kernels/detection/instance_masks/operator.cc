@@ -8,6 +8,8 @@
 namespace aftermath::detection {
 namespace {
 
+enum class Denominator : uint8_t { kUnion, kSmaller };
+
 struct InstanceMasksSchema : Schema {
   InputField mask_logits{this, "mask_logits", Accepts::kFloats, kRequired};
   InputField scores{this, "scores", Accepts::kFloats, kOptional};
@@ -20,6 +22,7 @@ struct InstanceMasksSchema : Schema {
   FloatField score_threshold{this, "score_threshold", kOptional};
   FloatField min_stability{this, "min_stability", kOptional};
   FloatField iou_threshold{this, "iou_threshold", kOptional};
+  ChoiceField<Denominator> overlap{this, "overlap", {"IOU", "IOS"}, Denominator::kUnion};
   ChoiceField<OverlapOf> overlap_of{this, "overlap_of", {"BOXES", "MASKS"}, OverlapOf::kBoxes};
   BoolField class_agnostic{this, "class_agnostic", false};
 
@@ -170,10 +173,11 @@ class InstanceMasksPlan final : public Plan {
     rules.orders = reader.Has(Fields().iou_threshold);
     rules.iou_threshold = ReadFraction(reader, Fields().iou_threshold);
     rules.suppresses = rules.orders && rules.iou_threshold < 1;
+    rules.over_smaller = reader.Read(Fields().overlap) == Denominator::kSmaller;
     rules.overlap_of = reader.Read(Fields().overlap_of);
     rules.class_agnostic = reader.Read(Fields().class_agnostic);
-    if (!rules.orders && rules.overlap_of == OverlapOf::kMasks) {
-      throw Invalid("iou_threshold: this parameter is required with overlap_of");
+    if (!rules.orders && (rules.over_smaller || rules.overlap_of == OverlapOf::kMasks)) {
+      throw Invalid("iou_threshold: this parameter is required with {}", rules.over_smaller ? "overlap" : "overlap_of");
     }
     rules.boxes_from_masks = true;
     rules.selects = tests_scores || rules.tests_stability || rules.orders;

@@ -104,6 +104,7 @@ struct MaskRules {
   bool suppresses;
   bool class_agnostic;
   OverlapOf overlap_of;
+  bool over_smaller;  // As in Metric.
   float min_stability;
   float iou_threshold;
 };

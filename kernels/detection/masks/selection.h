@@ -25,25 +25,30 @@ AFTERMATH_HD JudgedInstance Judge(const Masks& masks, int row) {
                         (measures.area > 0 || !rules.drops_empty)};
 }
 
+template <bool kOverSmaller>
 AFTERMATH_HD bool OverlapsTooMuch(const Masks& masks, int first, int second, uint32_t common) {
-  const uint32_t combined = masks.measures[first].area + masks.measures[second].area - common;
-  return common > 0 && static_cast<float>(common) / static_cast<float>(combined) > masks.rules.iou_threshold;
+  const uint32_t first_area = masks.measures[first].area;
+  const uint32_t second_area = masks.measures[second].area;
+  const uint32_t whole = kOverSmaller ? Min(first_area, second_area) : first_area + second_area - common;
+  return common > 0 && static_cast<float>(common) / static_cast<float>(whole) > masks.rules.iou_threshold;
 }
 
 // Whether the instance `other` would suppress `own`. If pixels are compared, only whether its box and area allow it.
+template <bool kOverSmaller>
 AFTERMATH_HD bool MaySuppress(const Masks& masks, int other, const JudgedInstance& own, int own_row) {
   const MaskRules& rules = masks.rules;
   const JudgedInstance rival = Judge(masks, other);
   if (!rival.passes || !rival.rank().Precedes(own.rank())) return false;
   if (!rules.class_agnostic && rival.label != own.label) return false;
-  if (rules.overlap_of == OverlapOf::kBoxes) return Overlap(rival.box, own.box, Metric{}) > rules.iou_threshold;
+  if (rules.overlap_of == OverlapOf::kBoxes)
+    return Overlap<kOverSmaller>(rival.box, own.box, Metric{}) > rules.iou_threshold;
   const auto common = [](float a1, float a2, float b1, float b2) {
     return static_cast<uint32_t>(Max(CommonLength(a1, a2, b1, b2), 0.0F));
   };
   const uint32_t in_both_boxes = common(rival.box.x1, rival.box.x2, own.box.x1, own.box.x2) *
                                  common(rival.box.y1, rival.box.y2, own.box.y1, own.box.y2);
-  return OverlapsTooMuch(masks, other, own_row,
-                         Min(in_both_boxes, Min(masks.measures[other].area, masks.measures[own_row].area)));
+  return OverlapsTooMuch<kOverSmaller>(
+      masks, other, own_row, Min(in_both_boxes, Min(masks.measures[other].area, masks.measures[own_row].area)));
 }
 
 // What comparing the pixels of two masks counts towards the limit on samples.

@@ -24,6 +24,9 @@ constexpr int kLazySortMaxCountedClasses = 4096;
 // Real detectors' candidates are consumed at up to about this many for each one kept.
 constexpr int64_t kConsumedPerKept = 8;
 
+// A request's index, sort and rows take less than this for each candidate.
+constexpr int64_t kBytesPerIndexedCandidate = 256;
+
 // A key has this many bits for a candidate's class and index.
 constexpr int kKeyPositionBits = 32;
 
@@ -53,6 +56,18 @@ void DetectionPlan::Configure(ArgumentReader& reader, const Problem& problem, co
   candidates_per_image_ = all_pass ? most_per_image() : std::min(most_per_image(), guess);
   rows_ = std::min({most_in_batch(), images * settings_.rules().max_kept,
                     lazy_sort_max_kept() * std::min(images, kImagesWithManyRows) + kRowsPerImage * images});
+
+  // A low cap stops suppression sooner than an index is built. And an index cannot count what each class has kept.
+  const Rules& rules = settings_.rules();
+  const bool uncapped = rules.max_kept > kLazySortMaxKept || Pairs(rules.max_kept) > rules.max_tests / images;
+  if (uncapped && rules.suppresses && !rules.counts_kept()) {
+    most_indexed_ = target().limits.request_bytes / kBytesPerIndexedCandidate;
+  }
+  if (settings_.decay()) cpu_indexed_ = static_cast<int>(std::min(most_in_batch(), int64_t{kSoftBlockCandidates}));
+}
+
+bool DetectionPlan::indexes_on_gpu() const {
+  return records_ > 0 && (settings_.decay() || (records_ <= most_indexed_ && !too_dense_for_index_));
 }
 
 int DetectionPlan::lazy_sort_max_kept() const {
@@ -63,9 +78,14 @@ int DetectionPlan::lazy_sort_max_kept() const {
 void DetectionPlan::Enlarge(const Report& report) {
   candidates_per_image_ = std::max(candidates_per_image_, report.requested_capacity(Capacity::kCandidatesPerImage));
   rows_ = std::max(rows_, report.requested_capacity(Capacity::kRows));
-  if constexpr (kCudaBuild) {
-    if (report.requested_capacity(Capacity::kSortedCandidates) <= records_) return;
-    records_ = static_cast<int>(report.requested_capacity(Capacity::kSortedCandidates));
+  const auto sorted = static_cast<int>(report.requested_capacity(Capacity::kSortedCandidates));
+  if (sorted == 0) return;
+  if (target().device == Device::kCpu) {
+    cpu_indexed_ = std::max(cpu_indexed_, sorted);
+  } else if (sorted <= records_) {
+    too_dense_for_index_ = true;
+  } else if constexpr (kCudaBuild) {
+    records_ = sorted;
     sort_bytes_ = SortBytes(records_);
     rows_ = std::min<int64_t>(records_, int64_t{problem_.images} * settings_.rules().max_kept);
   }
@@ -76,6 +96,11 @@ SinglePass DetectionPlan::PrepareSinglePass() {
     throw Invalid("max_detections: got no limit; expected the number of rows that the fixed-size form gives an image");
   }
   candidates_per_image_ = most_per_image();
+  most_indexed_ = 0;
+  if (settings_.decay()) {
+    cpu_indexed_ =
+        static_cast<int>(std::min(most_in_batch(), target().limits.request_bytes / kBytesPerIndexedCandidate));
+  }
   rows_ = std::min(most_in_batch(), int64_t{problem_.images} * settings_.rules().max_kept);
   return {.zeroed_bytes = kGroupSyncBytes + std::min<int64_t>(problem_.images, kZeroedCounts) * sizeof(int),
           .counts = &schema_.counts,
@@ -128,7 +153,7 @@ GpuScratch DetectionPlan::CarveForGpu(Carver& carver, const int* first_box) cons
     gpu.totals = carver.Take<unsigned long long>(kTotals);
     gpu.sort_space = carver.Take<std::byte>(static_cast<int64_t>(sort_bytes_));
     gpu.sort_bytes = sort_bytes_;
-    gpu.suppressors = take_boxes(records_);
+    if (!indexes_on_gpu()) gpu.suppressors = take_boxes(records_);
     gpu.kept = {carver.Take<Key>(std::min<int64_t>(records_, int64_t{problem_.images} * rules.max_kept)),
                 {rules.max_kept, 1, gpu.first_record}};
     return gpu;
@@ -136,8 +161,23 @@ GpuScratch DetectionPlan::CarveForGpu(Carver& carver, const int* first_box) cons
 
   gpu.lazy = LimitsOfLazySort();
   gpu.kept = CarveLists(carver, std::min(gpu.lazy.suppressors, rules.max_kept), first_box);
-  gpu.suppressors = take_boxes(block_groups * gpu.lazy.suppressors);
+  if (!settings_.decay()) gpu.suppressors = take_boxes(block_groups * gpu.lazy.suppressors);
   return gpu;
+}
+
+SoftScene DetectionPlan::CarveIndex(Carver& carver, int candidates) const {
+  return CarveIndexed(carver, candidates, problem_.images, SceneRulesOf(settings_.rules(), problem_.oriented),
+                      settings_.decay(), target().device);
+}
+
+GpuIndexed DetectionPlan::CarveIndexForGpu(Carver& carver) const {
+  GpuIndexed indexed{};
+  indexed.soft = CarveIndex(carver, records_);
+  if (settings_.decay()) return indexed;
+  if constexpr (kCudaBuild) indexed.scan_bytes = ScanBytes(records_);
+  indexed.kept_before = carver.Take<int>(int64_t{records_} + 1);
+  indexed.scan_space = carver.Take<std::byte>(static_cast<int64_t>(indexed.scan_bytes));
+  return indexed;
 }
 
 LazySortLimits DetectionPlan::LimitsOfLazySort() const {
@@ -178,7 +218,14 @@ DetectionPlan::Scratch DetectionPlan::Carve(Carver& carver) const {
   scratch.first_box = carver.Take<int>(int64_t{problem_.images} + 1);
   scratch.candidate_counts = carver.Take<int>(problem_.images);
   scratch.candidates = CarveLists(carver, candidates_per_image_, scratch.first_box);
-  if (target().device == Device::kCuda) scratch.gpu = CarveForGpu(carver, scratch.first_box);
+  if (target().device == Device::kCuda) {
+    scratch.gpu = CarveForGpu(carver, scratch.first_box);
+    if (indexes_on_gpu()) scratch.gpu_index = CarveIndexForGpu(carver);
+  } else if (cpu_indexed_ > 0 || settings_.decay()) {
+    // It is cut up anew once the number of candidates is known.
+    scratch.cpu_index = carver.Take<std::byte>(0);
+    std::ignore = CarveIndex(carver, cpu_indexed_);
+  }
   return scratch;
 }
 
@@ -216,7 +263,8 @@ void DetectionPlan::RunOnCpu(const Buffers& buffers, const CpuContext& context) 
   const Task task = Bind(buffers, scratch);
   std::fill_n(task.candidate_counts, task.images, 0);
   SelectOnCpu(task, buffers, scratch.first_box, context);
-  SuppressOnCpu(task, context);
+  const int threads = std::clamp(problem_.images, 1, target().threads);
+  SuppressOnCpu(task, settings_.decay(), {scratch.cpu_index, cpu_indexed_, most_indexed_, threads}, context);
 }
 
 void DetectionPlan::Enqueue(const Buffers& buffers, const CudaContext& context, int round) const {
@@ -231,8 +279,24 @@ void DetectionPlan::Enqueue(const Buffers& buffers, const CudaContext& context, 
       EnqueueSelection(task, buffers, scratch.first_box, context);
       if (records_ > 0) EnqueueSort(task, scratch.gpu, context);
     }
-    EnqueueSuppression(task, scratch.gpu, context, round);
+    const Decay& decay = settings_.decay();
+    if (indexes_on_gpu()) {
+      decay ? EnqueueSoftScene(task, scratch.gpu, scratch.gpu_index.soft, context, round)
+            : EnqueueSceneSuppression(task, scratch.gpu, scratch.gpu_index, context, round);
+    } else if (decay && task.images > 0) {
+      EnqueueSoftBlocks(task, scratch.gpu, decay, context);
+    } else {
+      EnqueueSuppression(task, scratch.gpu, context, round);
+    }
   }
+}
+
+std::string DetectionPlan::WhichPairsCount() const {
+  if (settings_.decay() || most_in_batch() <= most_indexed_)
+    return ", even among only the boxes that lie near each other";
+  if (settings_.rules().counts_kept()) return ", since with eta or max_per_class distant boxes are tested too";
+  if (most_indexed_ == 0) return "";
+  return fmt::format(", and the limit on its bytes lets it skip distant boxes only up to {} candidates", most_indexed_);
 }
 
 Error DetectionPlan::Explain(const Fault& fault, const QuoteElement& quote) const {
@@ -247,9 +311,9 @@ Error DetectionPlan::Explain(const Fault& fault, const QuoteElement& quote) cons
                      fault.position / tensors_.source.boxes.box_stride % problem_.boxes);
     default:
       return PastLimit(Limit::kIouTests,
-                       "suppression needs more than the limit of {} IoU tests for a request; "
+                       "suppression needs more than the limit of {} IoU tests for a request{}; "
                        "a score threshold, top_k or max_detections lowers the need",
-                       settings_.rules().max_tests);
+                       settings_.rules().max_tests, WhichPairsCount());
   }
 }
 

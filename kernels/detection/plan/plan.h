@@ -2,11 +2,12 @@
 // operator supplies only the selection of candidates.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "kernels/core/plan.h"
 #include "kernels/detection/plan/settings.h"
-#include "kernels/detection/suppression/gpu/scratch.h"
+#include "kernels/detection/suppression/indexed.h"
 
 namespace aftermath::detection {
 
@@ -56,12 +57,18 @@ class DetectionPlan : public Plan {
     int* first_box;
     int* candidate_counts;
     KeyLists candidates;
+    std::byte* cpu_index;
     GpuScratch gpu;
+    GpuIndexed gpu_index;
   };
 
   [[nodiscard]] int64_t most_per_image() const { return int64_t{problem_.boxes} * problem_.candidates_per_box; }
   [[nodiscard]] int64_t most_in_batch() const { return most_per_image() * (problem_.ragged ? 1 : problem_.images); }
   [[nodiscard]] int lazy_sort_max_kept() const;
+  [[nodiscard]] std::string WhichPairsCount() const;
+  [[nodiscard]] bool indexes_on_gpu() const;
+  [[nodiscard]] SoftScene CarveIndex(Carver& carver, int candidates) const;
+  [[nodiscard]] GpuIndexed CarveIndexForGpu(Carver& carver) const;
   [[nodiscard]] KeyLists CarveLists(Carver& carver, int64_t capacity, const int* first_box) const;
   [[nodiscard]] GpuScratch CarveForGpu(Carver& carver, const int* first_box) const;
   [[nodiscard]] LazySortLimits LimitsOfLazySort() const;
@@ -76,6 +83,9 @@ class DetectionPlan : public Plan {
   int64_t rows_ = 0;
   int records_ = 0;  // The number of candidates in the GPU's full sort, or 0 while a lazy sort will do.
   size_t sort_bytes_ = 0;
+  int64_t most_indexed_ = 0;  // The most candidates for which greedy suppression may use a spatial index.
+  int cpu_indexed_ = 0;       // The candidates that the CPU's index has room for.
+  bool too_dense_for_index_ = false;
 };
 
 }  // namespace aftermath::detection

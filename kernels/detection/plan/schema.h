@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "kernels/core/schema.h"
+#include "kernels/detection/suppression/soft/decay.h"
 #include "kernels/detection/task.h"
 #include "kernels/primitives/placement_arguments.h"
 
@@ -26,10 +27,12 @@ struct DetectionSchema : Schema {
   IntField background_class{this, "background_class", {-1}, -1};
 
   FloatField iou_threshold;
-  ChoiceField<OverlapRule> overlap{this, "overlap", {"IOU", "PROB_IOU"}, OverlapRule::kIou};
+  ChoiceField<OverlapRule> overlap{this, "overlap", {"IOU", "PROB_IOU", "IOS"}, OverlapRule::kIou};
   BoolField pixel_inclusive{this, "pixel_inclusive", false};
   BoolField class_agnostic{this, "class_agnostic", false};
   FloatField eta{this, "eta", 1.0F};
+  ChoiceField<SoftNms> soft_nms{this, "soft_nms", {"NONE", "LINEAR", "GAUSSIAN"}, SoftNms::kNone};
+  FloatField sigma{this, "sigma", 0.5F};
 
   LimitField top_k{this, "top_k"};
   LimitField max_per_class{this, "max_per_class"};

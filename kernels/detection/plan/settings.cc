@@ -20,10 +20,12 @@ int LimitOrNone(int64_t count) { return static_cast<int>(std::min<int64_t>(count
 Settings::Settings(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                    const Defaults& defaults)
     : global_indices_(reader.Read(schema.global_indices)) {
+  ReadSoftNms(reader, schema);
   ReadFilter(reader, schema, problem, defaults);
   ReadLimits(reader, schema, problem);
   ReadOverlap(reader, schema, problem, defaults);
-  ReadDecay(reader, schema, problem);
+  ReadEta(reader, schema, problem);
+  if (!rules_.suppresses) decay_ = {};
   ReadMapping(reader, schema, problem, defaults);
 }
 
@@ -50,20 +52,30 @@ void Settings::Bind(const Buffers& buffers, Task& task) const {
   bind(task.rules.decayed_thresholds);
 }
 
+void Settings::ReadSoftNms(ArgumentReader& reader, const DetectionSchema& schema) {
+  decay_ = {reader.Read(schema.soft_nms), reader.Read(schema.sigma)};
+  if (decay_.sigma <= 0 || !IsFinite(decay_.sigma))
+    throw Invalid("sigma: got {}; expected a finite number above 0", decay_.sigma);
+}
+
 void Settings::ReadFilter(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                           const Defaults& defaults) {
   const auto min_score_above = [&](const Field& field, float threshold) {
     if (problem.probabilities && threshold > 1) {
       throw Invalid("{}: got {}; expected at most 1, since scores are probabilities", field.name, threshold);
     }
+    if (decay_ && threshold < 0) {
+      throw Invalid("{}: got {}; expected at least 0 with soft_nms, which would raise a negative score", field.name,
+                    threshold);
+    }
     return MinScoreAbove(threshold);
   };
   std::vector<float> by_class = reader.Read(schema.class_thresholds);
   if (by_class.empty()) {
-    const bool filtered = defaults.score_threshold || reader.Has(schema.score_threshold);
-    filter_.min_score = filtered ? min_score_above(schema.score_threshold,
-                                                   reader.Read(schema.score_threshold, defaults.score_threshold))
-                                 : -INFINITY;
+    const std::optional<float> fallback = decay_ ? defaults.score_threshold.value_or(0.0F) : defaults.score_threshold;
+    filter_.min_score = fallback || reader.Has(schema.score_threshold)
+                            ? min_score_above(schema.score_threshold, reader.Read(schema.score_threshold, fallback))
+                            : -INFINITY;
   } else {
     if (reader.Has(schema.score_threshold))
       throw Invalid("class_thresholds: got score_threshold too; expected one of them");
@@ -103,29 +115,35 @@ void Settings::ReadLimits(ArgumentReader& reader, const DetectionSchema& schema,
 
 void Settings::ReadOverlap(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                            const Defaults& defaults) {
-  const float threshold = reader.Read(schema.iou_threshold, defaults.iou_threshold);
-  if (threshold < 0 || threshold > 1) throw Invalid("iou_threshold: got {}; expected 0 to 1", threshold);
+  // The Gaussian weight applies to every overlap, so it needs no threshold, and one that is given has no effect.
+  const bool lowers_all = decay_.kind == SoftNms::kGaussian;
+  const float given = reader.Read(schema.iou_threshold, lowers_all ? 0.0F : defaults.iou_threshold);
+  if (given < 0 || given > 1) throw Invalid("iou_threshold: got {}; expected 0 to 1", given);
+  const float threshold = lowers_all ? 0 : given;
   const bool pixel_inclusive = reader.Read(schema.pixel_inclusive);
   if (pixel_inclusive && problem.oriented)
     throw Invalid("pixel_inclusive: got true; expected false for oriented boxes");
-  const bool gaussian =
-      reader.Read(schema.overlap, problem.oriented ? defaults.overlap : OverlapRule::kIou) == OverlapRule::kProbIou;
-  if (gaussian && !problem.oriented) throw Invalid("overlap: got PROB_IOU; expected IOU for upright boxes");
+  const OverlapRule overlap =
+      reader.Read(schema.overlap, problem.oriented && !decay_ ? defaults.overlap : OverlapRule::kIou);
+  const bool gaussian = overlap == OverlapRule::kProbIou;
+  if (gaussian && !problem.oriented) throw Invalid("overlap: got PROB_IOU; expected IOU or IOS for upright boxes");
+  if (gaussian && decay_) throw Invalid("overlap: got PROB_IOU; expected IOU or IOS with soft_nms");
 
   // ProbIoU is 1 - sqrt(1 - exp(closeness)), so its threshold is turned into one on closeness.
   const float likeness = threshold * (2 - threshold);
   const float closeness = likeness > 0 ? Log(likeness) : -INFINITY;
   rules_.threshold = gaussian ? closeness : threshold;
-  rules_.metric = {rules_.threshold, pixel_inclusive ? 1.0F : 0.0F, gaussian};
+  rules_.metric = {rules_.threshold, pixel_inclusive ? 1.0F : 0.0F, gaussian, overlap == OverlapRule::kIos};
   rules_.suppresses = threshold < 1;
   rules_.suppressed_still_suppress = gaussian;
 }
 
-void Settings::ReadDecay(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem) {
+void Settings::ReadEta(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem) {
   const float eta = reader.Read(schema.eta);
   if (eta <= 0 || eta > 1) throw Invalid("eta: got {}; expected above 0 and at most 1", eta);
   if (eta < 1 && rules_.class_agnostic) throw Invalid("eta: got {}; expected 1 with class_agnostic", eta);
   if (eta < 1 && rules_.metric.gaussian) throw Invalid("eta: got {}; expected 1 with PROB_IOU", eta);
+  if (eta < 1 && decay_) throw Invalid("eta: got {}; expected 1 with soft_nms", eta);
   if (eta == 1 || rules_.threshold <= kDecayStop) return;
 
   const int most_kept = std::min({problem.boxes, rules_.max_kept, rules_.max_per_class});

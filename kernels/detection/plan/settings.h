@@ -42,6 +42,7 @@ class Settings {
   // The tables in these two have no pointers until Bind().
   [[nodiscard]] const Filter& filter() const { return filter_; }
   [[nodiscard]] const Rules& rules() const { return rules_; }
+  [[nodiscard]] const Decay& decay() const { return decay_; }
   [[nodiscard]] int max_detections() const { return max_detections_; }
   [[nodiscard]] const PlacementArguments& placement() const { return placement_; }
   [[nodiscard]] bool global_indices() const { return global_indices_; }
@@ -50,12 +51,13 @@ class Settings {
   void Bind(const Buffers& buffers, Task& task) const;
 
  private:
+  void ReadSoftNms(ArgumentReader& reader, const DetectionSchema& schema);
   void ReadFilter(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                   const Defaults& defaults);
   void ReadLimits(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem);
   void ReadOverlap(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                    const Defaults& defaults);
-  void ReadDecay(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem);
+  void ReadEta(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem);
   void ReadMapping(ArgumentReader& reader, const DetectionSchema& schema, const Problem& problem,
                    const Defaults& defaults);
   template <class T>
@@ -63,6 +65,7 @@ class Settings {
 
   Filter filter_{};
   Rules rules_{};
+  Decay decay_;
   int max_detections_ = kNoLimit;
   PlacementArguments placement_;
   Mapping mapping_{};

@@ -42,6 +42,7 @@ void Trace(const Masks& masks, const StripList& list, Coding coding, MaskMeasure
   if (coding == Coding::kRunLengths) masks.report->SetRows(kMaskRowCounter, total);
 }
 
+template <bool kOverSmaller>
 void FindSuppressors(const Masks& masks, int row, const CpuContext& context) {
   const JudgedInstance own = Judge(masks, row);
   if (!own.passes) return;
@@ -51,12 +52,12 @@ void FindSuppressors(const Masks& masks, int row, const CpuContext& context) {
   std::fill_n(words, CeilDiv(count, kSignsPerWord), 0);
   for (int i = 0; i < count; ++i) {
     const int other = first + i;
-    if (!MaySuppress(masks, other, own, row)) continue;
+    if (!MaySuppress<kOverSmaller>(masks, other, own, row)) continue;
     if (masks.compares_pixels()) {
       context.Check();
       const Word64 work = Atomic::Add(*masks.selection.overlap_work, OverlapWork(masks, row, other));
       if (std::cmp_greater(work, masks.most_samples)) return masks.report->Fail(MaskFault::kTooMuchOverlap, 0);
-      if (!OverlapsTooMuch(masks, row, other, CommonPixels(masks, row, other, 0, 1))) continue;
+      if (!OverlapsTooMuch<kOverSmaller>(masks, row, other, CommonPixels(masks, row, other, 0, 1))) continue;
     }
     words[i / kSignsPerWord] |= 1U << i % kSignsPerWord;
   }
@@ -67,7 +68,8 @@ void Select(const Masks& masks, const CpuContext& context) {
   ForEachMask(list, context, [&](int row) { masks.measures[row] = Tracer(masks, list, row, context).Measure(); });
   if (masks.compares_pixels()) Trace(masks, list, Coding::kEdges, nullptr, context);
   if (masks.rules.suppresses && !masks.report->stopped()) {
-    ForEachMask(list, context, [&](int row) { FindSuppressors(masks, row, context); });
+    const auto find_suppressors = masks.rules.over_smaller ? FindSuppressors<true> : FindSuppressors<false>;
+    ForEachMask(list, context, [&](int row) { find_suppressors(masks, row, context); });
   }
   if (!masks.report->stopped()) SelectInstances<OneThread>(masks);
 }

@@ -30,6 +30,7 @@ __global__ void __launch_bounds__(kThreads) ListMasks(const __grid_constant__ Ma
 
 // Leaves in `rivals`, a word for each warp, only the masks from `first` on whose pixels overlap the mask `row` enough.
 // The warps take the pairs in turn. Returns false if the request is past its limit.
+template <bool kOverSmaller>
 __device__ __forceinline__ bool ComparePixels(const Masks& masks, int row, int first, bool is_rival, uint32_t* rivals) {
   __shared__ int listed[kThreads];
   const auto own = static_cast<int>(threadIdx.x);
@@ -45,7 +46,7 @@ __device__ __forceinline__ bool ComparePixels(const Masks& masks, int row, int f
   for (int i = Warp(); i < count; i += kWarps) {
     const int other = first + listed[i];
     const int common = WarpSum(static_cast<int>(CommonPixels(masks, row, other, Lane(), kWarpSize)));
-    if (Lane() == 0 && !OverlapsTooMuch(masks, row, other, common)) {
+    if (Lane() == 0 && !OverlapsTooMuch<kOverSmaller>(masks, row, other, common)) {
       atomicAnd(&rivals[listed[i] / kWarpSize], ~(1U << listed[i] % kWarpSize));
     }
   }
@@ -53,6 +54,7 @@ __device__ __forceinline__ bool ComparePixels(const Masks& masks, int row, int f
 }
 
 // A block takes an instance, and its threads the others of that image.
+template <bool kOverSmaller>
 __global__ void __launch_bounds__(kThreads) FindSuppressors(const __grid_constant__ Masks masks, int round) {
   __shared__ uint32_t rivals[kWarps];
   if (!GoesOn(masks, round)) return;
@@ -66,10 +68,10 @@ __global__ void __launch_bounds__(kThreads) FindSuppressors(const __grid_constan
     const int end = masks.first_instance[own.image + 1];
     for (int first = begin; first < end; first += kThreads) {
       const int other = first + static_cast<int>(threadIdx.x);
-      const bool is_rival = other < end && MaySuppress(masks, other, own, row);
+      const bool is_rival = other < end && MaySuppress<kOverSmaller>(masks, other, own, row);
       const uint32_t word = __ballot_sync(kWholeWarp, is_rival);
       if (Lane() == 0) rivals[Warp()] = word;
-      if (masks.compares_pixels() && !ComparePixels(masks, row, first, is_rival, rivals)) return;
+      if (masks.compares_pixels() && !ComparePixels<kOverSmaller>(masks, row, first, is_rival, rivals)) return;
       __syncthreads();
       if (Lane() == 0 && other < end) {
         scratch.suppressors[index * scratch.words + (other - begin) / kWarpSize] = rivals[Warp()];
@@ -95,7 +97,8 @@ void EnqueueMasks(const Masks& masks, int round, const CudaContext& context) {
     if (masks.compares_pixels()) EnqueueTracing(masks, masks.candidates, Coding::kEdges, nullptr, round, context);
     if (masks.rules.suppresses) {
       const int blocks = Min(Max(masks.capacity, 1), context.multiprocessors * kComparingBlocksPerMultiprocessor);
-      Launch(FindSuppressors, {static_cast<uint32_t>(blocks), kThreads, 0, true}, context, masks, round);
+      Launch(masks.rules.over_smaller ? FindSuppressors<true> : FindSuppressors<false>,
+             {static_cast<uint32_t>(blocks), kThreads, 0, true}, context, masks, round);
     }
     Launch(SelectMasks, {1, kSelectingThreads, 0, true}, context, masks, round);
   }

@@ -89,7 +89,7 @@ void KeepOverlapping(const AxisBox suppressor, std::span<const AxisBox> boxes, c
     const auto block = boxes.subspan(word * CellBlock::kSize);
     // The compiler makes vectors of this loop too.
     for (size_t i = 0; i < std::min(CellBlock::kSize, block.size()); ++i)
-      overlaps[i] = Overlap(suppressor, block[i], metric);
+      overlaps[i] = AnyOverlap(suppressor, block[i], metric);
     uint64_t bits = 0;
     for (size_t i = 0; i < CellBlock::kSize; i += hn::Lanes(d)) {
       bits |= BitsOf(d, hn::Gt(hn::LoadU(d, &overlaps[i]), hn::Set(d, metric.lowest_threshold))) << i;

@@ -153,7 +153,7 @@ class CpuChunk {
         for (uint64_t bits = matches.words[block - first]; bits != 0; bits &= bits - 1, ++steps) {
           const size_t slot = block * kBlock + std::countr_zero(bits);
           if (slot >= end) break;
-          const float overlap = Overlap(suppressor, boxes_[slot], metric);
+          const float overlap = AnyOverlap(suppressor, boxes_[slot], metric);
           overlaps_[slot] = Max(overlaps_[slot], overlap);
           alive_[block] ^= uint64_t{overlap > highest_threshold} << slot % kBlock;
         }

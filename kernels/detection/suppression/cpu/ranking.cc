@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 #include <tuple>
 #include <vector>
@@ -15,6 +16,11 @@ namespace {
 
 constexpr size_t kSamples = 512;
 constexpr Key kScoreMask = ~Key{UINT32_MAX};
+
+const hwy::Sorter& Sorter() {
+  static thread_local const hwy::Sorter sorter;
+  return sorter;
+}
 
 // Moves roughly the best `wanted` keys to the front, and returns them. It never parts keys that are equal under `mask`.
 std::span<Key> TakeBest(std::span<Key> keys, size_t wanted, Key mask) {
@@ -30,14 +36,27 @@ std::span<Key> TakeBest(std::span<Key> keys, size_t wanted, Key mask) {
 }  // namespace
 
 void Ranking::SortMore() {
-  static thread_local const hwy::Sorter sorter;
   const std::span<Key> rest = keys_.subspan(sorted_);
   const bool keys_decide = KeysDecideTies(rest);
   const std::span<Key> best =
       TakeBest(rest, std::max<size_t>(tuning::cpu_first_sorted(), 4 * sorted_), keys_decide ? ~Key{0} : kScoreMask);
-  sorter(best.data(), best.size(), hwy::SortDescending());
-  if (!keys_decide) BreakTies(best);
+  Sort(best, keys_decide);
   sorted_ += best.size();
+}
+
+void Ranking::Sort(std::span<Key> keys, bool keys_decide) const {
+  Sorter()(keys.data(), keys.size(), hwy::SortDescending());
+  if (!keys_decide) BreakTies(keys);
+}
+
+void Ranking::SortAsIfTied() {
+  if (!KeysDecideTies(keys_)) return OrderTied(keys_);
+  const auto swap_halves = [&] {
+    for (Key& key : keys_) key = std::rotl(key, 32);
+  };
+  swap_halves();
+  if (!std::ranges::is_sorted(keys_, std::greater())) Sort(keys_, true);
+  swap_halves();
 }
 
 // A key holds neither a very large label nor an anchor's own index, and both decide ties.
@@ -47,22 +66,34 @@ bool Ranking::KeysDecideTies(std::span<const Key> keys) const {
 }
 
 void Ranking::BreakTies(std::span<Key> keys) const {
-  const auto order = [&](Key key) {
-    const Candidate candidate = source_.Unpack(image_, key);
-    return std::tuple(candidate.label, source_.OriginalIndex(candidate), candidate.index);
-  };
-  std::vector<std::pair<decltype(order(0)), Key>> ties;
   for (auto first = keys.begin(); first != keys.end();) {
     const auto last = std::find_if(first, keys.end(), [&](Key key) { return ScoreBits(key) != ScoreBits(*first); });
-    if (last - first > 1) {
-      // Read once: a sort may leave its range if the sender changes the order under it.
-      ties.clear();
-      for (const Key key : std::span(first, last)) ties.emplace_back(order(key), key);
-      std::ranges::sort(ties);
-      std::ranges::transform(ties, first, [](const auto& tie) { return tie.second; });
-    }
+    if (last - first > 1) OrderTied({first, last});
     first = last;
   }
+}
+
+void Ranking::OrderTied(std::span<Key> keys) const {
+  // Read once: a sort may leave its range if the sender changes the order under it.
+  std::vector<std::tuple<int, int64_t, int, Key>> ties;
+  ties.reserve(keys.size());
+  for (const Key key : keys) {
+    const Candidate candidate = source_.Unpack(image_, key);
+    ties.emplace_back(candidate.label, source_.OriginalIndex(candidate), candidate.index, key);
+  }
+  std::ranges::sort(ties);
+  std::ranges::transform(ties, keys.begin(), [](const auto& tie) { return std::get<Key>(tie); });
+}
+
+std::vector<ClassSize> ClassSizes(const BoxSource& source, int image, std::span<const Key> keys) {
+  std::vector<int32_t> labels(keys.size());
+  std::ranges::transform(keys, labels.begin(), [&](Key key) { return source.Unpack(image, key).label; });
+  if (!std::ranges::is_sorted(labels)) Sorter()(labels.data(), labels.size(), hwy::SortAscending());
+  std::vector<ClassSize> sizes;
+  for (auto first = labels.begin(); first != labels.end(); first += sizes.back().candidates) {
+    sizes.emplace_back(*first, static_cast<int>(std::upper_bound(first, labels.end(), *first) - first));
+  }
+  return sizes;
 }
 
 }  // namespace aftermath::detection

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "kernels/detection/boxes/source.h"
 
@@ -23,10 +24,16 @@ class Ranking {
     return next;
   }
 
+  // In place of Take(), these sort all the keys: as it would, or as if their scores were equal.
+  void SortAll() { Sort(keys_, KeysDecideTies(keys_)); }
+  void SortAsIfTied();
+
  private:
   void SortMore();
+  void Sort(std::span<Key> keys, bool keys_decide) const;
   [[nodiscard]] bool KeysDecideTies(std::span<const Key> keys) const;
   void BreakTies(std::span<Key> keys) const;
+  void OrderTied(std::span<Key> keys) const;
 
   const BoxSource& source_;
   int image_;
@@ -34,5 +41,13 @@ class Ranking {
   size_t sorted_ = 0;
   size_t taken_ = 0;
 };
+
+struct ClassSize {
+  int label;
+  int candidates;
+};
+
+// The classes that an image's keys have, by ascending label.
+std::vector<ClassSize> ClassSizes(const BoxSource& source, int image, std::span<const Key> keys);
 
 }  // namespace aftermath::detection

@@ -1,15 +1,14 @@
-// A request's suppression on the CPU: its checks, and its images shared among threads.
+// A request's suppression on the CPU: its checks, the choice of a spatial index, and its images shared among threads.
 #include "kernels/detection/suppression/cpu/suppress.h"
 
 #include <algorithm>
 #include <atomic>
-#include <numeric>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "kernels/detection/output/write.h"
 #include "kernels/detection/suppression/cpu/greedy.h"
+#include "kernels/detection/suppression/cpu/indexed.h"
 
 namespace aftermath::detection {
 namespace {
@@ -20,73 +19,123 @@ constexpr int64_t kCandidatesPerTask = 2048;
 // See Rules::TooManyPairs.
 int64_t PairsInGroups(const Task& task, int image) {
   const Rules& rules = task.rules;
-  std::unordered_map<int, int> sizes;
-  for (const Key key : std::span(task.candidates.Of(image), task.candidate_counts[image])) {
-    ++sizes[task.source.Unpack(image, key).label];
-  }
   int64_t admitted = 0;
   int64_t pairs = 0;
-  for (const auto& [label, size] : sizes) {
-    admitted += std::min(size, rules.top_k);
-    pairs += Pairs(std::min({size, rules.top_k, rules.max_per_class}));
+  for (const ClassSize& size :
+       ClassSizes(task.source, image, std::span(task.candidates.Of(image), task.candidate_counts[image]))) {
+    admitted += std::min(size.candidates, rules.top_k);
+    pairs += Pairs(std::min({size.candidates, rules.top_k, rules.max_per_class}));
   }
   return rules.class_agnostic ? Pairs(admitted) : pairs;
 }
 
-// Reports too little capacity or too much work, before any suppression is done.
-void CheckCandidates(const Task& task) {
-  int64_t rows = 0;
-  int64_t pairs = 0;
-  for (int image = 0; image < task.images; ++image) {
-    const int count = task.candidate_counts[image];
-    if (count > task.candidates.partition.Size(image))
-      task.report->RequestCapacity(Capacity::kCandidatesPerImage, count);
-    rows += std::min(count, task.rules.max_kept);
-    pairs += Pairs(count);
-  }
-  if (task.report->overflowed()) return;
-  if (task.rules.TooManyPairs(pairs, task.images)) {
-    pairs = 0;
-    for (int image = 0; image < task.images && pairs <= task.rules.max_tests; ++image)
-      pairs += PairsInGroups(task, image);
-    if (task.rules.TooManyPairs(pairs, task.images)) return task.report->Fail(FaultKind::kTooMuchWork, 0);
-  }
-  // Asking for rows here repeats only the selection. Running out of them later would repeat the suppression too.
-  if (rows > task.outputs.capacity) task.report->RequestCapacity(Capacity::kRows, rows);
-}
-
-template <class Box>
-void SuppressAndWrite(const Task& task, const CpuContext& context) {
-  const int64_t candidates = std::reduce(task.candidate_counts, task.candidate_counts + task.images, int64_t{0});
-  const int64_t parts = std::min<int64_t>(task.images, 1 + candidates / kCandidatesPerTask);
-  std::atomic<int64_t> tests = 0;
-  std::vector<int> kept(task.images);
-  context.ForEach(parts, [&](int64_t part, int /*thread*/) {
-    WorkMeter meter(task, context, tests);
-    CpuGreedy<Box> greedy(task, meter);
-    for (int64_t image = part; image < task.images && tests <= task.rules.max_tests; image += parts) {
-      kept[image] = greedy.Run(static_cast<int>(image));
+class Suppression {
+ public:
+  Suppression(const Task& task, const IndexRoom& room, const CpuContext& context)
+      : task_(task), rules_(task.rules), room_(room), context_(context), kept_(task.images) {
+    for (int image = 0; image < task.images; ++image) {
+      const int count = task.candidate_counts[image];
+      if (count > task.candidates.partition.Size(image))
+        task.report->RequestCapacity(Capacity::kCandidatesPerImage, count);
+      candidates_ += count;
+      rows_ += std::min(count, rules_.max_kept);
+      pairs_ += Pairs(count);
+      soft_tests_ += SoftTests(count, rules_);
     }
-  });
-  if (task.report->failed()) return;
-
-  int64_t row = 0;
-  for (int image = 0; image < task.images; row += kept[image++]) {
-    WriteImage<Box>(task, image, task.candidates.Of(image), kept[image], row, {0, 1});
   }
-}
+
+  void RunSoft(const Decay& decay) {
+    if (candidates_ > room_.candidates) return AskForIndex();
+    if (AskForRows()) return;
+    const int64_t max_tests = soft_tests_ > rules_.max_tests ? rules_.max_tests : INT64_MAX;
+    if (!SuppressWithIndex(task_, decay, room_.memory, max_tests, kept_, context_)) Refuse();
+  }
+
+  void RunGreedy() {
+    if (rules_.TooManyPairs(pairs_, task_.images)) {
+      pairs_ = 0;
+      for (int image = 0; image < task_.images && pairs_ <= rules_.max_tests; ++image)
+        pairs_ += PairsInGroups(task_, image);
+    }
+    const bool too_many_pairs = rules_.TooManyPairs(pairs_, task_.images);
+    const bool may_index = candidates_ > 0 && candidates_ <= room_.most_candidates;
+    if (may_index && candidates_ > room_.candidates) {
+      // An index has a cost for each candidate, so it is asked for only once about as much has been spent without it.
+      const int64_t patience =
+          std::min(rules_.max_tests, candidates_ * tuning::cpu_tests_before_index() * room_.threads);
+      if (too_many_pairs || (!AskForRows() && !MeetAllSuppressors(patience))) AskForIndex();
+      return;
+    }
+    if (!may_index && too_many_pairs) return Refuse();
+    if (AskForRows()) return;
+    if (may_index) {
+      const int64_t max_tests = pairs_ > rules_.max_tests
+                                    ? rules_.max_tests
+                                    : pairs_ / std::max<int64_t>(tuning::cpu_cost_of_indexed_test(), 1);
+      if (SuppressWithIndex(task_, {}, room_.memory, max_tests, kept_, context_)) return;
+    }
+    if (too_many_pairs || !MeetAllSuppressors(rules_.max_tests)) Refuse();
+  }
+
+  template <class Box>
+  void Write() const {
+    int64_t row = 0;
+    for (int image = 0; image < task_.images; row += kept_[image++]) {
+      WriteImage<Box>(task_, image, task_.candidates.Of(image), kept_[image], row, {0, 1});
+    }
+  }
+
+ private:
+  void Refuse() { task_.report->Fail(FaultKind::kTooMuchWork, 0); }
+
+  // Asking for rows now repeats only the selection. Running out of them later would repeat the suppression too.
+  bool AskForRows() {
+    if (rows_ > task_.outputs.capacity) task_.report->RequestCapacity(Capacity::kRows, rows_);
+    return rows_ > task_.outputs.capacity;
+  }
+
+  void AskForIndex() {
+    AskForRows();
+    task_.report->RequestCapacity(Capacity::kSortedCandidates, candidates_);
+  }
+
+  // Returns false if it gave up at `max_tests`.
+  bool MeetAllSuppressors(int64_t max_tests) {
+    const int64_t parts = std::min<int64_t>(task_.images, 1 + candidates_ / kCandidatesPerTask);
+    std::atomic<int64_t> tests = 0;
+    context_.ForEach(parts, [&](int64_t part, int /*thread*/) {
+      WorkMeter meter(context_, tests, max_tests);
+      const auto run = [&](auto greedy) {
+        for (int64_t image = part; image < task_.images && tests <= max_tests; image += parts) {
+          kept_[image] = greedy.Run(static_cast<int>(image));
+        }
+      };
+      task_.source.oriented() ? run(CpuGreedy<OrientedBox>(task_, meter)) : run(CpuGreedy<AxisBox>(task_, meter));
+    });
+    return tests <= max_tests;
+  }
+
+  const Task& task_;
+  const Rules& rules_;
+  const IndexRoom& room_;
+  const CpuContext& context_;
+  std::vector<int> kept_;
+  int64_t candidates_ = 0;
+  int64_t rows_ = 0;
+  int64_t pairs_ = 0;  // At least those within the groups, or else past the limit.
+  int64_t soft_tests_ = 0;
+};
 
 }  // namespace
 
-void SuppressOnCpu(const Task& task, const CpuContext& context) {
+void SuppressOnCpu(const Task& task, const Decay& decay, const IndexRoom& room, const CpuContext& context) {
   if (task.mapping.placement) task.CheckPlacements(0, 1);
-  if (!task.report->failed()) CheckCandidates(task);
+  if (task.report->failed()) return;
+  Suppression suppression(task, room, context);
   if (task.report->stopped()) return;
-  if (task.source.oriented()) {
-    SuppressAndWrite<OrientedBox>(task, context);
-  } else {
-    SuppressAndWrite<AxisBox>(task, context);
-  }
+  decay ? suppression.RunSoft(decay) : suppression.RunGreedy();
+  if (task.report->stopped()) return;
+  task.source.oriented() ? suppression.Write<OrientedBox>() : suppression.Write<AxisBox>();
 }
 
 }  // namespace aftermath::detection

@@ -1,18 +1,18 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "kernels/core/cpu_context.h"
-#include "kernels/detection/task.h"
 
 namespace aftermath::detection {
 
-// Holds one thread's suppression to the request's deadline, and to its limit on IoU tests.
+// Holds one thread's suppression to the request's deadline, and to a number of IoU tests for the whole request.
 class WorkMeter {
  public:
-  WorkMeter(const Task& task, const CpuContext& context, std::atomic<int64_t>& request_tests)
-      : task_(task), context_(context), request_tests_(request_tests) {}
+  WorkMeter(const CpuContext& context, std::atomic<int64_t>& request_tests, int64_t max_tests)
+      : context_(context), request_tests_(request_tests), max_tests_(max_tests) {}
 
   // Counts tests as the limit defines them, including those that the broad phase avoided.
   void Count(int tests) { tests_ += tests; }
@@ -26,8 +26,7 @@ class WorkMeter {
 
   void Settle() {
     context_.Check();
-    exceeded_ = (request_tests_ += tests_) > task_.rules.max_tests;
-    if (exceeded_) task_.report->Fail(FaultKind::kTooMuchWork, 0);
+    exceeded_ = (request_tests_ += tests_) > max_tests_;
     tests_ = 0;
     steps_ = 0;
   }
@@ -35,9 +34,9 @@ class WorkMeter {
   [[nodiscard]] bool exceeded() const { return exceeded_; }
 
  private:
-  const Task& task_;
   const CpuContext& context_;
   std::atomic<int64_t>& request_tests_;
+  const int64_t max_tests_;
   int64_t tests_ = 0;
   size_t steps_ = 0;
   bool exceeded_ = false;

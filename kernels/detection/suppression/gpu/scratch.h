@@ -2,7 +2,8 @@
 //
 // A request first tries a lazy sort: each image selects and sorts only as many of its best candidates as it turns out
 // to need. If an image consumes or keeps too many for that, the request is planned again with a full sort, which sorts
-// all candidates once, stores suppressors by class, and works in rounds.
+// all candidates once, stores suppressors by class, and works in rounds. An uncapped request tries a spatial
+// index over the sorted candidates first: see suppression/indexed.h.
 #pragma once
 
 #include <cstddef>

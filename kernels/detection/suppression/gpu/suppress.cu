@@ -11,17 +11,13 @@
 #include "kernels/detection/output/write.h"
 #include "kernels/detection/suppression/gpu/full_sort.cuh"
 #include "kernels/detection/suppression/gpu/lazy_sort.cuh"
+#include "kernels/detection/suppression/gpu/rounds.cuh"
 #include "kernels/detection/suppression/gpu/small_image.cuh"
+#include "kernels/detection/suppression/gpu/write_kept.cuh"
 #include "kernels/detection/tuning.h"
 
 namespace aftermath::detection {
 namespace {
-
-// The length of a round after a full sort: about a millisecond. LazySortLimits bound the lazy sort's one round.
-constexpr int64_t kRoundClocks = 2'000'000;
-
-constexpr int kWriteThreads = 256;
-constexpr int kWriteBlocks = 512;
 
 __device__ void StartWork(const Task& task) {
   AwaitPreviousKernel();
@@ -63,7 +59,7 @@ __device__ void WriteAsLeader(const Task& task, const BlockGroup& block_group, c
   const int threads = ThreadsFor(task, kept);
   if (OwnTile() * kTile >= threads) return;
   const ThreadRange range{static_cast<int>(threadIdx.x), threads};
-  WriteImage<Box>(task, block_group.index(), keys, kept, block_group.RowsBefore(kept, threads), range);
+  WriteImage<ShapeOf<Box>>(task, block_group.index(), keys, kept, block_group.RowsBefore(kept, threads), range);
   if (block_group.index() < task.images - 1) return;
   // The counts lie in CudaContext::zeroed. Every other leader has added to this one's RowSum, so it is done with them.
 #pragma unroll 1
@@ -133,25 +129,12 @@ __global__ void __launch_bounds__(kChunk, 1)
   block_group.ReleaseHelpers();
 }
 
-// Follows SuppressMany and SuppressRound. A block takes consecutive images, and first sums the rows of all earlier
-// ones.
+// Follows SuppressMany and SuppressRound.
 template <class Box>
 __global__ void __launch_bounds__(kWriteThreads)
     WriteOutputs(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch, int round) {
   AwaitPreviousKernel();
-  if (scratch.record_count > 0 && task.report->continues_after(round)) return;
-  const int images_each = CeilDiv(task.images, gridDim.x);
-  const int first = min(task.images, static_cast<int>(blockIdx.x) * images_each);
-  int64_t row = 0;
-  for (int image = static_cast<int>(threadIdx.x); image < first; image += kWriteThreads)
-    row += scratch.progress[image].kept;
-  row = BlockSum<kWriteThreads>(row);
-  for (int image = first; image < min(task.images, first + images_each); ++image) {
-    const int kept = scratch.progress[image].kept;
-    WriteImage<Box>(task, image, scratch.kept.Of(image), kept, row, {static_cast<int>(threadIdx.x), kWriteThreads});
-    if (threadIdx.x == 0) task.candidate_counts[image] = 0;
-    row += kept;
-  }
+  WriteKept<Box>(task, scratch, round, {static_cast<int>(threadIdx.x), kWriteThreads});
 }
 
 __global__ void ReportNoRows(Report* report) { report->SetRows(kRowCounter, 0); }
@@ -186,7 +169,7 @@ void Enqueue(const Task& task, GpuScratch scratch, const CudaContext& context, i
   }
   const auto write_blocks = static_cast<unsigned>(std::min(task.images, kWriteBlocks));
   // After a full sort, blocks that started early would occupy multiprocessors for a whole round while they wait.
-  Launch(WriteOutputs<Box>, {write_blocks, kWriteThreads, 0, !sorted}, context, task, scratch, round);
+  Launch(WriteOutputs<ShapeOf<Box>>, {write_blocks, kWriteThreads, 0, !sorted}, context, task, scratch, round);
 }
 
 }  // namespace
@@ -197,10 +180,11 @@ void EnqueueClear(void* memory, size_t bytes, const CudaContext& context) {
 
 void EnqueueSuppression(const Task& task, const GpuScratch& scratch, const CudaContext& context, int round) {
   if (task.images == 0) return Launch(ReportNoRows, {1, 1}, context, task.report);
+  const bool over_smaller = task.rules.metric.over_smaller;
   if (task.source.oriented()) {
-    Enqueue<OrientedBox>(task, scratch, context, round);
+    (over_smaller ? Enqueue<OverSmaller<OrientedBox>> : Enqueue<OrientedBox>)(task, scratch, context, round);
   } else {
-    Enqueue<AxisBox>(task, scratch, context, round);
+    (over_smaller ? Enqueue<OverSmaller<AxisBox>> : Enqueue<AxisBox>)(task, scratch, context, round);
   }
 }
 

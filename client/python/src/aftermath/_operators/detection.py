@@ -36,7 +36,9 @@ class SuppressionOptions(PlacementOptions, total=False):
     class_agnostic: Boxes suppress those of other classes too.
     pixel_inclusive: A box's width is `x2 - x1 + 1`, and likewise its height.
     eta: After each kept box, its class's IoU threshold is multiplied by this as long as it is above 0.5.
-    overlap: How oriented boxes are compared: as polygons, or by Ultralytics' rule, the default for "yolov8".
+    overlap: "iou"; "ios", over the smaller area; or Ultralytics' "prob_iou", the default for oriented "yolov8" boxes.
+    soft_nms: Lowers scores in place of dropping boxes: "linear" above `iou_threshold`, "gaussian" for any overlap.
+    sigma: With "gaussian", a score is multiplied by `exp(-overlap**2 / sigma)`. Default: 0.5.
     global_indices: `indices` count over the whole batch instead of within each image.
     image_sizes: [N,2]: each original image's height and width. Results are then in its pixels.
     clip: With `image_sizes`, boxes and keypoints are clipped to the image. Default: true.
@@ -51,7 +53,9 @@ class SuppressionOptions(PlacementOptions, total=False):
     class_agnostic: bool | None
     pixel_inclusive: bool | None
     eta: float | None
-    overlap: Literal["iou", "prob_iou"] | None
+    overlap: Literal["iou", "prob_iou", "ios"] | None
+    soft_nms: Literal["none", "linear", "gaussian"] | None
+    sigma: float | None
     global_indices: bool | None
     image_sizes: TensorLike | None
     clip: bool | None
@@ -170,6 +174,7 @@ def instance_masks(
     score_threshold: float | None = None,
     min_stability: float | None = None,
     iou_threshold: float | None = None,
+    overlap: Literal["iou", "ios"] | None = None,
     overlap_of: Literal["boxes", "masks"] | None = None,
     class_agnostic: bool | None = None,
     **options: Unpack[InstanceMasksOptions],
@@ -190,6 +195,7 @@ def instance_masks(
         score_threshold: Only masks whose score is strictly above this stay.
         min_stability: Only masks stay whose pixels above +1 are at least this share of those above -1.
         iou_threshold: A kept mask suppresses later ones of its class whose IoU with it is strictly above this.
+        overlap: "ios" divides the intersection by the smaller area in place of the union.
         overlap_of: Whether that compares the masks' extents, which is the default, or their pixels.
         class_agnostic: Masks suppress those of other classes too.
 

@@ -1,0 +1,126 @@
+// Soft-NMS on the CPU, with vectors across a leaf.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <type_traits>
+
+#include "kernels/detection/suppression/soft/soft_scene.h"
+#include "kernels/detection/tuning.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/detection/suppression/soft/soft_simd.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/detection/suppression/scene/search-inl.h"
+#include "kernels/primitives/team.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace aftermath::detection::HWY_NAMESPACE {
+namespace {
+
+// The mask of the vector that starts at a leaf's lane `first`.
+template <class D>
+HWY_INLINE hn::Mask<D> MaskOf(D d, uint32_t lanes, size_t first) {
+  const uint64_t bits = lanes >> first;
+  return hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
+}
+
+template <bool kOverSmaller, bool kGaussian>
+void LowerWholeLeaf(const SoftScene& soft, const AxisBox box, int leaf, uint32_t lanes) {
+  const NodeFloats d;
+  const Metric metric = soft.scene.rules.metric;
+  const Decay decay = soft.decay;
+  const AxisBox* boxes = soft.scene.placed<AxisBox>() + leaf * kFanout;
+  const float* min_scores = soft.min_scores + leaf * kFanout;
+  float* scores = soft.scores + leaf * kFanout;
+  std::array<float, kFanout> lowered;
+  // The compiler makes vectors of this loop.
+  for (int i = 0; i < kFanout; ++i) {
+    lowered[i] = decay.Apply<kGaussian>(scores[i], min_scores[i], Overlap<kOverSmaller>(box, boxes[i], metric), metric);
+  }
+  for (size_t i = 0; i < kFanout; i += hn::Lanes(d)) {
+    hn::StoreU(hn::IfThenElse(MaskOf(d, lanes, i), hn::LoadU(d, &lowered[i]), hn::LoadU(d, scores + i)), d, scores + i);
+  }
+}
+
+struct VectorLanes : OneThread, VectorSearch {
+  static uint32_t Remaining(const float* scores, uint32_t lanes) {
+    const NodeFloats d;
+    return lanes & EntriesWhere(d, [&](size_t i) { return hn::Gt(hn::LoadU(d, scores + i), hn::Set(d, kGone)); });
+  }
+
+  template <class Box>
+  static void Lower(const SoftScene& soft, const Box& box, int leaf, uint32_t lanes) {
+    if constexpr (std::is_same_v<Box, AxisBox>) {
+      if (std::popcount(lanes) >= tuning::cpu_soft_lanes_for_whole_leaves()) {
+        const bool gaussian = soft.decay.kind == SoftNms::kGaussian;
+        if (soft.scene.rules.metric.over_smaller) {
+          return (gaussian ? LowerWholeLeaf<true, true> : LowerWholeLeaf<true, false>)(soft, box, leaf, lanes);
+        }
+        return (gaussian ? LowerWholeLeaf<false, true> : LowerWholeLeaf<false, false>)(soft, box, leaf, lanes);
+      }
+    }
+    for (; lanes != 0; lanes &= lanes - 1) LowerScore(soft, box, leaf * kFanout + LowestBit(lanes));
+  }
+
+  static Word64 Best(const float* scores, const int* ranks, uint32_t lanes) {
+    const NodeFloats d;
+    auto highest = hn::Zero(d);
+    for (size_t i = 0; i < kFanout; i += hn::Lanes(d)) {
+      highest = hn::Max(highest, hn::IfThenElseZero(MaskOf(d, lanes, i), hn::LoadU(d, scores + i)));
+    }
+    highest = hn::MaxOfLanes(d, highest);
+    if (hn::GetLane(highest) == kGone) return 0;
+    int rank = INT32_MAX;
+    lanes &= EntriesWhere(d, [&](size_t i) { return hn::Eq(hn::LoadU(d, scores + i), highest); });
+    for (; lanes != 0; lanes &= lanes - 1) rank = Min(rank, ranks[LowestBit(lanes)]);
+    return BracketEntry(hn::GetLane(highest), rank);
+  }
+};
+
+template <class Box>
+[[gnu::flatten]] int TakeAll(const Task& task, const SoftScene& soft, int image, SlotRange slots,
+                             const CpuContext& context) {
+  constexpr int kLeavesBetweenChecks = 1024;
+  const SoftImage<Box, VectorLanes> candidates(soft, task.rules, image, slots);
+  Key* keys = task.candidates.Of(image);
+  int kept = 0;
+  while (!candidates.Finished(kept)) {
+    context.Check();
+    for (int leaves = 0; leaves < kLeavesBetweenChecks && !candidates.Finished(kept);)
+      leaves += candidates.Step(keys, kept);
+  }
+  return kept;
+}
+
+void SoftSuppress(const Task& task, const SoftScene& soft, const int* first, int* kept, const CpuContext& context) {
+  const int padded = RoundUp(soft.scene.size, kFanout);
+  std::fill_n(soft.brackets, soft.bracket_nodes, 0);
+  // Vectors read the whole of a leaf, where later images' slots may lie.
+  std::fill_n(soft.scores, padded, kGone);
+  std::fill_n(soft.min_scores, padded, kGone);
+  for (int image = 0; image < task.images; ++image) {
+    const SlotRange slots{first[image], first[image + 1]};
+    for (int slot = slots.begin; slot < slots.end; ++slot) soft.Enter<NonAtomic>(task, image, slots, slot);
+    kept[image] = task.source.oriented() ? TakeAll<OrientedBox>(task, soft, image, slots, context)
+                                         : TakeAll<AxisBox>(task, soft, image, slots, context);
+  }
+}
+
+}  // namespace
+}  // namespace aftermath::detection::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace aftermath::detection {
+
+HWY_EXPORT(SoftSuppress);
+
+void SoftSuppressOnCpu(const Task& task, const SoftScene& soft, const int* first, int* kept,
+                       const CpuContext& context) {
+  HWY_DYNAMIC_DISPATCH(SoftSuppress)(task, soft, first, kept, context);
+}
+
+}  // namespace aftermath::detection
+#endif
