@@ -301,6 +301,7 @@ TEST_P(LabelMaps, RefusesWrongRequests) {
   EXPECT_THAT(Refusal(two_classes({4, 9}, {{"max_width", int64_t{8}}})),
               HasSubstr("got 9; expected at most max_width"));
   EXPECT_THAT(Refusal(two_classes({4, 4}, {{"threshold", 0.5}})), HasSubstr("threshold: got one with 2 classes"));
+  EXPECT_THAT(Refusal(two_classes({4, 4}, {{"num_classes", 3}})), HasSubstr("num_classes: got 3; expected 2"));
   EXPECT_THAT(Refusal(two_classes({4, 4}, {{"resize", "LETTERBOX"}})), HasSubstr("input_height: this parameter is"));
   EXPECT_THAT(Refusal(Semantic({1, 2, 0, 1}, {}, {4, 4})), HasSubstr("logits: got shape [1,2,0,1]"));
   EXPECT_THAT(Refusal(Panoptic(2, {1, -1, -1, 1}, {{"label_divisor", int64_t{2}}})),

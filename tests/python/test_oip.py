@@ -1,6 +1,7 @@
 """The Open Inference Protocol, through stock tritonclient."""
 
 import contextlib
+import json
 import queue
 import shutil
 import socket
@@ -171,6 +172,17 @@ def test_a_request_made_from_the_metadata_gives_what_it_lists(oip, model):
         (tensor.name, triton.model_config_pb2.DataType.Name(tensor.data_type)[5:], len(tensor.dims))
         for tensor in [*config.input, *config.output]
     ]
+
+
+def test_a_preset_with_num_classes_lists_the_type_of_its_labels(tmp_path):
+    path = tmp_path / "presets.json"
+    path.write_text(json.dumps({f"p{classes}": {"semantic_map": {"num_classes": classes}} for classes in (255, 256)}))
+    with running_server("cpu", "--presets", path) as address, triton.InferenceServerClient(address) as client:
+        for classes, datatype in [(255, "UINT8"), (256, "INT32")]:
+            arrays = inputs(logits=np.zeros((1, classes, 1, 1), np.float32), image_sizes=np.array([[2, 2]]))
+            listed = client.get_model_metadata(f"p{classes}").outputs[0]
+            assert (listed.name, listed.datatype) == ("labels", datatype)
+            assert client.infer(f"p{classes}", arrays).get_output("labels").datatype == datatype
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

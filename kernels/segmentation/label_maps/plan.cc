@@ -5,12 +5,10 @@
 #include "kernels/core/fail.h"
 #include "kernels/segmentation/label_maps/cpu/paint.h"
 #include "kernels/segmentation/label_maps/gpu/paint.h"
-#include "kernels/segmentation/panoptic/faults.h"
 
 namespace aftermath::label_maps {
 namespace {
 
-constexpr int64_t kMaxChannels = int64_t{panoptic::kMaxClass} + 1;
 constexpr int64_t kMaxPerImage = int64_t{1} << 30;  // Pixels, and elements of the small maps.
 
 }  // namespace

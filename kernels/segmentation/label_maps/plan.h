@@ -7,8 +7,11 @@
 #include "kernels/primitives/placement_arguments.h"
 #include "kernels/segmentation/label_maps/contest.h"
 #include "kernels/segmentation/label_maps/softmax.h"
+#include "kernels/segmentation/panoptic/faults.h"
 
 namespace aftermath::label_maps {
+
+inline constexpr int kMaxChannels = panoptic::kMaxClass + 1;
 
 // A member of both schemas, after their label map.
 struct ContestFields {

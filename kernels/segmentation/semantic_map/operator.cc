@@ -21,6 +21,7 @@ constexpr int kMostClassesInBytes = 255;
 struct SemanticMapSchema : Schema {
   OutputField labels{this, "labels", OutputKind::kLabelMap};
   label_maps::ContestFields contest{this, "logits", kOptional};
+  IntField num_classes{this, "num_classes", {1, label_maps::kMaxChannels}, kOptional};
   FloatField threshold{this, "threshold", 0.0F};
   BoolField with_areas{this, "with_areas", false};
   BoolField with_confidence{this, "with_confidence", false};
@@ -44,6 +45,10 @@ class SemanticMapPlan final : public label_maps::ContestPlan {
         threshold_(reader.Read(Fields().threshold)),
         with_areas_(reader.Read(Fields().with_areas)),
         with_confidence_(reader.Read(Fields().with_confidence)) {
+    if (const int declared = reader.Read(Fields().num_classes, classes()); declared != classes()) {
+      throw Invalid("num_classes: got {}; expected {}, which is what {} have", declared, classes(),
+                    has_queries() ? "class_logits" : "logits");
+    }
     if (classes() > 1 && reader.Has(Fields().threshold)) {
       throw Invalid("threshold: got one with {} classes; expected it only with one class", classes());
     }
@@ -139,11 +144,22 @@ class SemanticMapPlan final : public label_maps::ContestPlan {
 
 Arguments Sample() { return SemanticMapPlan::Sample(Fields().contest).Set("with_areas", true); }
 
+// The number of classes decides the type of the labels, which a preset's metadata lists.
+void FitSample(ArgumentReader& parameters, Arguments& inputs) {
+  const int classes = parameters.Read(Fields().num_classes, 1);
+  const bool channels_last = parameters.Read(Fields().contest.channels_last);
+  inputs.SetInput("logits", {DType::kFp32, channels_last ? Shape{1, 1, 1, classes} : Shape{1, classes, 1, 1}});
+}
+
 }  // namespace
 
 Operator Describe() {
-  return {
-      .name = "semantic_map", .read = ReadPlan<SemanticMapPlan>, .sample = Sample, .schema = &Fields(), .exact = true};
+  return {.name = "semantic_map",
+          .read = ReadPlan<SemanticMapPlan>,
+          .sample = Sample,
+          .fit_sample = FitSample,
+          .schema = &Fields(),
+          .exact = true};
 }
 
 }  // namespace aftermath::semantic_map

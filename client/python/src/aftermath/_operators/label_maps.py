@@ -35,6 +35,7 @@ def semantic_map(
     image_sizes: TensorLike,
     *,
     class_logits: TensorLike | None = None,
+    num_classes: int | None = None,
     threshold: float | None = None,
     with_areas: bool | None = None,
     with_confidence: bool | None = None,
@@ -46,6 +47,7 @@ def semantic_map(
         logits: [N,C,h,w]. With `class_logits`, the mask logits of queries, [N,Q,h,w].
         image_sizes: [N,2]: each original image's height and width.
         class_logits: [N,Q,C+1], from a Mask2Former or a model like it.
+        num_classes: If given, the inputs must have this many classes.
         threshold: With one class, a pixel is 1 where its logit is above this, and otherwise 0. Default: 0.
         with_areas: Also count each class's pixels.
         with_confidence: Also give each pixel the probability of its class, which takes much longer.
