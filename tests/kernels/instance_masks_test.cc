@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "kernels/core/runner.h"
 #include "tests/kernels/variants.h"
 #include "tests/support/device_test.h"
 #include "tests/support/instruction_sets.h"
@@ -237,6 +238,33 @@ TEST_P(InstanceMasks, WorkPastALimitIsRefused) {
   EXPECT_THAT(Refusal(alike(100), ErrorCode::kResourceExhausted), HasSubstr("comparing the masks' pixels"));
   limits_.iou_tests = 10;
   EXPECT_THAT(Refusal(alike(6), ErrorCode::kResourceExhausted), HasSubstr("--max-iou-tests"));
+}
+
+TEST_P(InstanceMasks, TheFirstNanIsNamedWhicheverRoundFindsIt) {
+  const TuningOverride a_round_for_each_strip("masks.samples_per_round", 1);
+  // The first mask's NaN comes after the last mask's in memory.
+  const Request request =
+      With(Drawn(1, 2, ""), {{"channels_last", true}}, {{"mask_logits", Floats({1, 2, 3}, {1, 1, NAN, NAN, 1, 1})}});
+  EXPECT_THAT(Refusal(request), StartsWith("mask_logits[0,0,2]: got NaN"));
+  EXPECT_THAT(Refusal(With(request, {{"min_stability", 0.5}})), StartsWith("mask_logits[0,0,2]: got NaN"));
+}
+
+TEST_P(InstanceMasks, ALongRequestCanBeCancelledBetweenItsMasks) {
+  const TuningOverride a_round_for_each_strip("masks.samples_per_round", 1);
+  const Request given = Drawn(1, 2, "#. .# ## #. .# ## #. .#");
+  Request detected = With(given, {{"layout", "RT_DETR"}, {"num_classes", 1}, {"iou_threshold", 1.0}},
+                          {{"head", Floats({8, 1}, Values(8, 5))}, {"boxes", Floats({8, 4}, Values(32, 0.5F))}});
+  detected.op = "detect";
+  Runner runner({.device = GetParam(), .limits = {}});
+  for (const Request& request : {given, detected, With(detected, {{"rescore", true}})}) {
+    int checkpoints = 0;
+    const auto give_up_at_the_eighth = [&] {
+      if (++checkpoints == 8) throw Error(ErrorCode::kCancelled, "cancelled");
+    };
+    EXPECT_THROW(runner.Run(request.op, request.arguments(), give_up_at_the_eighth), Error);
+    EXPECT_EQ(checkpoints, 8);
+    EXPECT_EQ(CopyOf(runner.Run(request.op, request.arguments()).front()), Integers({1}, {8}));
+  }
 }
 
 TEST_P(InstanceMasks, RandomRequestsGiveTheCpusBits) {

@@ -101,6 +101,12 @@ class DetectPlan final : public DetectionPlan {
     }
   }
 
+  [[nodiscard]] bool Resume(const Report& stopped, const Buffers& buffers, const CudaContext& context,
+                            const Checkpoint& checkpoint) const override {
+    if constexpr (kCudaBuild) return masks_ && ResumeMasks(BindMasks(buffers), stopped, context, checkpoint);
+    return false;
+  }
+
   SinglePass PrepareSinglePass() override {
     if (masks_ && masks_.is_dense()) {
       throw Invalid("masks: its size depends on the data, so only the form that waits can give it");

@@ -96,6 +96,12 @@ class InstanceMasksPlan final : public Plan {
     if constexpr (kCudaBuild) EnqueueMasks(Bind(buffers), round, context);
   }
 
+  [[nodiscard]] bool Resume(const Report& stopped, const Buffers& buffers, const CudaContext& context,
+                            const Checkpoint& checkpoint) const override {
+    if constexpr (kCudaBuild) return ResumeMasks(Bind(buffers), stopped, context, checkpoint);
+    return false;
+  }
+
   void Enlarge(const Report& report) override { masks_.Enlarge(report); }
 
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const override {

@@ -159,8 +159,8 @@ AFTERMATH_HD MaskShape ListInstance(const Masks& masks, int row) {
 
 // Follows PlaceImages. `goes_on` is false if an earlier stage has stopped the request or is not finished. The lists
 // then stay empty.
-template <class Team>
-AFTERMATH_HD void ListInstances(const Masks& masks, bool goes_on) {
+template <class Team, class Checks>
+AFTERMATH_HD void ListInstances(const Masks& masks, bool goes_on, Checks checkpoints) {
   Report& report = *masks.report;
   if (Team::Index() == 0) {
     *masks.candidates.progress = *masks.kept.progress = {};
@@ -178,6 +178,7 @@ AFTERMATH_HD void ListInstances(const Masks& masks, bool goes_on) {
   Team::Lanes::Sync();
   int64_t samples = 0;
   CutIntoStrips<Team>(masks, masks.candidates, count, !masks.rules.selects || masks.compares_pixels(), [&](int row) {
+    checkpoints.Spend(1);
     const MaskShape shape = ListInstance(masks, row);
     samples = Min(samples + SamplesOf(masks, shape), kSaturatedSize / Team::Size());
     return masks.candidates.limits.StripsOf(shape);

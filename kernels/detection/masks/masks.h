@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "kernels/core/cpu_context.h"
 #include "kernels/core/cuda_context.h"
 #include "kernels/core/report.h"
 #include "kernels/detection/masks/maps.h"
@@ -15,10 +16,6 @@
 #include "kernels/detection/masks/strip.h"
 #include "kernels/detection/task.h"
 #include "kernels/primitives/canvas.h"
-
-namespace aftermath {
-class CpuContext;
-}
 
 namespace aftermath::detection {
 
@@ -233,5 +230,7 @@ struct Masks {
 // Both follow `detect`'s suppression, if any. On the GPU they do nothing if it has stopped, or goes on after `round`.
 void MakeMasksOnCpu(const Masks& masks, const CpuContext& context);
 void EnqueueMasks(const Masks& masks, int round, const CudaContext& context);
+// For Plan::Resume.
+bool ResumeMasks(const Masks& masks, const Report& stopped, const CudaContext& context, const Checkpoint& checkpoint);
 
 }  // namespace aftermath::detection

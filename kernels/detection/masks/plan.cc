@@ -9,10 +9,8 @@
 namespace aftermath::detection {
 namespace {
 
-// A first guess: a hundred detections for each image, each up to a thousand columns of several runs. An edge of a
-// polygon takes far more scratch than a run.
+// A first guess at the room for runs. An edge of a polygon takes far more scratch than a run.
 constexpr int64_t kDetectionsPerImage = 100;
-constexpr int64_t kRunsPerMask = 8192;
 constexpr int64_t kFewestMasksAtFirst = 16;
 constexpr int64_t kMostRunsAtFirst = int64_t{1} << 22;
 constexpr int64_t kMostPolygonEdgesAtFirst = int64_t{1} << 19;
@@ -86,11 +84,11 @@ void MaskPlan::Configure(ArgumentReader& reader, const Masks& request, const Inp
   masks_.most_pairs = reader.target().limits.iou_tests;
   masks_.most_prefetched_bytes = tuning::prefetched_prototype_bytes();
   masks_.stored_flips = static_cast<uint32_t>(tuning::stored_flips());
-  masks_.strips_per_round = static_cast<uint32_t>(std::max<int64_t>(tuning::strips_per_round(), 1));
+  masks_.strips_per_round = UINT32_MAX;
 
   const int64_t expected =
       request.is_given ? request.capacity : request.images * std::min<int64_t>(most_per_image, kDetectionsPerImage);
-  masks_.run_capacity = std::min(expected == 0 ? 0 : std::max(expected, kFewestMasksAtFirst) * kRunsPerMask,
+  masks_.run_capacity = std::min(expected == 0 ? 0 : std::max(expected, kFewestMasksAtFirst) * tuning::runs_per_mask(),
                                  format == MaskFormat::kPolygons ? kMostPolygonEdgesAtFirst : kMostRunsAtFirst);
   if (format != MaskFormat::kDense) return;
   canvas_ = CanvasArguments(reader, fields_.canvas, placement.sizes());

@@ -5,11 +5,12 @@
 
 namespace aftermath::detection {
 
-template <class Team>
-AFTERMATH_HD void FindRings(const Masks& masks, int row) {
+template <class Team, class Checks>
+AFTERMATH_HD void FindRings(const Masks& masks, int row, Checks checkpoints) {
   const Polygons& polygons = masks.polygons;
-  const PolygonCounts counts =
-      RingFinder<Team>(polygons, masks.OutlineOf(row), polygons.scratch.From(masks.edge_spans[row].begin)).Find();
+  const PolygonCounts counts = RingFinder<Team, Checks>(polygons, masks.OutlineOf(row),
+                                                        polygons.scratch.From(masks.edge_spans[row].begin), checkpoints)
+                                   .Find();
   if (Team::Index() == 0) polygons.counts[row] = counts;
 }
 

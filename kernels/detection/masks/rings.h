@@ -5,10 +5,12 @@
 // if it goes round a hole.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/detection/masks/outline.h"
 #include "kernels/detection/masks/simplify.h"
+#include "kernels/primitives/checkpoints.h"
 #include "kernels/primitives/team.h"
 
 namespace aftermath::detection {
@@ -70,16 +72,17 @@ struct Polygons {
   PolygonCounts* firsts;  // Of all the masks before each.
 };
 
-template <class Team>
+template <class Team, class Checks>
 class RingFinder {
  public:
-  AFTERMATH_HD RingFinder(const Polygons& polygons, const Outline& outline, const RingScratch& scratch)
-      : polygons_(polygons), outline_(outline), scratch_(scratch) {}
+  AFTERMATH_HD RingFinder(const Polygons& polygons, const Outline& outline, const RingScratch& scratch,
+                          Checks checkpoints)
+      : polygons_(polygons), outline_(outline), scratch_(scratch), checkpoints_(checkpoints) {}
 
   // Leaves the mask's rings and vertices in the scratch.
   AFTERMATH_HD PolygonCounts Find() {
     LinkEdges();
-    Team::kIsSerial&& polygons_.walks_rings ? WalkRings() : DoubleStretches();
+    walks_rings() ? WalkRings() : DoubleStretches();
     const int rings = OrderRings();
     PlaceVertices();
     if (polygons_.tolerance > 0) SimplifyRings(rings);
@@ -90,9 +93,14 @@ class RingFinder {
   }
 
  private:
+  [[nodiscard]] AFTERMATH_HD bool walks_rings() const { return Team::kIsSerial && polygons_.walks_rings; }
+
   template <class Step>
-  AFTERMATH_HD void ForEachEdge(const Step& step) const {
-    for (int edge = Team::Index(); edge < outline_.count; edge += Team::Size()) step(edge);
+  AFTERMATH_HD void ForEachEdge(const Step& step) {
+    for (int edge = Team::Index(); edge < outline_.count; edge += Team::Size()) {
+      step(edge);
+      checkpoints_.Spend(1);
+    }
     Team::Sync();
   }
 
@@ -134,7 +142,7 @@ class RingFinder {
     }
   }
 
-  // Gives the same leaders and distances in linear time.
+  // Gives the same leaders and distances in linear time, and leaves each leader's parent in its spare stretch.
   AFTERMATH_HD void WalkRings() {
     constexpr int kWalked = -1;
     Stretch* stretches = scratch_.stretches;
@@ -143,23 +151,42 @@ class RingFinder {
       int leader = first;
       for (int edge = scratch_.previous[first]; edge != first; edge = scratch_.previous[edge]) {
         if (RowMajorKey(edge) < RowMajorKey(leader)) leader = edge;
+        checkpoints_.Spend(1);
       }
       stretches[leader].end = kWalked;
       uint32_t distance = 0;
       for (int edge = scratch_.previous[leader]; edge != leader; edge = scratch_.previous[edge]) {
         distance += stretches[edge].vertices;
         stretches[edge] = {kWalked, leader, distance, 0};
+        checkpoints_.Spend(1);
       }
+      // As in ParentOf, but the ring above the first edge has been walked, so a sibling's parent is known.
+      const bool has_edge_above = first > 0 && outline_.ColumnOf(first - 1) == outline_.ColumnOf(first);
+      int parent = has_edge_above ? stretches[first - 1].leader : -1;
+      if (parent >= 0 && Outline::IsTop(parent) == Outline::IsTop(leader)) parent = ParentOf(parent);
+      scratch_.spare_stretches[leader].leader = parent;
     }
   }
 
   // The leader of the ring that encloses a ring, or -1. The edge above a leader belongs to that ring or to a sibling.
   [[nodiscard]] AFTERMATH_HD int ParentOf(int leader) const {
+    if (walks_rings()) return scratch_.spare_stretches[leader].leader;
     for (int sibling = leader; sibling > 0 && outline_.ColumnOf(sibling - 1) == outline_.ColumnOf(sibling);) {
       sibling = scratch_.stretches[sibling - 1].leader;
       if (Outline::IsTop(sibling) != Outline::IsTop(leader)) return sibling;
     }
     return -1;
+  }
+
+  AFTERMATH_HD void SortLeaders(int rings) {
+    if constexpr (Team::kIsSerial) {
+      std::sort(scratch_.order, scratch_.order + rings, [&](Word64 a, Word64 b) {
+        checkpoints_.Spend(1);
+        return a < b;
+      });
+    } else {
+      Team::Sort(scratch_.order, rings);
+    }
   }
 
   // OpenCV gives the rings in the reverse of the order in which its scan meets them.
@@ -170,8 +197,9 @@ class RingFinder {
     };
     const auto rings = static_cast<int>(Scan<Team>(outline_.count, is_listed, [&](int edge, int64_t ring, int64_t own) {
       if (own != 0) scratch_.order[ring] = ~RowMajorKey(edge);
+      checkpoints_.Spend(1);
     }));
-    Team::Sort(scratch_.order, rings);
+    SortLeaders(rings);
     const auto leader_of = [&](int ring) { return static_cast<int>(~scratch_.order[ring] & INT32_MAX); };
     const auto size_of = [&](int ring) {
       return VerticesOf(leader_of(ring)) + scratch_.stretches[scratch_.links[leader_of(ring)].next].to_leader;
@@ -179,11 +207,13 @@ class RingFinder {
     Scan<Team>(rings, size_of, [&](int ring, int64_t before, int64_t size) {
       scratch_.ring_of[leader_of(ring)] = ring;
       scratch_.rings[ring] = {static_cast<int>(before), static_cast<int>(size), 0, -1};
+      checkpoints_.Spend(1);
     });
     for (int ring = Team::Index(); polygons_.holes && ring < rings; ring += Team::Size()) {
       if (const int parent = ParentOf(leader_of(ring)); parent >= 0) {
         scratch_.rings[ring].parent = scratch_.ring_of[parent];
       }
+      checkpoints_.Spend(1);
     }
     Team::Sync();
     return rings;
@@ -217,7 +247,8 @@ class RingFinder {
     using Lanes = Team::Lanes;
     for (int index = Team::Index() / Lanes::Size(); index < rings; index += Team::Size() / Lanes::Size()) {
       Ring& ring = scratch_.rings[index];
-      const int size = Simplify<Lanes>(scratch_.vertices + ring.first_vertex, ring.size, polygons_.tolerance);
+      const int size =
+          Simplify<Lanes>(scratch_.vertices + ring.first_vertex, ring.size, polygons_.tolerance, checkpoints_);
       Lanes::Sync();
       if (Lanes::Index() == 0) ring.size = size;
     }
@@ -227,6 +258,7 @@ class RingFinder {
   const Polygons& polygons_;
   Outline outline_;
   RingScratch scratch_;
+  Checks checkpoints_;
 };
 
 }  // namespace aftermath::detection

@@ -101,18 +101,21 @@ AFTERMATH_HD Verdict Settle(const Masks& masks, int row) {
   return Verdict::kKept;
 }
 
-template <class Team>
-AFTERMATH_HD void SettleAll(const Masks& masks, int count) {
+template <class Team, class Checks>
+AFTERMATH_HD void SettleAll(const Masks& masks, int count, Checks checkpoints) {
   const SelectionScratch& scratch = masks.selection;
   const Verdict if_passing = masks.rules.suppresses ? Verdict::kUndecided : Verdict::kKept;
   for (int row = Team::Index(); row < count; row += Team::Size()) {
     scratch.verdicts[row] = Judge(masks, row).passes ? if_passing : Verdict::kDropped;
     scratch.next_suppressor[row] = 0;
+    checkpoints.Spend(1);
   }
   for (bool waits = masks.rules.suppresses; Team::Any(waits);) {
     waits = false;
+    checkpoints.Spend(count);
     for (int row = Team::Index(); row < count; row += Team::Size()) {
       if (scratch.verdicts[row] != Verdict::kUndecided) continue;
+      checkpoints.Spend(scratch.words);
       const Verdict verdict = Settle(masks, row);
       scratch.verdicts[row] = verdict;
       waits |= verdict == Verdict::kUndecided;
@@ -136,13 +139,14 @@ AFTERMATH_HD void WriteInstance(const Masks& masks, int from, const Instance& in
 }
 
 // For the caller's own instances when all stay. Tracing has measured them.
-template <class Team>
-AFTERMATH_HD void WriteAllInstances(const Masks& masks) {
+template <class Team, class Checks>
+AFTERMATH_HD void WriteAllInstances(const Masks& masks, Checks checkpoints) {
   for (int image = Team::Index(); image < masks.images; image += Team::Size()) {
     masks.outputs.counts[image] = masks.first_instance[image + 1] - masks.first_instance[image];
   }
   for (int row = Team::Index(); row < masks.capacity; row += Team::Size()) {
     WriteInstance(masks, row, Judge(masks, row), row);
+    checkpoints.Spend(1);
   }
   if (Team::Index() == 0) masks.report->SetRows(kRowCounter, masks.capacity);
 }
@@ -160,11 +164,11 @@ AFTERMATH_HD int RowOf(const Masks& masks, int from, const JudgedInstance& insta
 }
 
 // Writes the rows of the instances that stay, and lists their masks for tracing.
-template <class Team>
-AFTERMATH_HD void SelectInstances(const Masks& masks) {
+template <class Team, class Checks>
+AFTERMATH_HD void SelectInstances(const Masks& masks, Checks checkpoints) {
   const SelectionScratch& scratch = masks.selection;
   const int count = masks.first_instance[masks.images];
-  SettleAll<Team>(masks, count);
+  SettleAll<Team>(masks, count, checkpoints);
   const auto is_kept = [&](int row) { return row < count && scratch.verdicts[row] == Verdict::kKept; };
   const auto kept = static_cast<int>(Scan<Team>(count + 1, is_kept, [&](int row, int64_t before, int64_t own) {
     scratch.kept_before[row] = static_cast<int>(before);
@@ -183,6 +187,8 @@ AFTERMATH_HD void SelectInstances(const Masks& masks) {
     const JudgedInstance instance = Judge(masks, from);
     const int row = RowOf(masks, from, instance);
     WriteInstance(masks, from, instance, row);
+    checkpoints.Spend(
+        masks.rules.orders ? masks.first_instance[instance.image + 1] - masks.first_instance[instance.image] : 1);
     // Only the columns that hold some of the mask are traced again.
     MaskShape shape = masks.candidates.shapes[from];
     const AxisBox extent = masks.measures[from].extent();

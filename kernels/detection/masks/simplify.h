@@ -29,8 +29,8 @@ AFTERMATH_HD float SquaredDistance(Vertex point, Vertex from, Vertex to) {
 
 // Moves the vertices that stay to the front, and returns how many they are. The first stays, and each that goes lies
 // within `tolerance` of the side that replaces it.
-template <class Lanes>
-AFTERMATH_HD int Simplify(Vertex* ring, int size, float tolerance) {
+template <class Lanes, class Checks>
+AFTERMATH_HD int Simplify(Vertex* ring, int size, float tolerance, Checks& checkpoints) {
   // From this depth on a piece is cut in the middle, so that no ring takes quadratic time.
   constexpr int kDeepestFreeCut = 24;
   struct Piece {
@@ -45,6 +45,7 @@ AFTERMATH_HD int Simplify(Vertex* ring, int size, float tolerance) {
   for (int top = 0; top >= 0;) {
     const Piece piece = pending[top];
     const Vertex to = ring[piece.end == size ? 0 : piece.end];
+    checkpoints.Spend(piece.end - start);
     ArgMax farthest;
     for (int i = start + 1 + Lanes::Index(); i < piece.end; i += Lanes::Size()) {
       farthest.See(SquaredDistance(ring[i], from, to), i);

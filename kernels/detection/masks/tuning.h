@@ -17,8 +17,11 @@ inline const Tunable prefetched_prototype_bytes("masks.prefetched_prototype_byte
 // A column with more flips than this, or than fit, is traced a second time to write them.
 inline const Tunable stored_flips("masks.stored_flips", 48);
 
-// A round of `instance_masks` measures this many strips.
-inline const Tunable strips_per_round("masks.strips_per_round", 1 << 17);
+// A request of more samples than this runs on the GPU in several rounds.
+inline const Tunable mask_samples_per_round("masks.samples_per_round", int64_t{1} << 32);
+
+// A first guess at the room for runs: up to a thousand columns of several runs for each mask.
+inline const Tunable runs_per_mask("masks.runs_per_mask", 8192);
 
 // The CPU follows each ring, instead of doubling stretches of it as the GPU does.
 inline const Tunable cpu_walks_rings("masks.cpu_walks_rings", 1);

@@ -27,17 +27,20 @@ void Trace(const Masks& masks, const StripList& list, Coding coding, MaskMeasure
     if (measures != nullptr) measures[row] = tracer.measures();
   });
   if (total > masks.run_capacity) return masks.report->RequestCapacity(kMaskRunCapacity, total);
+  Checkpoints checkpoints(context);
   uint32_t next = 0;
   for (size_t row = 0; row < coded.size(); ++row) {
-    const auto size = static_cast<uint32_t>(coded[row].size());
+    const std::vector<uint32_t> own = std::move(coded[row]);
+    const auto size = static_cast<uint32_t>(own.size());
     if (coding == Coding::kEdges) {
       masks.edge_spans[row] = {next, next + size};
-      std::ranges::copy(coded[row], masks.edges + next);
+      std::ranges::copy(own, masks.edges + next);
     } else {
       masks.run_counts[row] = static_cast<int32_t>(size);
-      std::ranges::copy(coded[row], masks.runs + next);
+      std::ranges::copy(own, masks.runs + next);
     }
     next += size;
+    checkpoints.Spend(size + 1);
   }
   if (coding == Coding::kRunLengths) masks.report->SetRows(kMaskRowCounter, total);
 }
@@ -71,23 +74,27 @@ void Select(const Masks& masks, const CpuContext& context) {
     const auto find_suppressors = masks.rules.over_smaller ? FindSuppressors<true> : FindSuppressors<false>;
     ForEachMask(list, context, [&](int row) { find_suppressors(masks, row, context); });
   }
-  if (!masks.report->stopped()) SelectInstances<OneThread>(masks);
+  if (!masks.report->stopped()) SelectInstances<OneThread>(masks, Checkpoints(context));
 }
 
 void MakePolygons(const Masks& masks, const CpuContext& context) {
-  ForEachMask(masks.kept, context, [&](int row) { FindRings<OneThread>(masks, row); });
+  ForEachMask(masks.kept, context, [&](int row) { FindRings<OneThread>(masks, row, Checkpoints(context)); });
   PlacePolygons<OneThread>(masks, masks.kept.progress->masks);
-  for (int row = 0; row < masks.kept.progress->masks && !masks.report->stopped(); ++row) {
-    WritePolygon<OneThread>(masks, row);
-  }
+  if (masks.report->stopped()) return;
+  ForEachMask(masks.kept, context, [&](int row) { WritePolygon<OneThread>(masks, row); });
 }
 
 // Marks each edge's pixel, and then lets each row take over from the one above.
-void FillDense(const Masks& masks, int row) {
+void FillDense(const Masks& masks, int row, Checkpoints checkpoints) {
   const Outline outline = masks.OutlineOf(row);
   const int64_t width = masks.canvas.width;
   uint8_t* pixels = masks.dense + row * masks.canvas.pixels();
-  std::fill_n(pixels, masks.canvas.pixels(), 0);
+  constexpr int64_t kPixelsAtOnce = 1 << 20;
+  for (int64_t first = 0; first < masks.canvas.pixels(); first += kPixelsAtOnce) {
+    const int64_t count = std::min(kPixelsAtOnce, masks.canvas.pixels() - first);
+    std::fill_n(pixels + first, count, 0);
+    checkpoints.Spend(count);
+  }
   if (outline.count == 0) return;
   int64_t top = masks.canvas.height;
   int64_t bottom = 0;
@@ -96,11 +103,13 @@ void FillDense(const Masks& masks, int row) {
     if (y < masks.canvas.height) pixels[y * width + outline.ColumnOf(edge)] = 1;
     top = std::min(top, y);
     bottom = std::max(bottom, y);
+    checkpoints.Spend(1);
   }
   const int64_t left = outline.ColumnOf(0);
   const int64_t right = outline.ColumnOf(outline.count - 1);
   for (int64_t y = top + 1; y <= std::min<int64_t>(bottom, masks.canvas.height - 1); ++y) {
     for (int64_t x = left; x <= right; ++x) pixels[y * width + x] ^= pixels[(y - 1) * width + x];
+    checkpoints.Spend(right - left + 1);
   }
 }
 
@@ -109,15 +118,16 @@ void FillDense(const Masks& masks, int row) {
 void MakeMasksOnCpu(const Masks& masks, const CpuContext& context) {
   const Report& report = *masks.report;
   PlaceImages<OneThread>(masks);
-  ListInstances<OneThread>(masks, !report.stopped());
+  ListInstances<OneThread>(masks, !report.stopped(), Checkpoints(context));
   if (masks.rules.selects && !report.stopped()) Select(masks, context);
   if (report.stopped()) return;
   const bool writes_all = masks.is_given && !masks.rules.selects;
   Trace(masks, masks.kept, masks.coding(), writes_all ? masks.measures : nullptr, context);
   if (report.stopped()) return;
-  if (writes_all) WriteAllInstances<OneThread>(masks);
+  if (writes_all) WriteAllInstances<OneThread>(masks, Checkpoints(context));
   if (masks.format == MaskFormat::kPolygons) MakePolygons(masks, context);
-  if (masks.format == MaskFormat::kDense) ForEachMask(masks.kept, context, [&](int row) { FillDense(masks, row); });
+  if (masks.format == MaskFormat::kDense)
+    ForEachMask(masks.kept, context, [&](int row) { FillDense(masks, row, Checkpoints(context)); });
 }
 
 }  // namespace aftermath::detection

@@ -21,7 +21,7 @@ __device__ __forceinline__ int TracedMasks(const Masks& masks) {
 __global__ void __launch_bounds__(kRingThreads) FindAllRings(const __grid_constant__ Masks masks) {
   const int rows = TracedMasks(masks);
   for (auto row = static_cast<int>(blockIdx.x); row < rows; row += static_cast<int>(gridDim.x)) {
-    FindRings<WholeBlock>(masks, row);
+    FindRings<WholeBlock>(masks, row, NoCheckpoints{});
   }
 }
 

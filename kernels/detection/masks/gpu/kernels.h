@@ -5,6 +5,9 @@
 
 namespace aftermath::detection {
 
+// No report continues after it.
+inline constexpr int kLastRound = INT32_MAX;
+
 // Fills Masks::measures for the candidates.
 void EnqueueMeasuring(const Masks& masks, int round, const CudaContext& context);
 // Writes the runs or edges of a list. With `measures` it also fills in their areas and extents.

@@ -1,7 +1,9 @@
 // The order of the stages on the GPU, and the kernels that list and select. Each may start while the one before it
 // runs, and does nothing if the request has stopped or needs another round.
 #include "kernels/detection/masks/gpu/kernels.h"
+#include "kernels/detection/masks/gpu/rounds.h"
 #include "kernels/detection/masks/selection.h"
+#include "kernels/detection/masks/tuning.h"
 #include "kernels/primitives/reduce.cuh"
 #include "kernels/primitives/team.cuh"
 
@@ -25,7 +27,7 @@ __global__ void __launch_bounds__(kThreads) ListMasks(const __grid_constant__ Ma
   // early.
   LetNextKernelStart();
   PlaceImages<WholeBlock>(masks);
-  ListInstances<WholeBlock>(masks, GoesOn(masks, round));
+  ListInstances<WholeBlock>(masks, GoesOn(masks, round), NoCheckpoints{});
 }
 
 // Leaves in `rivals`, a word for each warp, only the masks from `first` on whose pixels overlap the mask `row` enough.
@@ -81,32 +83,64 @@ __global__ void __launch_bounds__(kThreads) FindSuppressors(const __grid_constan
 }
 
 __global__ void __launch_bounds__(kSelectingThreads) SelectMasks(const __grid_constant__ Masks masks, int round) {
-  if (GoesOn(masks, round)) SelectInstances<WholeBlock>(masks);
+  if (GoesOn(masks, round)) SelectInstances<WholeBlock>(masks, NoCheckpoints{});
 }
 
 __global__ void __launch_bounds__(kThreads) WriteAllMasks(const __grid_constant__ Masks masks, int round) {
-  if (GoesOn(masks, round)) WriteAllInstances<WholeBlock>(masks);
+  if (GoesOn(masks, round)) WriteAllInstances<WholeBlock>(masks, NoCheckpoints{});
+}
+
+// Enqueues the stages of an ordinary request without a wait. MaskRounds has the same methods.
+struct OneRound {
+  const Masks& masks;
+  const CudaContext& context;
+  int round;
+
+  void Measure() const { EnqueueMeasuring(masks, round, context); }
+  void Trace(const StripList& list, Coding coding, MaskMeasures* measures) const {
+    EnqueueTracing(masks, list, coding, measures, round, context);
+  }
+  static void EndRound() {}
+};
+
+template <class Rounds>
+void EnqueueAfterListing(const Masks& masks, int round, const CudaContext& context, const Rounds& rounds) {
+  if (masks.rules.selects) {
+    rounds.Measure();
+    if (masks.compares_pixels()) rounds.Trace(masks.candidates, Coding::kEdges, nullptr);
+    if (masks.rules.suppresses) {
+      const int blocks = Min(Max(masks.capacity, 1), context.multiprocessors * kComparingBlocksPerMultiprocessor);
+      Launch(masks.rules.over_smaller ? FindSuppressors<true> : FindSuppressors<false>,
+             {static_cast<uint32_t>(blocks), kThreads, 0, true}, context, masks, round);
+      rounds.EndRound();
+    }
+    Launch(SelectMasks, {1, kSelectingThreads, 0, true}, context, masks, round);
+    rounds.EndRound();
+  }
+  const bool writes_all = masks.is_given && !masks.rules.selects;
+  rounds.Trace(masks.kept, masks.coding(), writes_all ? masks.measures : nullptr);
+  if (writes_all) Launch(WriteAllMasks, {1, kThreads, 0, true}, context, masks, round);
+  if (masks.format == MaskFormat::kPolygons) EnqueuePolygons(masks, context);
+  if (masks.format == MaskFormat::kDense) EnqueueDenseMasks(masks, context);
 }
 
 }  // namespace
 
 void EnqueueMasks(const Masks& masks, int round, const CudaContext& context) {
-  if (!masks.is_given || round == 0) Launch(ListMasks, {1, kThreads, 0, !masks.is_given}, context, masks, round);
-  if (masks.rules.selects) {
-    EnqueueMeasuring(masks, round, context);
-    if (masks.compares_pixels()) EnqueueTracing(masks, masks.candidates, Coding::kEdges, nullptr, round, context);
-    if (masks.rules.suppresses) {
-      const int blocks = Min(Max(masks.capacity, 1), context.multiprocessors * kComparingBlocksPerMultiprocessor);
-      Launch(masks.rules.over_smaller ? FindSuppressors<true> : FindSuppressors<false>,
-             {static_cast<uint32_t>(blocks), kThreads, 0, true}, context, masks, round);
-    }
-    Launch(SelectMasks, {1, kSelectingThreads, 0, true}, context, masks, round);
-  }
-  const bool writes_all = masks.is_given && !masks.rules.selects;
-  EnqueueTracing(masks, masks.kept, masks.coding(), writes_all ? masks.measures : nullptr, round, context);
-  if (writes_all) Launch(WriteAllMasks, {1, kThreads, 0, true}, context, masks, round);
-  if (masks.format == MaskFormat::kPolygons) EnqueuePolygons(masks, context);
-  if (masks.format == MaskFormat::kDense) EnqueueDenseMasks(masks, context);
+  Masks in_one_round = masks;
+  in_one_round.most_samples = Min(masks.most_samples, tuning::mask_samples_per_round());
+  Launch(ListMasks, {1, kThreads, 0, !masks.is_given}, context, in_one_round, round);
+  EnqueueAfterListing(masks, round, context, OneRound{masks, context, round});
+}
+
+bool ResumeMasks(const Masks& masks, const Report& stopped, const CudaContext& context, const Checkpoint& checkpoint) {
+  if (stopped.fault().kind != static_cast<int>(MaskFault::kTooManySamples)) return false;
+  const MaskRounds rounds(masks, context, checkpoint);
+  rounds.Restart(stopped);
+  Launch(ListMasks, {1, kThreads}, context, masks, kLastRound);
+  rounds.EndRound();
+  EnqueueAfterListing(masks, kLastRound, context, rounds);
+  return true;
 }
 
 }  // namespace aftermath::detection

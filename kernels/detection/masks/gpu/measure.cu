@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kStripThreads, kStripBlocksPerMultiprocessor)
   const StripList& list = masks.candidates;
   const int count = list.progress->masks;
   const int64_t strips = list.progress->strips;
-  // The rounds of `detect` belong to its suppression.
+  // The rounds in which `detect` is enqueued belong to its suppression.
   const int64_t first = masks.is_given ? int64_t{round} * masks.strips_per_round : 0;
   const int64_t end = masks.is_given ? Min(first + masks.strips_per_round, strips) : strips;
   if (blockIdx.x == 0 && threadIdx.x == 0) {

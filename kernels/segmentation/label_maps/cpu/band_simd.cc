@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/primitives/atomics.h"
+#include "kernels/primitives/checkpoints.h"
 #include "kernels/segmentation/label_maps/cpu/paint.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -27,7 +28,6 @@ using Ints = hn::Vec<IntTag>;
 constexpr FloatTag kFloats;
 constexpr IntTag kInts;
 constexpr int kMostRows = 32;  // Of a strip, whose rows are bits of a word.
-constexpr int64_t kSamplesPerCheckpoint = 1 << 21;
 
 HWY_INLINE int LaneCount() { return static_cast<int>(hn::Lanes(kFloats)); }
 
@@ -41,7 +41,8 @@ class BandPainter {
         stride_(RowStride(contest_.maps.width)),
         lineup_(kQueries ? contest_.lineups[band.image] : Lineup{contest_.maps.channels, 0}),
         contenders_(kQueries ? contest_.contenders + contest_.FirstSlot(band.image) : nullptr),
-        counts_(kQueries || contest_.areas != nullptr) {}
+        counts_(kQueries || contest_.areas != nullptr),
+        checkpoints_(band.context) {}
 
   void Paint() {
     const AxisSampler& down = band_.sampler.y;
@@ -86,15 +87,8 @@ class BandPainter {
       float* end = row + slot * stride_ + width;
       hn::StoreU(hn::Set(kFloats, end[-1]), kFloats, end);
     }
-    CountWork(int64_t{lineup_.count + 1} * width);
+    checkpoints_.Spend(int64_t{lineup_.count + 1} * width);
     return row;
-  }
-
-  void CountWork(int64_t samples) {
-    unchecked_samples_ += samples;
-    if (unchecked_samples_ < kSamplesPerCheckpoint) return;
-    unchecked_samples_ = 0;
-    band_.context.Check();
   }
 
   // Makes the next strips those of the pixels from row `y` on that lie in this row of quads, if there are any.
@@ -169,12 +163,12 @@ class BandPainter {
       if (hn::AllFalse(kInts, hn::Lt(winners, hn::Zero(kInts)))) {
         Write(winners, left, width, 0, rows_);
         if (counts_) Count(winners, ~0U, true, left, width, 0, rows_);
-        return CountWork(int64_t{rows_} * width);
+        return checkpoints_.Spend(int64_t{rows_} * width);
       }
     }
     const int candidates = ListCandidates(left);
     for (int row = 0; row < rows_; ++row) Compete(candidates, left, width, row);
-    CountWork(int64_t{candidates + 1} * rows_ * width);
+    checkpoints_.Spend(int64_t{candidates + 1} * rows_ * width);
   }
 
   // Lists the slots that compete in a strip, each with its two mixes along x, and returns their number.
@@ -302,7 +296,7 @@ class BandPainter {
   const Lineup lineup_;
   const Contender* const contenders_;
   const bool counts_;
-  int64_t unchecked_samples_ = 0;
+  Checkpoints checkpoints_;
   // The two rows of cells, and the rows of pixels between them that the strips cover.
   const float* above_ = nullptr;
   const float* below_ = nullptr;

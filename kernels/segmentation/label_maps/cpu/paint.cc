@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/primitives/checkpoints.h"
+
 namespace aftermath::label_maps {
 namespace {
 
@@ -20,13 +22,18 @@ int BandRows(const Contest& contest, int threads) {
 }
 
 // Voids the pixels of an image's canvas that have no sample.
-void FillAround(const Contest& contest, int image, const ImageSampler& sampler) {
+void FillAround(const Contest& contest, int image, const ImageSampler& sampler, Checkpoints checkpoints) {
+  constexpr int64_t kPixelsAtOnce = 1 << 18;
   const Canvas& canvas = contest.canvas;
   const size_t slot_bytes = contest.slots_are_bytes ? 1 : sizeof(int32_t);
   int64_t from = image * canvas.pixels();
   const auto fill_until = [&](int64_t end) {
-    std::memset(static_cast<std::byte*>(contest.slots) + from * slot_bytes, kNoSlot, (end - from) * slot_bytes);
-    if (contest.confidence != nullptr) std::fill(contest.confidence + from, contest.confidence + end, 0.0F);
+    for (; from < end; from += kPixelsAtOnce) {
+      const int64_t pixels = std::min(kPixelsAtOnce, end - from);
+      std::memset(static_cast<std::byte*>(contest.slots) + from * slot_bytes, kNoSlot, pixels * slot_bytes);
+      if (contest.confidence != nullptr) std::fill_n(contest.confidence + from, pixels, 0.0F);
+      checkpoints.Spend(pixels);
+    }
   };
   for (int y = sampler.y.first_pixel; y < sampler.y.end_pixel; ++y) {
     const int64_t row = image * canvas.pixels() + int64_t{y} * canvas.width;
@@ -69,7 +76,7 @@ void CpuPainter::Paint(const MakeRow& make_row, const CpuContext& context) const
   context.ForEach(int64_t{contest_.images} * bands, [&](int64_t task, int thread) {
     const auto image = static_cast<int>(task / bands);
     const int first_row = static_cast<int>(task % bands) * band_rows_;
-    if (first_row == 0) FillAround(contest_, image, samplers_[image]);
+    if (first_row == 0) FillAround(contest_, image, samplers_[image], Checkpoints(context));
     PaintBand({contest_, make_row, context, scratch_[thread], samplers_[image], image, first_row,
                std::min(first_row + band_rows_, contest_.maps.height), thread});
   });
