@@ -9,7 +9,7 @@ target_link_libraries(aftermath_test_support PUBLIC aftermath::kernels GTest::gm
 # Each folder of tests is one program, aftermath-FOLDER-tests.
 function(aftermath_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  list(FILTER sources EXCLUDE REGEX /caller.cc$)
+  list(FILTER sources EXCLUDE REGEX caller.cc$)
   add_executable(aftermath-${folder}-tests ${sources})
   target_link_libraries(aftermath-${folder}-tests PRIVATE aftermath_test_support GTest::gmock_main ${ARGN})
   gtest_discover_tests(aftermath-${folder}-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
@@ -25,7 +25,8 @@ if(AFTERMATH_LIBFUZZER)
   target_compile_options(aftermath_test_support PRIVATE -fno-sanitize=fuzzer-no-link)
 endif()
 
-aftermath_tests(kernels)
+add_subdirectory(fuzz/requests)
+aftermath_tests(kernels aftermath_random_requests)
 
 if(AFTERMATH_SERVICE)
   aftermath_tests(client aftermath::client aftermath::proto OpenSSL::Crypto)
@@ -44,7 +45,8 @@ if(AFTERMATH_SERVICE)
                    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
                    "-DCMAKE_EXE_LINKER_FLAGS=${CMAKE_EXE_LINKER_FLAGS}")
 
-  add_library(aftermath_test_caller STATIC server/caller.cc stress/load.cc stress/open_inference.cc stress/slow_link.cc)
+  add_library(aftermath_test_caller STATIC server/caller.cc server/direct_caller.cc stress/load.cc
+                                           stress/open_inference.cc stress/slow_link.cc)
   target_link_libraries(aftermath_test_caller PUBLIC aftermath_test_support aftermath::proto)
   aftermath_tests(server aftermath_server aftermath_test_caller $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
   add_dependencies(aftermath-server-tests aftermath-server)

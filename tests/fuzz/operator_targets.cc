@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 
 #include "kernels/core/registry.h"
 #include "kernels/core/runner.h"
-#include "tests/fuzz/requests.h"
+#include "kernels/core/tuning.h"
+#include "tests/fuzz/requests/requests.h"
 #include "tests/fuzz/targets.h"
 
 namespace aftermath::fuzz {
@@ -61,8 +61,10 @@ std::optional<test::Tensors> RunInSeparateBlocks(Plan& plan) {
 }
 
 bool Run(const Operator& op, std::string_view input) {
-  const std::optional<test::Request> request = RequestFrom(std::string(op.name), input);
+  const std::optional<test::Request> request = RequestFrom(op.name, input);
   if (!request) return false;
+  // The usual first guess at the room for polygons is past the low limit on memory.
+  const TuningOverride few_runs("masks.runs_per_mask", 64);
   const Arguments arguments = request->arguments();
   Runner runner(kTarget);
   std::vector<Result> results;
@@ -86,9 +88,8 @@ bool Run(const Operator& op, std::string_view input) {
 }
 
 std::vector<std::string> RandomSeeds() {
-  std::minstd_rand random(1);
-  std::vector<std::string> seeds(64, std::string(96, '\0'));
-  for (std::string& seed : seeds) std::ranges::generate(seed, [&] { return static_cast<char>(random() >> 8); });
+  std::vector<std::string> seeds(256);
+  for (size_t seed = 0; seed < seeds.size(); ++seed) seeds[seed] = RandomInput(seed);
   return seeds;
 }
 

@@ -8,7 +8,6 @@
 namespace aftermath::test {
 namespace {
 
-constexpr int64_t kImageSide = 640;
 constexpr int64_t kBoxesPerObject = 8;
 constexpr int64_t kFirstThing = 11;
 constexpr int64_t kLastThing = 18;
