@@ -18,6 +18,7 @@ import pytest
 from aftermath import AsyncClient, CancelledError, Client, DeadlineExceededError, UnavailableError
 from aftermath._remote import backend, direct, wire
 from aftermath._remote.direct_socket import REPLY_HEADER, REQUEST_HEADER, Connection
+from aftermath._remote.endpoint import GrpcCall
 from engines import REQUESTS
 from outcomes import outcome
 from servers import launched_server, monitored_server, running_server, wait_until
@@ -47,11 +48,11 @@ def by_grpc(monkeypatch):
     """The names of the methods that have been called by gRPC."""
     names = []
 
-    def call(self, channel, method, *arguments, original=backend.RemoteBackend._call):
-        names.append(method.name)
-        return original(self, channel, method, *arguments)
+    def record(self, channel, call, deadline, original=backend.RemoteBackend._call):
+        names.append(call.method.name)
+        return original(self, channel, call, deadline)
 
-    monkeypatch.setattr(backend.RemoteBackend, "_call", call)
+    monkeypatch.setattr(backend.RemoteBackend, "_call", record)
     return names
 
 
@@ -150,6 +151,7 @@ def test_calls_become_direct_again_after_a_restart(connect, socket_address, by_g
     client = connect(socket_address, wait_for_server=True)
     for _ in range(2):
         with launched_server("cpu", address=socket_address) as server:
+            server.logged("listening on")  # gRPC answers a moment before the direct socket exists.
             assert [echo(client, 1), echo(client, 2)] == [1, 2]
             by_grpc.clear()
             assert (echo(client, 3), by_grpc) == (3, [])
@@ -224,9 +226,9 @@ def stand_in(cpu_client, address, monkeypatch, reply):
                 time.sleep(0.001)
             return method, traceparent, timeout
 
-    def admit(self, channel, method, request, *arguments, original=backend.RemoteBackend._call):
+    def admit(self, channel, call, deadline, original=backend.RemoteBackend._call):
         return original(
-            self, channel, *((wire.METHODS["info"], b"") if method is direct.OPEN else (method, request)), *arguments
+            self, channel, GrpcCall(wire.METHODS["info"], b"") if call.method is direct.OPEN else call, deadline
         )
 
     monkeypatch.setattr(backend.RemoteBackend, "_call", admit)

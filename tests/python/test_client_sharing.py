@@ -342,6 +342,7 @@ def test_gpu_memory_outlives_the_servers_use_of_it(socket_address, monkeypatch, 
 
 def test_space_that_the_server_may_still_write_is_not_reused(client, sharing, monkeypatch):
     sharing.roi_pool(MAP, **POOL)
+    monkeypatch.setattr(sharing._backend, "_direct", None)
     monkeypatch.setattr(sharing._backend, "_send", lambda *_: Failure("DEADLINE_EXCEEDED", ""))
     with pytest.raises(DeadlineExceededError):
         sharing.roi_pool(MAP, **POOL)

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,10 @@ import grpc
 
 from aftermath._backend import Inputs, Outputs, Parameters
 from aftermath._remote import fork, wire
-from aftermath._remote.direct import OPEN, DirectCalls
-from aftermath._remote.endpoint import CLOSED, Endpoint, Failure
-from aftermath._remote.exchange import Exchange, exchange
+from aftermath._remote.direct import DirectCalls
+from aftermath._remote.direct_socket import Connection
+from aftermath._remote.endpoint import CLOSED, Endpoint, Failure, GrpcCall
+from aftermath._remote.exchange import exchange
 from aftermath._remote.memory import Exposed
 from aftermath._remote.regions import Device, Region, Regions
 from aftermath.errors import InvalidArgumentError
@@ -91,19 +92,39 @@ class RemoteBackend:
     def _deadline(self, timeout: float | None) -> float:
         return time.monotonic() + min(self.settings.timeout if timeout is None else timeout, LONGEST_TIMEOUT)
 
-    def _exchange(self, method: wire.Method, inputs: Inputs, parameters: Parameters) -> Exchange:
+    def _steps(
+        self, method: wire.Method, inputs: Inputs, parameters: Parameters, deadline: float
+    ) -> Generator[GrpcCall | Connection | concurrent.futures.Future[Any], Any, Outputs]:
+        """One call's I/O. Send back the reply to a gRPC call, or whether a connection or a future was ready in time."""
         self._check_open()
-        return exchange(method, inputs, parameters, self.settings.shrink, self._regions)
+        requests = exchange(method, inputs, parameters, self.settings.shrink, self._regions)
+        try:
+            step = next(requests)
+            while True:
+                reply = None
+                if isinstance(step, bytes):
+                    parent = self._traceparent()
+                    if self._direct and method.tensor_numbers:
+                        reply = yield from self._direct.call(method, step, parent, deadline)
+                    if reply is None:
+                        reply = yield GrpcCall(method, step, parent)
+                elif not (yield step):
+                    raise self._endpoint.timed_out(REGISTERING).error()
+                step = requests.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            requests.close()
 
     def _traceparent(self) -> str:
         parent = self.settings.traceparent() if self.settings.traceparent else None
         return parent if parent and parent.isascii() and parent.isprintable() else ""
 
-    def _call(self, channel: Channel, method: wire.Method, request: bytes, parent: str, deadline: float) -> Any:
-        return channel.stubs[method](
-            request,
+    def _call(self, channel: Channel, call: GrpcCall, deadline: float) -> Any:
+        return channel.stubs[call.method](
+            call.request,
             timeout=deadline - time.monotonic(),
-            metadata=(("traceparent", parent),) if parent else None,
+            metadata=(("traceparent", call.traceparent),) if call.traceparent else None,
             wait_for_ready=self.settings.wait_for_server,
         )
 
@@ -131,15 +152,17 @@ class BlockingBackend(RemoteBackend):
         self._channels: weakref.WeakSet[Channel] = weakref.WeakSet()
 
     def run(self, op: str, inputs: Inputs, parameters: Parameters, timeout: float | None) -> Outputs:
-        method, deadline = wire.METHODS[op], self._deadline(timeout)
-        steps, reply = self._exchange(method, inputs, parameters), None
+        deadline = self._deadline(timeout)
+        steps = self._steps(wire.METHODS[op], inputs, parameters, deadline)
         try:
+            step = next(steps)
             while True:
-                step = steps.send(reply)
-                if isinstance(step, bytes):
-                    reply = self._send(method, step, deadline)
-                elif not _ends_within(step, deadline - time.monotonic()):
-                    raise self._endpoint.timed_out(REGISTERING).error()
+                if isinstance(step, Connection):
+                    step = steps.send(step.wait())
+                elif isinstance(step, GrpcCall):
+                    step = steps.send(fork.between_forks(self._send, step, deadline))
+                else:
+                    step = steps.send(_ends_within(step, deadline - time.monotonic()))
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         finally:
@@ -153,29 +176,11 @@ class BlockingBackend(RemoteBackend):
             fork.between_forks(channel.grpc.close)
         self._release()
 
-    def _send(self, method: wire.Method, request: bytes, deadline: float) -> wire.Response | Failure:
-        parent = self._traceparent()
-        if self._direct and method.tensor_numbers:
-            steps = self._direct.call(method, request, parent, deadline)
-            try:
-                step = next(steps)
-                while True:
-                    if isinstance(step, bytes):
-                        step = steps.send(fork.between_forks(self._by_grpc, OPEN, step, "", deadline))
-                    else:  # Threads that poll would only take the GIL from each other.
-                        step = steps.send(step.wait(may_poll=self._direct.has_one_call))
-            except StopIteration as end:
-                if end.value is not None:
-                    return end.value  # type: ignore[no-any-return]
-            finally:
-                steps.close()
-        return fork.between_forks(self._by_grpc, method, request, parent, deadline)
-
-    def _by_grpc(self, method: wire.Method, request: bytes, parent: str, deadline: float) -> bytes | Failure:
+    def _send(self, call: GrpcCall, deadline: float) -> bytes | Failure:
         try:
-            return self._call(self._channel(), method, request, parent, deadline)  # type: ignore[no-any-return]
+            return self._call(self._channel(), call, deadline)  # type: ignore[no-any-return]
         except (grpc.RpcError, ValueError) as error:
-            return self._explain(error, method)
+            return self._explain(error, call.method)
 
     def _channel(self) -> Channel:
         channel = self._latest
@@ -200,15 +205,21 @@ class AsyncioBackend(RemoteBackend):
         self._slow_registration: concurrent.futures.Future[Any] | None = None
 
     async def run(self, op: str, inputs: Inputs, parameters: Parameters, timeout: float | None) -> Outputs:
-        method, deadline = wire.METHODS[op], self._deadline(timeout)
-        steps, reply = self._exchange(method, inputs, parameters), None
+        deadline = self._deadline(timeout)
+        steps = self._steps(wire.METHODS[op], inputs, parameters, deadline)
         try:
+            step = next(steps)
             while True:
-                step = steps.send(reply)
-                if isinstance(step, bytes):
-                    reply = await self._send(method, step, deadline)
-                elif not (await asyncio.wait([asyncio.wrap_future(step)], timeout=deadline - time.monotonic()))[0]:
-                    raise self._endpoint.timed_out(REGISTERING).error()
+                if isinstance(step, Connection):
+                    is_ready = await step.wait_in_loop()
+                    if self._is_closed:
+                        raise asyncio.CancelledError  # As gRPC does to its calls.
+                    step = steps.send(is_ready)
+                elif isinstance(step, GrpcCall):
+                    step = steps.send(await self._send(step, deadline))
+                else:
+                    done, _ = await asyncio.wait([asyncio.wrap_future(step)], timeout=deadline - time.monotonic())
+                    step = steps.send(bool(done))
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         finally:
@@ -235,32 +246,11 @@ class AsyncioBackend(RemoteBackend):
             else:
                 self._slow_registration = region.registered
 
-    async def _send(self, method: wire.Method, request: bytes, deadline: float) -> wire.Response | Failure:
-        parent = self._traceparent()
-        if self._direct and method.tensor_numbers:
-            steps = self._direct.call(method, request, parent, deadline)
-            try:
-                step = next(steps)
-                while True:
-                    if isinstance(step, bytes):
-                        step = steps.send(await self._by_grpc(OPEN, step, "", deadline))
-                        continue
-                    is_ready = await step.wait_in_loop()
-                    if self._is_closed:
-                        raise asyncio.CancelledError  # As gRPC does to its calls.
-                    step = steps.send(is_ready)
-            except StopIteration as end:
-                if end.value is not None:
-                    return end.value  # type: ignore[no-any-return]
-            finally:
-                steps.close()
-        return await self._by_grpc(method, request, parent, deadline)
-
-    async def _by_grpc(self, method: wire.Method, request: bytes, parent: str, deadline: float) -> bytes | Failure:
+    async def _send(self, call: GrpcCall, deadline: float) -> bytes | Failure:
         try:
-            return await self._call(self._channel(), method, request, parent, deadline)  # type: ignore[no-any-return]
+            return await self._call(self._channel(), call, deadline)  # type: ignore[no-any-return]
         except (grpc.RpcError, grpc.aio.UsageError) as error:
-            return self._explain(error, method)
+            return self._explain(error, call.method)
 
     def _channel(self) -> Channel:
         self._check_open()

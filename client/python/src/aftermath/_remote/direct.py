@@ -13,10 +13,9 @@ from typing import Any, TypeAlias
 
 from aftermath._remote import wire
 from aftermath._remote.direct_socket import Connection, DeadlineError
-from aftermath._remote.endpoint import RETRY_POLICY, Endpoint, Failure
+from aftermath._remote.endpoint import RETRY_POLICY, Endpoint, Failure, GrpcCall
 
-# A connection to wait on, or a request of OpenDirect to send by gRPC.
-Step: TypeAlias = Connection | bytes
+Step: TypeAlias = Connection | GrpcCall
 
 OPEN = wire.METHODS["open_direct"]
 SOCKET_SUFFIX = ".direct"
@@ -41,10 +40,6 @@ class DirectCalls:
         self._is_closed = False
         self._next_opening = 0.0
 
-    @property
-    def has_one_call(self) -> bool:
-        return len(self._connections) - len(self._idle) == 1
-
     def call(
         self, method: wire.Method, request: bytes, traceparent: str, deadline: float
     ) -> Generator[Step, Any, wire.Response | Failure | None]:
@@ -57,6 +52,8 @@ class DirectCalls:
             if (opened := (yield from self._open(deadline))) is None:
                 return None
             connection = opened
+        # Threads that poll would only take the GIL from each other.
+        connection.may_poll = len(self._connections) - len(self._idle) == 1
         reply = None
         try:
             reply = yield from connection.call(method, request, traceparent, deadline)
@@ -94,7 +91,8 @@ class DirectCalls:
                 self._connections.add(connection := Connection())
             path = self._endpoint.socket_path + SOCKET_SUFFIX
             ticket = yield from connection.connect(path, min(deadline, now + LONGEST_WAIT_FOR_TICKET_SECONDS))
-            is_admitted = not isinstance((yield OPEN.request(ticket=ticket).SerializeToString()), Failure)
+            reply = yield GrpcCall(OPEN, OPEN.request(ticket=ticket).SerializeToString())
+            is_admitted = not isinstance(reply, Failure)
         except (OSError, DeadlineError):
             pass
         finally:

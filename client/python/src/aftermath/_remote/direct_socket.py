@@ -51,6 +51,7 @@ class Connection:
 
     def __init__(self) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
+        self.may_poll = False
         self._first_bytes = memoryview(bytearray(SMALL_MESSAGE_BYTES))
         self._poller = select.poll()
         self._poller.register(self.socket, select.POLLIN)
@@ -95,11 +96,11 @@ class Connection:
             return Failure(STATUS_NAMES.get(status, "UNKNOWN"), str(reply, errors="replace"), output_bytes)
         return reply
 
-    def wait(self, may_poll: bool) -> bool:
+    def wait(self) -> bool:
         if self._is_sending:
             poller = select.poll()
             poller.register(self.socket, select.POLLOUT)
-        elif may_poll and self._poll():
+        elif self.may_poll and self._poll():
             return True
         else:
             poller = self._poller

@@ -55,6 +55,12 @@ CHANNEL_OPTIONS: dict[str, int | str] = {
 PING_MS = 8000
 
 
+class GrpcCall(NamedTuple):
+    method: Method
+    request: bytes
+    traceparent: str = ""
+
+
 class Failure(NamedTuple):
     """Why a call gave no response. It is a value, so that it can be passed between threads and decided on later."""
 
