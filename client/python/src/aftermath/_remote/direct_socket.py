@@ -36,8 +36,9 @@ SMALL_MESSAGE_BYTES = 64 << 10
 SEND_BUFFER_BYTES = 8 << 20
 # Waking a sleeping thread takes about 30 us, so a blocking call first polls for as long as a batch takes on a GPU.
 POLLING_SECONDS = 1e-3
-# Each time that polling misses, twice as many calls go without it, up to this many.
-MOST_CALLS_WITHOUT_POLLING = 64
+# After polling misses, some calls go without it. On a busy machine a miss costs a whole time slice, so their number grows
+# fourfold with each miss, up to this, and shrinks by only one with each hit.
+MOST_CALLS_WITHOUT_POLLING = 256
 # A signal that another thread receives does not end a sleep, so its handler runs this much later at most.
 LONGEST_SLEEP_SECONDS = 0.1
 
@@ -130,10 +131,10 @@ class Connection:
         end = time.monotonic() + POLLING_SECONDS
         while time.monotonic() < end:
             if self._poller.poll(0):
-                self._pause_after_miss = 0
+                self._pause_after_miss = max(self._pause_after_miss - 1, 0)
                 return True
             os.sched_yield()  # The server may be waiting for this core.
-        self._pause_after_miss = min(2 * self._pause_after_miss or 1, MOST_CALLS_WITHOUT_POLLING)
+        self._pause_after_miss = min(4 * (self._pause_after_miss + 1), MOST_CALLS_WITHOUT_POLLING)
         self._calls_without_polling = self._pause_after_miss
         return False
 
