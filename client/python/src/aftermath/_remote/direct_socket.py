@@ -36,8 +36,8 @@ SMALL_MESSAGE_BYTES = 64 << 10
 SEND_BUFFER_BYTES = 8 << 20
 # Waking a sleeping thread takes about 30 us, so a blocking call first polls for as long as a batch takes on a GPU.
 POLLING_SECONDS = 1e-3
-# After polling misses, some calls go without it. On a busy machine a miss costs a whole time slice, so their number grows
-# fourfold with each miss, up to this, and shrinks by only one with each hit.
+# After polling misses, some calls go without it. On a busy machine a miss costs a whole time slice, so their number
+# grows fourfold with each miss, up to this, and shrinks by only one with each hit.
 MOST_CALLS_WITHOUT_POLLING = 256
 # A signal that another thread receives does not end a sleep, so its handler runs this much later at most.
 LONGEST_SLEEP_SECONDS = 0.1
