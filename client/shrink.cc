@@ -30,6 +30,13 @@ double Number(const Request& request, const std::string& field, double fallback)
   return number != nullptr ? *number : fallback;
 }
 
+// Whether the head may not be what its layout's rule describes. A preset may hold any parameter.
+bool HasOtherForm(const Request& request) {
+  constexpr std::array kFields = {"anchor_indices", "preset",       "boxes",   "objectness",      "extras",
+                                  "softmax",        "extras_first", "strides", "anchors_per_cell"};
+  return std::ranges::any_of(kFields, [&](const char* field) { return request.Has(field); });
+}
+
 // Null for a layout that is sent whole.
 const v1::ShrinkRule* RuleOf(const Request& request) {
   const auto* name = Find<std::string>(request, "layout");
@@ -263,9 +270,7 @@ Tensor Gather(const Head& head, const std::vector<int32_t>& anchors) {
 }  // namespace
 
 std::optional<Request> WithFewerAnchors(const Request& request) {
-  // A preset may hold any of the parameters that are read here.
-  if (request.name() != "detect" || request.values().contains("anchor_indices") ||
-      request.values().contains("preset") || Number(request, "global_indices", 0) != 0 ||
+  if (request.name() != "detect" || HasOtherForm(request) || Number(request, "global_indices", 0) != 0 ||
       Number(request, "logits", 0) != 0) {
     return std::nullopt;
   }

@@ -16,7 +16,8 @@ target_link_libraries(aftermath_kernels PRIVATE $<BUILD_INTERFACE:nlohmann_json:
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 target_sources(aftermath_kernels PRIVATE ${sources})
 # Nothing reads the floating-point flags, and only without them does g++ make vectors of loops that choose.
-set_source_files_properties(detection/heads/head_simd.cc detection/masks/cpu/masks.cc detection/masks/cpu/patch_simd.cc
+set_source_files_properties(detection/heads/head_simd.cc detection/heads/raw/scan_simd.cc
+                            detection/masks/cpu/masks.cc detection/masks/cpu/patch_simd.cc
                             detection/suppression/cpu/cells.cc detection/suppression/scene/scene_simd.cc
                             detection/suppression/soft/soft_simd.cc
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

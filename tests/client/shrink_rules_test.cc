@@ -16,12 +16,11 @@ v1::ShrinkRule RuleOf(const Layout& layout) {
   rule.set_objectness(layout.scoring == Scoring::kTimesObjectness);
   rule.set_channels_first(layout.channels_first);
   rule.set_score_threshold(layout.score_threshold);
-  if (layout.box_coding != BoxCoding::kGridOffsets) {
+  if (layout.regression == Regression::kNone) {
     rule.set_largest_fraction(kLargestFraction);
     return rule;
   }
-  for (int stride = BoxDecoder::kFinestStride; stride <= BoxDecoder::kCoarsestStride; stride *= 2)
-    rule.add_strides(stride);
+  for (const int stride : layout.anchors->strides) rule.add_strides(stride);
   return rule;
 }
 

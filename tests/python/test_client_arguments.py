@@ -94,14 +94,14 @@ def test_an_empty_filter_is_not_taken_for_none(caller, empty):
     ("head", "message"),
     [
         ((torch.zeros(1, 84, 9), [torch.zeros(1, 144, 3, 3)] * 3), r"got a tuple of \[1, 84, 9\], list; expected one"),
-        ([np.zeros((1, 116, 9)), np.zeros((1, 32, 4, 4))], r"got a list of \[1, 116, 9\], \[1, 32, 4, 4\]"),
+        ([np.zeros((1, 116, 9)), np.zeros((1, 32, 4, 4))], r"got a list of \[1,116,9\], \[1,32,4,4\]"),
         ({"logits": np.zeros(1), "pred_boxes": np.zeros(1)}, r"got a dict with the keys \['logits', 'pred_boxes'\]"),
         ([[1, 2], [3]], "got nested lists whose lengths differ"),
-        (np.zeros((1, 84, 9), np.int8), "got dtype int8"),
+        (np.zeros((1, 84, 9), np.bool_), "got dtype BOOL"),
         (torch.zeros(1, 84, 9, dtype=torch.int16), "got dtype int16"),
         (np.zeros((1, 84, 9), np.int32), "got dtype INT32"),
     ],
-    ids=["tuple", "list", "dict", "ragged", "int8", "int16", "int32"],
+    ids=["tuple", "list", "dict", "ragged", "bool", "int16", "int32"],
 )
 def test_a_wrong_head_is_described_as_it_was_given(caller, head, message):
     with pytest.raises(InvalidArgumentError, match=f"^head: {message}"):

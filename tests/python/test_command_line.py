@@ -286,7 +286,7 @@ class TestRefusing:
     @pytest.mark.parametrize("dtype", ["int8", "uint8"])
     def test_a_quantised_head(self, aftermath, dtype):
         np.savez("in.npz", head=np.ones((1, 100, 92), dtype), boxes=np.full((1, 100, 4), 0.5))
-        assert f"holds {dtype}, as a quantised model writes" in aftermath.refusal(
+        assert f"head_scale: this parameter is required, since head is {dtype.upper()}" in aftermath.refusal(
             "detect", "in.npz", "--preset=detr-coco"
         )
 

@@ -26,6 +26,13 @@ struct Candidate {
   int index;  // Within the image, as sent.
 };
 
+// The corners are not sorted, and an oriented box is not rotated.
+AFTERMATH_HD AxisBox CornersOf(const BoxValues& v, BoxFormat format) {
+  if (format == BoxFormat::kXyxy) return {v.x, v.y, v.width, v.height};
+  if (format == BoxFormat::kXywh) return {v.x, v.y, v.x + v.width, v.y + v.height};
+  return {v.x - v.width / 2, v.y - v.height / 2, v.x + v.width / 2, v.y + v.height / 2};
+}
+
 // A tensor that holds a row of values for each box. Like the scores, it has at most kMaxElements.
 struct BoxRows {
   AnyArray values;
@@ -107,12 +114,9 @@ struct BoxSource {
     return decoder.coding == BoxCoding::kNone ? raw : decoder.Decode(static_cast<int>(OriginalIndex(candidate)), raw);
   }
 
-  // The corners are not sorted, and an oriented box is not rotated.
   [[nodiscard]] AFTERMATH_HD AxisBox Corners(const Candidate& candidate) const {
     const BoxValues v = LoadDecoded(candidate);
-    if (format == BoxFormat::kXyxy) return {v.x, v.y, v.width, v.height};
-    if (format == BoxFormat::kXywh) return {v.x, v.y, v.x + v.width, v.y + v.height};
-    return {v.x - v.width / 2, v.y - v.height / 2, v.x + v.width / 2, v.y + v.height / 2};
+    return CornersOf(v, format);
   }
 
   [[nodiscard]] AFTERMATH_HD bool HasFiniteBox(const Candidate& candidate) const {

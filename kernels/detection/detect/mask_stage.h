@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "kernels/detection/heads/raw/branch.h"
 #include "kernels/detection/masks/plan.h"
 #include "kernels/detection/plan/settings.h"
 
@@ -28,6 +29,10 @@ class MaskStage {
   [[nodiscard]] Masks Bind(const Buffers& buffers, size_t workspace_offset, int64_t rows,
                            const Settings& settings) const;
 
+  void RunOnCpu(const Buffers& buffers, const Masks& masks, const CpuContext& context) const;
+  // Comes before the first round of EnqueueMasks.
+  void EnqueueMaps(const Buffers& buffers, const Masks& masks, const CudaContext& context) const;
+
   [[nodiscard]] Error Explain(const Fault& fault, const QuoteElement& quote) const {
     return plan_.Explain(fault, quote);
   }
@@ -41,6 +46,7 @@ class MaskStage {
 
   MaskPlan plan_;
   Input maps_;
+  Quantisation quantisation_;
   Masks request_{};
 };
 

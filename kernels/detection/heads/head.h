@@ -13,8 +13,9 @@ namespace aftermath::detection {
 // What an anchor's score channels hold.
 enum class Scoring : uint8_t {
   kPerClass,
-  kTimesObjectness,  // The objectness comes before the classes, and multiplies their scores.
-  kChosenClass,      // One score, then the class that the model chose.
+  kTimesObjectness,     // The objectness comes before the classes, and multiplies their scores.
+  kChosenClass,         // One score, then the class that the model chose.
+  kRootWithCenterness,  // FCOS: the square root of a class's score times the centerness, which comes as an objectness.
 };
 
 enum class Activation : uint8_t {
@@ -77,6 +78,10 @@ struct Head {
   [[nodiscard]] AFTERMATH_HD int channel_stride() const { return channels_last ? 1 : anchors; }
   [[nodiscard]] AFTERMATH_HD bool has_objectness() const { return scoring == Scoring::kTimesObjectness; }
   [[nodiscard]] AFTERMATH_HD bool has_logits() const { return activation != Activation::kNone; }
+
+  [[nodiscard]] AFTERMATH_HD int score_channels() const {
+    return scoring == Scoring::kChosenClass ? 1 : classes + (activation == Activation::kSoftmax ? 1 : 0);
+  }
 
   // Class -1 is the objectness.
   [[nodiscard]] AFTERMATH_HD int Position(Anchor anchor, int label) const {

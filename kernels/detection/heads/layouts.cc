@@ -27,6 +27,13 @@ constexpr size_t kMostReadings = 4;
 // The likeliest reading has the lowest key.
 using RankedReadings = std::multimap<int, std::string>;
 
+void AddReading(int64_t fitting, int classes, const Layout& layout, const UsualTask& task, RankedReadings& readings) {
+  const int rank =
+      (fitting == classes ? 0 : 4) + (fitting == task.classes ? 0 : 2) + (task.extra_channels == 0 ? 0 : 1);
+  readings.emplace(rank, fmt::format("layout {} with num_classes {}{}", layout.name, fitting, task.arguments));
+}
+
+// For a head of [N,A,channels], either way round.
 void AddIfItFits(const Shape& head, int classes, const Layout& layout, const UsualTask& task,
                  RankedReadings& readings) {
   // A head with its boxes inside has more anchors than channels, whichever way round its axes come.
@@ -35,13 +42,33 @@ void AddIfItFits(const Shape& head, int classes, const Layout& layout, const Usu
   const int64_t fitting = channels - layout.FirstExtraChannel(0) - task.extra_channels;
   const bool is_plain = task.extra_channels == 0;
   if (channels != in_own_order && (fitting != classes || !is_plain)) return;
+  const bool is_usual = fitting == classes || fitting == task.classes;
   if (layout.scoring == Scoring::kChosenClass) {
     if (fitting == 0 && !layout.normalized)
       readings.emplace(0, fmt::format("layout {}{}", layout.name, task.arguments));
-  } else if (fitting > 0 && (is_plain || (!layout.separate_boxes && (fitting == classes || fitting == task.classes)))) {
-    const int rank = (fitting == classes ? 0 : 4) + (fitting == task.classes ? 0 : 2) + (is_plain ? 0 : 1);
-    readings.emplace(rank, fmt::format("layout {} with num_classes {}{}", layout.name, fitting, task.arguments));
+  } else if (fitting > 0 && ((is_plain && layout.distance_bins == 1) || (!layout.separate_boxes && is_usual))) {
+    AddReading(fitting, classes, layout, task, readings);
   }
+}
+
+// For one level of a head. Many numbers of classes would fit somehow, so only the usual ones are named.
+void AddIfLevelFits(const Shape& level, int classes, const Layout& layout, const UsualTask& task,
+                    RankedReadings& readings) {
+  constexpr int kYolov5Slots = 3;
+  const bool has_slots = layout.anchors->rule != ShapeRule::kPoints;
+  if (level.rank() == 5 && !has_slots) return;
+  const int slots = has_slots && level.rank() == 4 ? kYolov5Slots : 1;
+  for (const int64_t axis : {level[level.rank() == 4 ? 1 : -2], level[-1]}) {
+    const int64_t fitting = axis / slots - layout.FirstExtraChannel(0) - task.extra_channels;
+    if (axis % slots == 0 && (fitting == classes || fitting == task.classes)) {
+      return AddReading(fitting, classes, layout, task, readings);
+    }
+  }
+}
+
+// The shape of one tensor cannot tell these from a layout whose boxes are decoded.
+bool LooksDecoded(const Layout& layout) {
+  return layout.regression != Regression::kNone && layout.anchors != &kYoloxPoints && layout.distance_bins == 1;
 }
 
 }  // namespace
@@ -54,17 +81,24 @@ std::vector<std::string_view> LayoutNames(bool (*holds)(const Layout&)) {
   return names;
 }
 
-std::vector<std::string> UsualReadings(const Shape& head, int classes, bool separate_boxes) {
+std::string UsualReadings(const Shape& head, bool is_level, int classes, bool separate_boxes) {
+  if (head.rank() < 2) return "";
+  const bool has_levels = is_level || head.rank() > 3;
   RankedReadings by_rank;
   for (const Layout& layout : kLayouts) {
     if (layout.separate_boxes != separate_boxes) continue;
-    for (const UsualTask& task : kUsualTasks) AddIfItFits(head, classes, layout, task, by_rank);
+    for (const UsualTask& task : kUsualTasks) {
+      if (!has_levels && !LooksDecoded(layout)) AddIfItFits(head, classes, layout, task, by_rank);
+      if (has_levels && !separate_boxes && layout.anchors != nullptr)
+        AddIfLevelFits(head, classes, layout, task, by_rank);
+    }
   }
-  std::vector<std::string> readings;
+  std::string text;
+  size_t count = 0;
   for (const auto& [rank, reading] : by_rank) {
-    if (readings.size() < kMostReadings) readings.push_back(reading);
+    if (count++ < kMostReadings) text += (text.empty() ? ". This shape fits " : "; or ") + reading;
   }
-  return readings;
+  return text;
 }
 
 }  // namespace aftermath::detection

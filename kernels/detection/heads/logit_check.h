@@ -6,14 +6,15 @@
 namespace aftermath::detection {
 
 // One thread samples the image's anchors. True logits nearly always settle it at the first one, by being negative.
-AFTERMATH_HD_RARE void CheckLogits(const Task& task, const Head& head, int image) {
+template <class AnyHead>
+AFTERMATH_HD_RARE void CheckLogits(const Task& task, const AnyHead& head, int image) {
   constexpr int kMaxSampledValues = 8192;
   constexpr float kSumSlack = 0.02F;
   // A few logits may well lie between 0 and 1, but not this many with none outside.
   constexpr int kSigmoidEvidence = 64;
 
   const bool softmax = head.activation == Activation::kSoftmax;
-  const int channels = head.scoring == Scoring::kChosenClass ? 1 : head.classes + (softmax ? 1 : 0);
+  const int channels = head.score_channels();
   // A sender that left anchors out may have left out all those with a negative logit.
   if (channels > kMaxSampledValues || (!softmax && task.source.anchors)) return;
   int evidence = 0;

@@ -12,6 +12,7 @@ namespace aftermath::detection {
 inline constexpr float kLargestFraction = 8;
 // Pixels cannot be told from fractions in a smaller input.
 inline constexpr int kSmallestCheckedInput = 32;
+inline constexpr int kSampledBoxes = 1024;
 
 AFTERMATH_HD bool CouldBeFractions(const BoxValues& box) {
   return !(Max(Max(fabsf(box.x), fabsf(box.y)), Max(fabsf(box.width), fabsf(box.height))) > kLargestFraction);
@@ -28,7 +29,6 @@ AFTERMATH_HD bool IsThinnerThanFirstPixel(const BoxValues& box, BoxFormat format
 // One thread checks an image that has kept `count` detections. Nearly always the best one settles it. If that lies in
 // the corner, a sample of the kept boxes and of all the anchors shows whether any box reaches further.
 AFTERMATH_HD_RARE void CheckBoxUnits(const Task& task, int image, const Key* kept, int count) {
-  constexpr int kSamples = 1024;
   const BoxSource& source = task.source;
   const Candidate best = source.Unpack(image, kept[0]);
   const bool could_be_fractions = CouldBeFractions(source.LoadRaw(best));
@@ -36,7 +36,7 @@ AFTERMATH_HD_RARE void CheckBoxUnits(const Task& task, int image, const Key* kep
   if (task.mapping.expected_units == BoxUnits::kPixels && could_be_fractions) {
     const int64_t boxes = int64_t{count} + source.boxes_per_image;
     AFTERMATH_UNROLL(1)
-    for (int64_t i = 0; i < boxes; i += CeilDiv(i < count ? count : source.boxes_per_image, kSamples)) {
+    for (int64_t i = 0; i < boxes; i += CeilDiv(i < count ? count : source.boxes_per_image, kSampledBoxes)) {
       const BoxValues box =
           source.LoadRaw(i < count ? source.Unpack(image, kept[i]) : Candidate{image, 0, static_cast<int>(i - count)});
       if (!CouldBeFractions(box)) return;

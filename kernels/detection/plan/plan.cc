@@ -250,10 +250,9 @@ Task DetectionPlan::Bind(const Buffers& buffers, const Scratch& scratch) const {
   task.report = buffers.report;
 
   task.outputs = schema_.BindRows(buffers);
+  settings_.Bind(buffers, task);
   BindOwn(buffers, task);
   task.outputs.capacity = rows_;
-
-  settings_.Bind(buffers, task);
   return task;
 }
 

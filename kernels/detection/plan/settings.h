@@ -45,6 +45,7 @@ class Settings {
   [[nodiscard]] const Decay& decay() const { return decay_; }
   [[nodiscard]] int max_detections() const { return max_detections_; }
   [[nodiscard]] const PlacementArguments& placement() const { return placement_; }
+  [[nodiscard]] BoxUnits expected_units() const { return mapping_.expected_units; }
   [[nodiscard]] bool global_indices() const { return global_indices_; }
   [[nodiscard]] std::span<const std::byte> constants() const { return tables_; }
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 from aftermath._arguments import Signature, name_the_given_type
 from aftermath._backend import AsyncBackend, Backend
 from aftermath._operators import Call, detection, label_maps, panoptic, roi, service
+from aftermath._operators.detect import detect as declare_detect
 from aftermath.errors import InvalidArgumentError
 
 P = ParamSpec("P")
@@ -87,7 +88,7 @@ class _Declarations:
     """Type checkers and editors need each method written out. Nothing else depends on these names."""
 
     info = _Method(service.info)
-    detect = _Method(detection.detect)
+    detect = _Method(declare_detect)
     instance_masks = _Method(detection.instance_masks)
     nms = _Method(detection.nms)
     panoptic_merge = _Method(panoptic.panoptic_merge)

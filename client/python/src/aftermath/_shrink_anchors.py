@@ -13,6 +13,11 @@ from aftermath._tensors import Array, WireTensor
 Arguments = Mapping[str, Any]
 
 FLOAT_ONE_BITS = 0x3F800000
+# With any of these the head is not what its layout's rule describes. A preset may hold any parameter.
+SENT_WHOLE_WITH = {
+    "anchor_indices", "preset", "boxes", "objectness", "extras",
+    "softmax", "extras_first", "strides", "anchors_per_cell",
+}  # fmt: skip
 
 
 class Rule(NamedTuple):
@@ -53,8 +58,8 @@ def _fewer_anchors(given: Arguments, small_bytes: int) -> dict[str, Any]:
     head, rule = given["head"], RULES[str(given["layout"]).upper()]
     if not isinstance(head, WireTensor) or head.dtype not in {"FP32", "FP16", "BF16"}:
         return {}
-    # A preset may hold any of the parameters that are read here.
-    if head.array.nbytes <= small_bytes or given.keys() & {"anchor_indices", "preset"} or given.get("global_indices"):
+    has_other_form = any(name.partition(".")[0] in SENT_WHOLE_WITH for name in given)
+    if head.array.nbytes <= small_bytes or has_other_form or given.get("global_indices"):
         return {}
     rows = _by_anchor(given, head.array, rule)
     if rows is None or given.get("logits"):

@@ -11,6 +11,7 @@ from aftermath._local.enqueue import enqueue
 from aftermath._local.presets import Presets, with_preset
 from aftermath._methods import METHODS
 from aftermath._operators import detection, label_maps, panoptic, roi
+from aftermath._operators.detect import detect as declare_detect
 from aftermath.errors import InvalidArgumentError
 from aftermath.padded import PaddedDetections
 from aftermath.semantic import PaddedSemanticMaps
@@ -83,7 +84,7 @@ class FixedSize:
         self._limits = limits
         self._presets = presets
 
-    detect = _method(detection.detect, _detections)
+    detect = _method(declare_detect, _detections)
     nms = _method(detection.nms, _detections)
     panoptic_merge = _method(panoptic.panoptic_merge, _label_map, with_segments=False)
     panoptic_deeplab = _method(panoptic.panoptic_deeplab, _label_map, with_segments=False)

@@ -32,6 +32,8 @@ SCHEMA_TYPES = {
 LIMIT_NAMES = list(core.default_limits())
 FIELDS = core.describe_operators()
 ARGUMENT_KINDS = {op: {name: kind for name, kind in fields if kind != "output"} for op, fields in FIELDS.items()}
+# PyTorch lets an operator have 64 arguments, and each of these has four that are not its own.
+MOST_NAMED = 60
 OUTPUT_NAMES = {op: [*(name for name, kind in fields if kind == "output"), "status"] for op, fields in FIELDS.items()}
 # Inductor's cache on disk holds code that passes arguments by position. Each call names this number, so that code from
 # a release with other arguments is never reused.
@@ -42,11 +44,30 @@ Described = dict[str, tuple[str, tuple[Any, ...]]]
 """The type and shape of each tensor."""
 
 
+def _packed_names(kinds: dict[str, str]) -> list[str]:
+    """The last numeric parameters of an operator that has too many. They travel in `more_names` and `more_numbers`."""
+    numeric = [name for name, kind in kinds.items() if kind not in ("input", "levels", "choice")]
+    return numeric[len(numeric) - max(len(kinds) - MOST_NAMED, 0) :]
+
+
+PACKED_NAMES = {op: _packed_names(kinds) for op, kinds in ARGUMENT_KINDS.items()}
+
+
+def _unpacked(op: str, names: str, numbers: list[float]) -> dict[str, Any]:
+    """`names` has a parameter's name once for each of its numbers."""
+    values: dict[str, Any] = {}
+    for name, number in zip(names.split(), numbers, strict=True):
+        kind = ARGUMENT_KINDS[op][name]
+        value = int(number) if kind in ("bool", "int", "ints") and number.is_integer() else number
+        values[name] = [*values.get(name, ()), value] if kind in ("ints", "floats") else value
+    return values
+
+
 def call(op: str, arguments: dict[str, Any], limits: dict[str, int]) -> Outputs:
     """Calls the custom operator. `torch.compile` traces this function, so it keeps to plain Python."""
     firsts = (value[0] if is_levels(value) else value for value in arguments.values())
     device = next(value.device for value in firsts if isinstance(value, torch.Tensor))
-    given: dict[str, Any] = {}
+    given: dict[str, Any] = {"more_names": "", "more_numbers": []}
     for name, value in arguments.items():
         kind = ARGUMENT_KINDS[op].get(name)
         if f"{name}_levels" in ARGUMENT_KINDS[op] and is_levels(value):
@@ -55,6 +76,10 @@ def call(op: str, arguments: dict[str, Any], limits: dict[str, int]) -> Outputs:
             if name in FEATURES[op]:
                 refuse_gradients(name, value)
             given[name] = value.detach() if isinstance(value, torch.Tensor) else torch.tensor(value, device=device)
+        elif name in PACKED_NAMES[op]:
+            numbers = [float(number) for number in (value if kind in ("ints", "floats") else [value])]
+            given["more_names"] += f"{name} " * len(numbers)
+            given["more_numbers"] += numbers
         elif name != "timeout":
             given[name] = list(value) if kind in ("ints", "floats") else value
     results = getattr(torch.ops.aftermath, op)(
@@ -123,12 +148,13 @@ def _follow_symbols(
 
 
 def _register(op: str) -> None:
-    kinds = ARGUMENT_KINDS[op]
+    kinds = {name: kind for name, kind in ARGUMENT_KINDS[op].items() if name not in PACKED_NAMES[op]}
     lists = [name for name, kind in kinds.items() if kind == "levels"]
 
     def kernel(compute: Callable[[str, Inputs, Parameters, dict[str, int]], Outputs]) -> Callable[..., Any]:
-        def run(*args: Any, limits: list[int] | None = None, **_signature: int) -> tuple[Any, ...]:
+        def run(*args: Any, limits: list[int] | None = None, **more: Any) -> tuple[Any, ...]:
             arguments = dict(zip(kinds, args, strict=False))
+            arguments |= _unpacked(op, more.get("more_names") or "", more.get("more_numbers") or [])
             for name in lists:
                 arguments |= by_level(name.removesuffix("_levels"), arguments.pop(name, None) or ())
             inputs, parameters, _ = METHODS[op].split(arguments)
@@ -139,7 +165,8 @@ def _register(op: str) -> None:
 
     arguments = ", ".join(f"{SCHEMA_TYPES[kind]}? {name}=None" for name, kind in kinds.items())
     results = ", ".join(f"Tensor? {name}_out" for name in OUTPUT_NAMES[op])
-    schema = f"({arguments}, *, int[]? limits=None, int signature=0) -> ({results})"
+    shared = "str? more_names=None, float[]? more_numbers=None, int[]? limits=None, int signature=0"
+    schema = f"({arguments}, *, {shared}) -> ({results})"
     operator = torch.library.custom_op(f"aftermath::{op}", kernel(enqueue), mutates_args=(), schema=schema)
     operator.register_fake(kernel(_fake))
 

@@ -61,10 +61,6 @@ class SuppressionOptions(PlacementOptions, total=False):
     clip: bool | None
 
 
-class DetectOptions(SuppressionOptions, MaskOptions, total=False):
-    pass
-
-
 class InstanceMasksOptions(PlacementOptions, MaskOptions, total=False):
     pass
 
@@ -96,70 +92,6 @@ def nms(
     """
     refuse_boxes_beyond_fp32(boxes, box_format, options.get("preset"))
     return operator(locals(), results.detections)
-
-
-def detect(
-    head: TensorLike,
-    *,
-    layout: Literal["yolov8", "yolov5", "yolox", "end_to_end", "end_to_end_normalized", "detr", "rt_detr"]
-    | None = None,
-    num_classes: int | None = None,
-    logits: bool | None = None,
-    normalized: bool | None = None,
-    boxes: TensorLike | None = None,
-    prototypes: TensorLike | None = None,
-    mask_logits: TensorLike | None = None,
-    rescore: bool | None = None,
-    num_keypoints: int | None = None,
-    keypoint_dims: int | None = None,
-    oriented: bool | None = None,
-    extra_channels: int | None = None,
-    iou_threshold: float | None = None,
-    multi_label: bool | None = None,
-    keep_classes: Iterable[int] | None = None,
-    anchor_indices: TensorLike | None = None,
-    **options: Unpack[DetectOptions],
-) -> Call[list[Detections]]:
-    """Final detections from a detector's raw output, of N images, A anchors, C classes and E extra channels.
-
-    By default `score_threshold` is 0.5 for "detr" and "rt_detr" and otherwise 0.25, and `max_detections` is 300.
-    `resize` is "top_left" for "yolox", "stretch" for layouts with boxes from 0 to 1, and otherwise "letterbox".
-
-    Args:
-        head: The model's output. Its last two axes may come swapped, and one image may leave out the N axis.
-        layout: What `head` holds.
-            "yolov8" (and later, as exported by default): [N,4+C+E,A].
-            "yolov5" (also 7): [N,A,5+C+E].
-            "yolox": the same, not yet decoded; needs `input_height` and `input_width`.
-            "end_to_end" (YOLOv10 and YOLO26, exported with nms=False): [N,A,6+E].
-            "end_to_end_normalized": the same with cx, cy, w, h from 0 to 1, as Ultralytics exports RT-DETR.
-            "detr": logits [N,A,C+1].
-            "rt_detr": logits [N,A,C].
-        num_classes: C, not counting DETR's "no object".
-        logits: The scores need a sigmoid, or for "detr" a softmax. Default: only for "detr" and "rt_detr".
-        normalized: Boxes and keypoints are fractions of the input, as in TFLite exports. Default: as `layout` says.
-        boxes: For "detr" and "rt_detr", [N,A,4]: cx, cy, w, h, from 0 to 1.
-        prototypes: A segmentation model's second output, [N,E,h,w]. Gives `masks`, and needs `image_sizes`.
-        mask_logits: For "detr" and "rt_detr", [N,A,h,w]. Gives `masks`, and needs `image_sizes`. Without `boxes`, each
-            box is its mask's extent, and empty masks are dropped.
-        rescore: With `mask_logits`, each score is multiplied by the mean sigmoid inside its mask.
-        num_keypoints: The first extra channels are this many keypoints. Gives `keypoints`.
-        keypoint_dims: 2 for x and y, or 3 with a confidence. Default: 3.
-        oriented: The last extra channel is the box's angle. Gives `oriented_boxes`.
-        extra_channels: E. Default: what `prototypes`, keypoints and the angle need.
-        iou_threshold: Default: 0.7 for "yolov8", 0.45 for "yolov5" and "yolox", and else 1, which suppresses nothing.
-        multi_label: Every class of an anchor is a candidate, not only its best. Default: only for "rt_detr".
-        keep_classes: Only these classes give candidates.
-        anchor_indices: [N,A]: for a caller that leaves anchors out, each sent anchor's index in the whole head.
-
-    Returns:
-        One result for each image, even if there is no N axis.
-    """
-    if prototypes is None and mask_logits is None:
-        return operator(locals(), results.detections)
-    return operator(
-        locals(), functools.partial(results.detections_with_masks, results.sizes_of(options.get("image_sizes")))
-    )
 
 
 def instance_masks(
