@@ -16,12 +16,14 @@ struct Drawing {
   std::string_view output;
   std::string_view row_counts;  // The output that says how many rows each image has. Empty if there are no rows.
   Canvas (*draw)(const Scene& scene);
+  bool is_one_image = false;  // Otherwise an output without rows has the images along its first axis.
 };
 
 constexpr std::array kDrawings = {
     Drawing{"panoptic", "segment_counts", DrawPanoptic},
     Drawing{"labels", "", DrawSemantic},
     Drawing{"boxes", "counts", DrawDetections},
+    Drawing{"keypoints", "", DrawPoses, true},
 };
 
 const Drawing& DrawingOf(const client::Outputs& outputs) {
@@ -54,7 +56,8 @@ void PrepareToDraw(const client::Operator& op, const std::vector<Photo>& photos,
 void Draw(const std::string& path, const client::Request& request, const client::Outputs& outputs,
           const ClassNames& names, const std::vector<Photo>& photos) {
   const Drawing& drawing = DrawingOf(outputs);
-  const std::vector<int32_t> no_rows(drawing.row_counts.empty() ? outputs[drawing.output].shape().at(0) : 0);
+  const int64_t images = drawing.is_one_image ? 1 : outputs[drawing.output].shape().at(0);
+  const std::vector<int32_t> no_rows(drawing.row_counts.empty() ? images : 0);
   const auto counts = drawing.row_counts.empty() ? std::span(no_rows) : outputs[drawing.row_counts].As<int32_t>();
   if (!photos.empty() && photos.size() != counts.size()) {
     Fail("--image: got {} for a batch of {}; expected one for each image", photos.size(), counts.size());

@@ -243,4 +243,16 @@ Canvas DrawDetections(const Scene& scene) {
   return std::move(backdrop.canvas);
 }
 
+Canvas DrawPoses(const Scene& scene) {
+  const client::Tensor& keypoints = scene.outputs["keypoints"];
+  std::vector<Corners> places;
+  for (auto rest = keypoints.As<float>(); !rest.empty(); rest = rest.subspan(3))
+    places.push_back({{{rest[0], rest[1]}}});
+  Backdrop backdrop = MakeBackdrop(scene, places);
+  for (int64_t person = 0; person < keypoints.shape()[0]; ++person) {
+    DrawKeypoints(keypoints, person, ClassColor(person), backdrop);
+  }
+  return std::move(backdrop.canvas);
+}
+
 }  // namespace aftermath::cli

@@ -23,6 +23,7 @@ using Column = std::vector<std::string>;
 
 // An output with more numbers a row is summarised instead.
 constexpr int64_t kWidestOutput = 8;
+constexpr const char* kNothingFound = "Nothing was found.\n";
 
 Column Headings(const std::string& output, int64_t width) {
   static const std::map<std::string, Column> known = {
@@ -87,6 +88,21 @@ std::string LayOut(const std::vector<Column>& table) {
   return fmt::format("{}\n", fmt::join(lines, "\n"));
 }
 
+// A row for each keypoint of [K,P,3].
+std::string PosesTable(const Tensor& poses) {
+  if (poses.size() == 0) return kNothingFound;
+  const auto values = poses.As<float>();
+  const int decimals = Decimals(ViewOf(poses));
+  std::vector<Column> table = {{"person"}, {"keypoint"}, {"x"}, {"y"}, {"score"}};
+  for (int64_t row = 0; 3 * row < poses.size(); ++row) {
+    table[0].push_back(std::to_string(row / poses.shape()[1]));
+    table[1].push_back(std::to_string(row % poses.shape()[1]));
+    for (int i = 0; i < 3; ++i)
+      table[2 + i].push_back(fmt::format("{:.{}f}", values[3 * row + i], i < 2 ? decimals : 4));
+  }
+  return LayOut(table);
+}
+
 std::string Summary(const std::string& output, const Tensor& tensor) {
   const std::string type = fmt::format("{}: {} {}", output, Name(tensor.dtype()), client::ToString(tensor.shape()));
   if (tensor.size() == 0) return type + "\n";
@@ -121,6 +137,7 @@ void AppendJson(const Array& array, std::span<const int64_t> shape, int64_t& pos
 }  // namespace
 
 std::string FormatTable(const client::Outputs& outputs, const ClassNames& names) {
+  if (outputs.size() == 1 && outputs.Find("keypoints") != nullptr) return PosesTable(outputs["keypoints"]);
   std::string summaries;
   std::vector<Column> table;
   int64_t rows = -1;
@@ -131,14 +148,14 @@ std::string FormatTable(const client::Outputs& outputs, const ClassNames& names)
       for (const int32_t count : tensor.As<int32_t>()) images.insert(images.end(), count, std::to_string(image++));
       rows = std::ssize(images) - 1;
       table = {std::move(images)};
-    } else if (name == "map_sizes" || !FitsTable(tensor, rows)) {
+    } else if (name == "map_sizes" || name == "merged_into" || !FitsTable(tensor, rows)) {
       summaries += Summary(name, tensor);
     } else if (rows > 0) {
       AddColumns(name, tensor, names, table);
     }
   }
   if (table.empty()) return summaries;
-  return (rows > 0 ? LayOut(table) : "Nothing was found.\n") + summaries;
+  return (rows > 0 ? LayOut(table) : kNothingFound) + summaries;
 }
 
 std::string FormatJson(const client::Outputs& outputs) {

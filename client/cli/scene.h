@@ -24,6 +24,8 @@ struct Scene {
 };
 
 Canvas DrawDetections(const Scene& scene);
+// All the people go in one picture.
+Canvas DrawPoses(const Scene& scene);
 // The response must have its segments.
 Canvas DrawPanoptic(const Scene& scene);
 Canvas DrawSemantic(const Scene& scene);

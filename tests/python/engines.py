@@ -107,9 +107,21 @@ def scored_masks(rng):
     }
 
 
+def poses(rng):
+    boxes = np.sort(rng.uniform(0, 200, (2, 2, 2)), 1).reshape(2, 4).astype(np.float32)
+    return {"heatmaps": rng.random((2, 5, 16, 12), np.float32), "boxes": boxes, "refinement": "dark_udp"}
+
+
+def tiles(rng):
+    found = boxes_and_scores(rng)
+    return {"boxes": found["boxes"], "scores": found["scores"][:, 0], "tile_offsets": np.array([[0, 0], [80, 0]])}
+
+
 REQUESTS = {
     "detect": lambda rng: heads.yolov8(rng, "pose"),
     "instance_masks": scored_masks,
+    "keypoints": poses,
+    "merge_boxes": tiles,
     "nms": boxes_and_scores,
     "panoptic_merge": lambda _: scene(SCENES.merge()),
     "panoptic_deeplab": lambda _: scene(SCENES.deeplab(logits=True)),

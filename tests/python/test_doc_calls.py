@@ -18,6 +18,8 @@ STATED = {
     "docs/operators/detect.md": {"boxes": [540, 280, 740, 440, 160, 80, 240, 160], "classes": [0, 1]},
     "docs/operators/detect_masks.md": {"maskRuns": [2, 2, 1, 1, 3]},
     "docs/operators/instance_masks.md": {"areas": [4], "vertices": [0, 0, 0, 1, 1, 1, 1, 0]},
+    "docs/operators/keypoints.md": {"keypoints": [137, 227, 0.75]},
+    "docs/operators/merge_boxes.md": {"boxes": [80, 10, 120, 30, 0, 0, 5, 5], "mergedInto": [0, 1, 0]},
     "docs/operators/panoptic_deeplab.md": {
         "panoptic": [1001, 1001, 1002, 0, 1002, 1002],
         "segmentScores": [0, 0.75, 0.5],

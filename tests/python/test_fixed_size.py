@@ -11,8 +11,8 @@ from engines import DEVICES, REQUESTS, boxes_and_scores, moved, needs_gpu, on, p
 from outcomes import bits
 from servers import ROOT
 
-# The number of runs in a mask has no useful bound.
-FIXED_SIZE_OPERATORS = [op for op in REQUESTS if op != "instance_masks"]
+# The number of runs in a mask has no useful bound, nor has the number of passes that merging takes.
+FIXED_SIZE_OPERATORS = [op for op in REQUESTS if op not in {"instance_masks", "merge_boxes"}]
 PADDED_HEADS = {name: make for name, make in (heads.YOLO | heads.DETR).items() if "segment" not in name}
 ROW_FIELDS = [name for name in PaddedDetections._fields if name not in {"counts", "status"}]
 YOLO = {"layout": "yolov8", "num_classes": 80}

@@ -27,6 +27,7 @@ HALF = {"iou_threshold": 0.5}
 NEEDED = {
     "nms": HALF,
     "detect": {"layout": "yolov8", "num_classes": 1},
+    "keypoints": {"refinement": "dark"},
     "panoptic_merge": {"thing_ids": 1},
     "panoptic_deeplab": {"thing_ids": "0,1", "nms_kernel": 3},
     "panoptic_queries": {"thing_ids": 0},
@@ -39,6 +40,8 @@ SHAPES = {
     "nms": [(1, 3, 4), (1, 2, 3)],
     "detect": [(1, 5, 9)],
     "instance_masks": [(2, 4, 4), (1, 2)],
+    "keypoints": [(1, 2, 4, 4), (1, 4)],
+    "merge_boxes": [(2, 3, 4), (2, 3)],
     "panoptic_merge": [(1, 2, 2), (1, 2, 2)],
     "panoptic_deeplab": [(1, 3, 4, 4), (1, 4, 4), (1, 2, 4, 4)],
     "panoptic_queries": [(1, 2, 4, 4), (1, 2, 3), (1, 2)],
@@ -50,6 +53,8 @@ SHAPES = {
     "yolo11-coco": [(1, 84, 9)],
     "yolo11-pose": [(1, 56, 9)],
     "detr-coco": [(1, 9, 92), (1, 9, 4)],
+    "vitpose": [(1, 17, 4, 3), (1, 4)],
+    "rtmpose": [(1, 17, 6), (1, 4), (1, 17, 8)],
     "cityscapes": [(1, 19, 4, 4), (1, 4, 4), (1, 2, 4, 4)],
 }
 

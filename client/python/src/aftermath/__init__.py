@@ -16,6 +16,7 @@ from aftermath.errors import (
     UnavailableError,
 )
 from aftermath.masks import Mask
+from aftermath.merged import MergedBoxes
 from aftermath.padded import PaddedDetections, Status
 from aftermath.panoptic import Panoptic, Segment
 from aftermath.semantic import PaddedSemanticMaps, SemanticMap
@@ -33,6 +34,7 @@ __all__ = [
     "InvalidArgumentError",
     "Mask",
     "MaskTargets",
+    "MergedBoxes",
     "PaddedDetections",
     "PaddedSemanticMaps",
     "Panoptic",

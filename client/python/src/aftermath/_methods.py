@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from aftermath._arguments import Signature, name_the_given_type
 from aftermath._backend import AsyncBackend, Backend
-from aftermath._operators import Call, detection, label_maps, panoptic, roi, service
+from aftermath._operators import Call, detection, label_maps, merging, panoptic, pose, roi, service
 from aftermath._operators.detect import detect as declare_detect
 from aftermath.errors import InvalidArgumentError
 
@@ -91,6 +91,8 @@ class _Declarations:
     detect = _Method(declare_detect)
     instance_masks = _Method(detection.instance_masks)
     nms = _Method(detection.nms)
+    keypoints = _Method(pose.keypoints)
+    merge_boxes = _Method(merging.merge_boxes)
     panoptic_merge = _Method(panoptic.panoptic_merge)
     panoptic_deeplab = _Method(panoptic.panoptic_deeplab)
     panoptic_queries = _Method(label_maps.panoptic_queries)

@@ -10,7 +10,7 @@ from aftermath._backend import Outputs
 from aftermath._local.enqueue import enqueue
 from aftermath._local.presets import Presets, with_preset
 from aftermath._methods import METHODS
-from aftermath._operators import detection, label_maps, panoptic, roi
+from aftermath._operators import detection, label_maps, panoptic, pose, roi
 from aftermath._operators.detect import detect as declare_detect
 from aftermath.errors import InvalidArgumentError
 from aftermath.padded import PaddedDetections
@@ -52,6 +52,10 @@ def _detections(outputs: Outputs) -> PaddedDetections:
     return PaddedDetections(**outputs)
 
 
+def _keypoints(outputs: Outputs) -> tuple[Any, Any]:
+    return outputs["keypoints"], outputs["status"]
+
+
 def _label_map(outputs: Outputs) -> tuple[Any, Any]:
     return outputs["panoptic"], outputs["status"]
 
@@ -76,8 +80,8 @@ class FixedSize:
     """`engine.fixed_size`: calls that only enqueue kernels, so CUDA graphs and `torch.compile` pass through them.
 
     `detect` and `nms` give `PaddedDetections`. The panoptic operators give their maps and the status,
-    `semantic_map` gives `PaddedSemanticMaps` and the status, and the RoI operators their usual result and the status.
-    Wrong shapes and parameters raise as usual; what is wrong in the data shows only in the status.
+    `semantic_map` gives `PaddedSemanticMaps` and the status, and `keypoints` and the RoI operators their usual result
+    and the status. Wrong shapes and parameters raise as usual; what is wrong in the data shows only in the status.
     """
 
     def __init__(self, limits: dict[str, int], presets: Presets) -> None:
@@ -86,6 +90,7 @@ class FixedSize:
 
     detect = _method(declare_detect, _detections)
     nms = _method(detection.nms, _detections)
+    keypoints = _method(pose.keypoints, _keypoints)
     panoptic_merge = _method(panoptic.panoptic_merge, _label_map, with_segments=False)
     panoptic_deeplab = _method(panoptic.panoptic_deeplab, _label_map, with_segments=False)
     panoptic_queries = _method(label_maps.panoptic_queries, _label_map, with_segments=False)

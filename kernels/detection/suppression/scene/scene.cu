@@ -1,35 +1,27 @@
 // A scene on the GPU.
 //
-// Warps take the boxes in the order of their ranks, from one counter. A warp searches the index for better boxes that
-// match its own, and waits until each of those is decided. They were taken earlier, by warps that are running or done,
-// so the wait ends. Scattered boxes seldom wait at all.
+// A warp takes a box in its turn, searches the index for better boxes that match it, and waits until each of those is
+// decided. Scattered boxes seldom wait at all.
 
 // clang-format off
 #include "kernels/primitives/merge_sort.cuh"
 // clang-format on
 
-#include <algorithm>
-
-#include "kernels/detection/suppression/gpu/rounds.cuh"
 #include "kernels/detection/suppression/scene/scene.h"
 #include "kernels/detection/suppression/scene/search.cuh"
+#include "kernels/detection/suppression/scene/turns.cuh"
 #include "kernels/primitives/reduce.cuh"
 
 namespace aftermath::detection {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kWarps = kThreads / kWarpSize;
-constexpr int kBlocksPerMultiprocessor = 4;
-constexpr unsigned kNanosecondsBetweenPolls = 64;
+constexpr int kWarps = kSceneThreads / kWarpSize;
 
 struct SlotOrder {
   __device__ bool operator()(const SlotKey& a, const SlotKey& b) const {
     return a.high != b.high ? a.high < b.high : a.low < b.low;
   }
 };
-
-__device__ int OwnItem() { return static_cast<int>(blockIdx.x * kThreads + threadIdx.x); }
 
 template <class Box>
 __global__ void MakeSlotKeys(const __grid_constant__ Scene scene) {
@@ -71,11 +63,10 @@ __global__ void CountNearPairs(const __grid_constant__ Scene scene) {
 template <class Box>
 __device__ bool Suppresses(const Scene& scene, int other, int other_rank, const Box& box) {
   const Metric& metric = scene.rules.metric;
-  int claim = scene.rules.suppressed_still_suppress ? other_rank : Atomic::Load(scene.claims[other]);
+  const int claim = scene.rules.suppressed_still_suppress ? other_rank : Atomic::Load(scene.claims[other]);
   if (claim < other_rank || !(AnyOverlap(scene.placed<Box>()[other], box, metric) > metric.lowest_threshold))
     return false;
-  for (; claim == Scene::kUndecided; claim = Atomic::Load(scene.claims[other])) __nanosleep(kNanosecondsBetweenPolls);
-  return claim == other_rank;
+  return (claim == Scene::kUndecided ? WaitUntilDecided(scene, other) : claim) == other_rank;
 }
 
 template <class Box>
@@ -98,23 +89,9 @@ __device__ void Decide(const Scene& scene, int rank) {
 }
 
 template <class Box>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kSceneThreads)
     FindKeepers(const __grid_constant__ Scene scene, Report* report, int round) {
-  if (scene.too_dense()) return;
-  const int64_t deadline = clock64() + kRoundClocks;
-  do {
-    const int rank = __shfl_sync(kWholeWarp, Lane() == 0 ? atomicAdd(&scene.totals->next_rank, 1) : 0, 0);
-    if (rank >= scene.size) return;
-    Decide<Box>(scene, rank);
-  } while (!__any_sync(kWholeWarp, clock64() > deadline));
-  if (Lane() == 0 && Atomic::Load(scene.totals->next_rank) < scene.size) report->Continue(round);
-}
-
-Grid ThreadForEach(int items) { return {static_cast<unsigned>(CeilDiv(items, kThreads)), kThreads}; }
-
-Grid WarpsFor(int items, const CudaContext& context) {
-  return {static_cast<unsigned>(std::min(CeilDiv(items, kWarps), context.multiprocessors * kBlocksPerMultiprocessor)),
-          kThreads};
+  TakeRanksInOrder(scene, report, round, [&](int rank) { Decide<Box>(scene, rank); });
 }
 
 }  // namespace
