@@ -115,7 +115,7 @@ void MaskPlan::AddOutputs(std::vector<Output>& outputs, int64_t rows) const {
 }
 
 StripLimits MaskPlan::LimitsOfStrips(bool rescores) const {
-  if (!on_gpu_) return {kCpuStripColumns, kCpuPatchCells};
+  if (!on_gpu_) return {kCpuStripColumns, CpuPatchCells(masks_.maps.height)};
   int64_t columns = rescores ? tuning::rescored_strip_columns() : tuning::strip_columns();
   if (masks_.maps.kind == MapKind::kPrototypes) columns = tuning::prototype_strip_columns();
   return {static_cast<int>(std::clamp<int64_t>(columns, 1, kGpuStripColumns)), kGpuPatchCells};

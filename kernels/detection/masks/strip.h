@@ -18,7 +18,6 @@ namespace aftermath::detection {
 inline constexpr int kSignsPerWord = 32;
 inline constexpr int kMaxPatchColumns = 256;
 inline constexpr int kGpuPatchCells = 8192;
-inline constexpr int kCpuPatchCells = 16384;
 inline constexpr int kGpuStripColumns = 256;
 // A patch has at least four columns, two for a strip's only column and two for the one before it.
 inline constexpr int kMaxMapHeight = kGpuPatchCells / 4;
@@ -33,6 +32,15 @@ struct Patch {
   float highest_outside;  // After subtracting the level.
 
   [[nodiscard]] AFTERMATH_HD bool IsInside(float value) const { return value > highest_outside; }
+};
+
+// A patch with the samples of a few neighbouring columns worked out beforehand, as the CPU does where edges are many.
+struct SampledPatch : Patch {
+  static constexpr int kColumns = 16;
+
+  int first_column;
+  const uint32_t* sample_signs;  // For each 32 rows and each of those columns.
+  const int* rows_past;          // For each row but the first, and each of those columns.
 };
 
 // How masks are cut into strips.
@@ -145,8 +153,8 @@ class Strip {
   }
 
   // Calls edge(row) with the first row of each run of column `x`, and with the row after its last.
-  template <class Edge>
-  AFTERMATH_HD void FindEdges(const Patch& patch, int x, const Edge& edge) const {
+  template <class AnyPatch, class Edge>
+  AFTERMATH_HD void FindEdges(const AnyPatch& patch, int x, const Edge& edge) const {
     const Taps taps = TapsOf(x);
     // Several changes of sign may fall between two pixels, so a row is settled only once the next is reached.
     int row = shape_.y.begin;
@@ -160,10 +168,10 @@ class Strip {
     };
     AFTERMATH_UNROLL(1)
     for (int first = 0; first < patch_rows_; first += kSignsPerWord) {
-      const uint32_t signs = SignsOf(patch, taps, first);
+      const uint32_t signs = SignsOf(patch, x, taps, first);
       if (first == 0) inside = (signs & 1) != 0;
       for (uint32_t changes = ChangesOf(signs, inside, first); changes != 0; changes &= changes - 1) {
-        advance_to(FirstRowPast(patch, taps, first + LowestBit(changes), !inside));
+        advance_to(FirstRowPast(patch, x, taps, first + LowestBit(changes), !inside));
         inside = !inside;
       }
     }
@@ -175,19 +183,21 @@ class Strip {
   }
 
   // Nearly always at least the edges of column `x`, and seldom many more, without finding their rows.
-  [[nodiscard]] int EstimateEdges(const Patch& patch, int x) const {
+  template <class AnyPatch>
+  [[nodiscard]] int EstimateEdges(const AnyPatch& patch, int x) const {
     const Taps taps = TapsOf(x);
     int changes = 0;
     bool inside = false;
     for (int first = 0; first < patch_rows_; first += kSignsPerWord) {
-      const uint32_t signs = SignsOf(patch, taps, first);
+      const uint32_t signs = SignsOf(patch, x, taps, first);
       changes += std::popcount(ChangesOf(signs, inside, first));
       inside = signs >> (kSignsPerWord - 1) != 0;
     }
     return Min(changes, shape_.y.end - shape_.y.begin) + 1;
   }
 
-  [[nodiscard]] AFTERMATH_HD ColumnExtent Measure(const Patch& patch, int x) const {
+  template <class AnyPatch>
+  [[nodiscard]] AFTERMATH_HD ColumnExtent Measure(const AnyPatch& patch, int x) const {
     ColumnExtent extent;
     FindEdges(patch, x, [&](int edge) { extent.See(edge); });
     return extent;
@@ -195,8 +205,8 @@ class Strip {
 
   // Calls flip(position) at each pixel of column `x` that differs from the pixel before it, in the column-major order
   // of an image whose columns are `pitch` apart. If that is above its height, no run goes on into the next column.
-  template <class Flip>
-  [[nodiscard]] AFTERMATH_HD ColumnExtent Trace(const Patch& patch, int x, int pitch, const Flip& flip) const {
+  template <class AnyPatch, class Flip>
+  [[nodiscard]] AFTERMATH_HD ColumnExtent Trace(const AnyPatch& patch, int x, int pitch, const Flip& flip) const {
     const bool joins = shape_.y.begin == 0 && shape_.y.end == pitch;
     const bool runs_on = (joins && x + 1 < shape_.x.end) || x == shape_.x.size - 1;
     const uint32_t top = static_cast<uint32_t>(x) * pitch;
@@ -217,7 +227,7 @@ class Strip {
 
  private:
   // Which of a column's samples are inside at the 32 rows of the patch from `first` on.
-  [[nodiscard]] AFTERMATH_HD uint32_t SignsOf(const Patch& patch, const Taps& taps, int first) const {
+  [[nodiscard]] AFTERMATH_HD uint32_t SignsOf(const Patch& patch, int /*x*/, const Taps& taps, int first) const {
     const uint32_t* words = patch.signs + first / kSignsPerWord * patch_columns_;
     uint32_t signs = words[taps.left] & words[taps.right];
     for (uint32_t unsure = words[taps.left] ^ words[taps.right]; unsure != 0; unsure &= unsure - 1) {
@@ -225,6 +235,10 @@ class Strip {
       signs |= static_cast<uint32_t>(patch.IsInside(Across(patch, taps, first + bit))) << bit;
     }
     return signs;
+  }
+
+  static uint32_t SignsOf(const SampledPatch& patch, int x, const Taps& /*taps*/, int first) {
+    return patch.sample_signs[first / kSignsPerWord * SampledPatch::kColumns + x - patch.first_column];
   }
 
   // Which of those rows differ from the row above. `was_inside` is the sign of the row before `first`.
@@ -235,7 +249,8 @@ class Strip {
 
   // The first row of the image that has the sign of the patch's row `below`. The division finds the row nearest to the
   // crossing, and that row's own sample says on which side it lies.
-  [[nodiscard]] AFTERMATH_HD int FirstRowPast(const Patch& patch, const Taps& taps, int below, bool enters) const {
+  [[nodiscard]] AFTERMATH_HD int FirstRowPast(const Patch& patch, int /*x*/, const Taps& taps, int below,
+                                              bool enters) const {
     const MaskAxis& y = shape_.y;
     const float upper = Across(patch, taps, below - 1);
     const float lower = Across(patch, taps, below);
@@ -247,6 +262,10 @@ class Strip {
     const int nearest = y.first_pixel - 1 + static_cast<int>(rows);
     const float weight = Min(Max(y.Position(nearest) - cell, 0.0F), 1.0F);
     return Min(nearest + static_cast<int>(patch.IsInside(Mix(upper, lower, weight)) != enters), y.end - 1);
+  }
+
+  static int FirstRowPast(const SampledPatch& patch, int x, const Taps& /*taps*/, int below, bool /*enters*/) {
+    return patch.rows_past[below * SampledPatch::kColumns + x - patch.first_column];
   }
 
   MaskShape shape_;

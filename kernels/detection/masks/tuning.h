@@ -23,6 +23,9 @@ inline const Tunable mask_samples_per_round("masks.samples_per_round", int64_t{1
 // A first guess at the room for runs: up to a thousand columns of several runs for each mask.
 inline const Tunable runs_per_mask("masks.runs_per_mask", 8192);
 
+// Where one cell in this many changes sign, the CPU samples whole vectors of columns, and not only at the changes.
+inline const Tunable cpu_cells_per_change("masks.cpu_cells_per_change", 8);
+
 // The CPU follows each ring, instead of doubling stretches of it as the GPU does.
 inline const Tunable cpu_walks_rings("masks.cpu_walks_rings", 1);
 

@@ -1,15 +1,17 @@
-// Plain loops over the shared definitions, which the compiler turns into vectors for each instruction set.
+// Mostly plain loops over the shared definitions, which the compiler turns into vectors for each instruction set.
 #include "kernels/detection/masks/cpu/patch_simd.h"
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <memory>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/detection/masks/cpu/patch_simd.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/primitives/lanes-inl.h"
+#include "kernels/primitives/resampling-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace aftermath::detection::HWY_NAMESPACE {
@@ -17,8 +19,12 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using aftermath::HWY_NAMESPACE::LoadFloats;
+using aftermath::HWY_NAMESPACE::MixLanes;
+using aftermath::HWY_NAMESPACE::Prefetch;
 
 using Floats = hn::CappedTag<float, 8>;
+
+constexpr int kPrefetchedRows = 6;
 
 // Whether each row of the patch is neighbouring elements of the input, a vector of them at least.
 HWY_INLINE bool HasVectorRows(const MaskMaps& maps, const Strip& strip) {
@@ -43,9 +49,13 @@ HWY_INLINE void FillByVectors(const MaskMaps& maps, const Strip& strip, float* H
 // Copies the elements under the strip from the map that starts at `map`.
 template <class T>
 void Gather(const MaskMaps& maps, const T* map, const Strip& strip, float* HWY_RESTRICT elements) {
+  // The hardware does not follow a strip from one row to the next.
+  const size_t rows_ahead = sizeof(T) * kPrefetchedRows * maps.width * maps.cell_stride;
   if (HasVectorRows(maps, strip)) {
-    return FillByVectors(maps, strip, elements,
-                         [&](int offset) HWY_ATTR { return LoadFloats(Floats(), map + offset); });
+    return FillByVectors(maps, strip, elements, [&](int offset) HWY_ATTR {
+      Prefetch(map + offset, rows_ahead);
+      return LoadFloats(Floats(), map + offset);
+    });
   }
   const int columns = strip.patch_columns();
   std::array<int, kMaxPatchColumns> map_columns;
@@ -53,6 +63,7 @@ void Gather(const MaskMaps& maps, const T* map, const Strip& strip, float* HWY_R
   for (int row = 0; row < strip.patch_rows(); ++row, elements += columns) {
     for (int i = 0; i < columns; ++i) {
       const int offset = maps.Offset(strip.MapRow(row), map_columns[i]);
+      if (i % 2 == 0) Prefetch(map + Max(offset, 0), rows_ahead);
       elements[i] = offset < 0 ? maps.nothing() : Widen(map[offset]);
     }
   }
@@ -72,10 +83,10 @@ void SumPrototypes(const MaskMaps& maps, const float* coefficients, const Strip&
     });
   }
   const int size = strip.patch_rows() * strip.patch_columns();
-  std::array<float, kCpuPatchCells> prototype;
+  const auto prototype = std::make_unique_for_overwrite<float[]>(size);
   std::fill_n(cells, size, 0.0F);
   for (int channel = 0; channel < maps.channels; ++channel) {
-    Gather(maps, prototypes + maps.Start(0, channel), strip, prototype.data());
+    Gather(maps, prototypes + maps.Start(0, channel), strip, prototype.get());
     const float coefficient = coefficients[channel];
     for (int i = 0; i < size; ++i) cells[i] += coefficient * prototype[i];
   }
@@ -132,6 +143,76 @@ bool PackSigns(const Strip& strip, const Patch& shared_patch, uint32_t* HWY_REST
   return std::any_of(any_inside, any_inside + columns, [](uint32_t word) { return word != 0; });
 }
 
+int CountSignChanges(const Strip& strip, const Patch& patch) {
+  int changes = 0;
+  for (int i = 0; i < strip.sign_rows() * strip.patch_columns(); ++i) {
+    changes += std::popcount((patch.signs[i] ^ patch.signs[i] >> 1) & INT32_MAX);
+  }
+  return changes;
+}
+
+using Ints = hn::RebindToSigned<Floats>;
+using FloatLanes = hn::Vec<Floats>;
+
+HWY_INLINE hn::Mask<Floats> AreInside(const Patch& patch, FloatLanes values) {
+  return hn::Gt(values, hn::Set(Floats(), patch.highest_outside));
+}
+
+// Strip::FirstRowPast, with the same bits. The samples `upper` are at the map's row `cell`.
+HWY_INLINE hn::Vec<Ints> FirstRowsPast(const Patch& patch, const MaskAxis& y, FloatLanes upper, FloatLanes lower,
+                                       int cell, hn::Mask<Floats> enter) {
+  const auto all = [](auto value) HWY_ATTR { return hn::Set(Floats(), static_cast<float>(value)); };
+  const auto share = hn::Div(upper, hn::Sub(upper, lower));
+  const auto position = hn::Add(all(cell), hn::IfThenElse(hn::IsNaN(share), all(0.5F), share));
+  const auto crossing = hn::Mul(hn::Sub(position, all(y.origin)), all(y.inverse_step));
+  const auto rows = hn::Clamp(hn::Add(crossing, all(1.5F)), all(0), all(y.end - y.first_pixel + 1));
+  const auto nearest = hn::Sub(hn::ConvertTo(Ints(), rows), hn::Set(Ints(), 1));  // From the first pixel.
+  const auto at_nearest = hn::Clamp(hn::Add(all(y.origin), hn::Mul(hn::ConvertTo(Floats(), nearest), all(y.step))),
+                                    all(y.first_cell), all(y.last_cell));
+  const auto sample = MixLanes(Floats(), upper, lower, hn::Clamp(hn::Sub(at_nearest, all(cell)), all(0), all(1)));
+  const auto is_short = hn::VecFromMask(Ints(), hn::RebindMask(Ints(), hn::Xor(AreInside(patch, sample), enter)));
+  return hn::Min(hn::Sub(hn::Add(nearest, hn::Set(Ints(), y.first_pixel)), is_short), hn::Set(Ints(), y.end - 1));
+}
+
+void SampleColumns(const Strip& strip, const Patch& shared_patch, int first_column, uint32_t* HWY_RESTRICT sample_signs,
+                   int* HWY_RESTRICT rows_past) {
+  constexpr int kColumns = SampledPatch::kColumns;
+  const Patch patch = shared_patch;
+  const MaskAxis y = strip.shape().y;
+  std::array<int, kColumns> lefts;
+  std::array<int, kColumns> rights;
+  std::array<float, kColumns> weights;
+  for (int i = 0; i < kColumns; ++i) {
+    const Strip::Taps taps = strip.TapsOf(std::min(first_column + i, strip.end() - 1));
+    lefts[i] = taps.left;
+    rights[i] = taps.right;
+    weights[i] = taps.weight;
+  }
+  for (int i = 0; i < kColumns; i += static_cast<int>(hn::Lanes(Floats()))) {
+    auto upper = hn::Zero(Floats());
+    auto signs = hn::Zero(Ints());
+    for (int row = 0; row < strip.patch_rows(); ++row) {
+      const auto cells_at = [&](const int* columns) HWY_ATTR {
+        const float* cells = patch.cells + ptrdiff_t{row} * strip.patch_columns();
+        return hn::Sub(hn::GatherIndex(Floats(), cells, hn::LoadU(Ints(), columns)), hn::Set(Floats(), patch.level));
+      };
+      const auto left = cells_at(&lefts[i]);
+      const auto right = cells_at(&rights[i]);
+      const auto lower = MixLanes(Floats(), left, right, hn::LoadU(Floats(), &weights[i]));
+      // Two cells that agree decide the sign, however their mix rounds.
+      const auto unsure = hn::Xor(AreInside(patch, left), AreInside(patch, right));
+      const auto inside = AreInside(patch, hn::IfThenElse(unsure, lower, left));
+      const int bit = row % kSignsPerWord;
+      if (bit == 0) signs = hn::Zero(Ints());
+      signs = hn::Or(signs, hn::IfThenElseZero(hn::RebindMask(Ints(), inside), hn::Set(Ints(), 1 << bit)));
+      hn::StoreU(signs, Ints(), reinterpret_cast<int*>(sample_signs) + ptrdiff_t{row / kSignsPerWord} * kColumns + i);
+      hn::StoreU(FirstRowsPast(patch, y, upper, lower, strip.MapRow(row - 1), inside), Ints(),
+                 rows_past + ptrdiff_t{row} * kColumns + i);
+      upper = lower;
+    }
+  }
+}
+
 // Takes a few columns together, down the rows that any of them spans.
 uint64_t SumConfidence(const Strip& strip, const Patch& patch, std::span<const ColumnExtent> extents) {
   constexpr int kColumns = 32;
@@ -175,6 +256,8 @@ namespace aftermath::detection {
 
 HWY_EXPORT(LoadPatch);
 HWY_EXPORT(PackSigns);
+HWY_EXPORT(CountSignChanges);
+HWY_EXPORT(SampleColumns);
 HWY_EXPORT(SumConfidence);
 
 void LoadPatch(const Masks& masks, int row, const Strip& strip, float* cells) {
@@ -183,6 +266,14 @@ void LoadPatch(const Masks& masks, int row, const Strip& strip, float* cells) {
 
 bool PackSigns(const Strip& strip, const Patch& patch, uint32_t* signs, uint32_t* any_inside) {
   return HWY_DYNAMIC_DISPATCH(PackSigns)(strip, patch, signs, any_inside);
+}
+
+int CountSignChanges(const Strip& strip, const Patch& patch) {
+  return HWY_DYNAMIC_DISPATCH(CountSignChanges)(strip, patch);
+}
+
+void SampleColumns(const Strip& strip, const Patch& patch, int first_column, uint32_t* sample_signs, int* rows_past) {
+  HWY_DYNAMIC_DISPATCH(SampleColumns)(strip, patch, first_column, sample_signs, rows_past);
 }
 
 uint64_t SumConfidence(const Strip& strip, const Patch& patch, std::span<const ColumnExtent> extents) {

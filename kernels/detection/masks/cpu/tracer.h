@@ -3,10 +3,12 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <vector>
 
 #include "kernels/core/cpu_context.h"
 #include "kernels/detection/masks/cpu/patch_simd.h"
+#include "kernels/detection/masks/tuning.h"
 
 namespace aftermath::detection {
 
@@ -22,7 +24,7 @@ class Tracer {
         measures_.inner_area += AreaAbove(strip, kStabilityOffset);
       }
       std::array<ColumnExtent, kCpuStripColumns> extents;
-      ForEachColumn(strip, 0, [&](const Patch& patch, int x) {
+      ForEachColumn(strip, 0, [&](const auto& patch, int x) {
         AddExtent(extents[x - strip.begin()] = strip.Measure(patch, x), x);
       });
       if (!masks_.rules.rescores) return;
@@ -43,12 +45,12 @@ class Tracer {
     ForEachStrip([&](const Strip& strip) {
       if (total > masks_.run_capacity) {
         int64_t estimate = 0;
-        ForEachColumn(strip, 0, [&](const Patch& patch, int x) { estimate += strip.EstimateEdges(patch, x); });
+        ForEachColumn(strip, 0, [&](const auto& patch, int x) { estimate += strip.EstimateEdges(patch, x); });
         total += estimate;
         return;
       }
       const int64_t before = std::ssize(coded);
-      ForEachColumn(strip, 0, [&](const Patch& patch, int x) {
+      ForEachColumn(strip, 0, [&](const auto& patch, int x) {
         AddExtent(strip.Trace(patch, x, shape_.y.size + (as_edges ? 1 : 0), flip), x);
       });
       total += std::ssize(coded) - before;
@@ -64,14 +66,14 @@ class Tracer {
   [[nodiscard]] const MaskMeasures& measures() const { return measures_; }
 
  private:
-  [[nodiscard]] Patch PatchAt(float level) const { return masks_.PatchAt(level, cells_.data(), signs_.data()); }
+  [[nodiscard]] Patch PatchAt(float level) const { return masks_.PatchAt(level, cells_.get(), signs_.get()); }
 
   template <class Visit>
   void ForEachStrip(const Visit& visit) {
     for (int index = 0; !shape_.empty() && index < limits_.StripsOf(shape_); ++index) {
       context_.Check();
       const Strip strip(shape_, limits_, index);
-      LoadPatch(masks_, row_, strip, cells_.data());
+      LoadPatch(masks_, row_, strip, cells_.get());
       visit(strip);
     }
   }
@@ -81,7 +83,11 @@ class Tracer {
   void ForEachColumn(const Strip& strip, float level, const Visit& visit) {
     const Patch patch = PatchAt(level);
     std::array<uint32_t, kMaxPatchColumns> any_inside;
-    if (!PackSigns(strip, patch, signs_.data(), any_inside.data())) return;
+    if (!PackSigns(strip, patch, signs_.get(), any_inside.data())) return;
+    if (CountSignChanges(strip, patch) * tuning::cpu_cells_per_change() >
+        int64_t{strip.patch_rows()} * strip.patch_columns()) {
+      return ForEachSampledColumn(strip, patch, visit);
+    }
     bool follows_inside = true;
     for (int x = strip.begin(); x < strip.end(); ++x) {
       const Strip::Taps taps = strip.TapsOf(x);
@@ -91,9 +97,20 @@ class Tracer {
     }
   }
 
+  template <class Visit>
+  void ForEachSampledColumn(const Strip& strip, const Patch& patch, const Visit& visit) {
+    sample_signs_.resize(static_cast<size_t>(strip.sign_rows()) * SampledPatch::kColumns);
+    rows_past_.resize(static_cast<size_t>(strip.patch_rows()) * SampledPatch::kColumns);
+    for (int first = strip.begin(); first < strip.end(); first += SampledPatch::kColumns) {
+      SampleColumns(strip, patch, first, sample_signs_.data(), rows_past_.data());
+      const SampledPatch sampled{patch, first, sample_signs_.data(), rows_past_.data()};
+      for (int x = first; x < Min(first + SampledPatch::kColumns, strip.end()); ++x) visit(sampled, x);
+    }
+  }
+
   uint32_t AreaAbove(const Strip& strip, float level) {
     uint32_t area = 0;
-    ForEachColumn(strip, level, [&](const Patch& patch, int x) { area += strip.Measure(patch, x).area; });
+    ForEachColumn(strip, level, [&](const auto& patch, int x) { area += strip.Measure(patch, x).area; });
     return area;
   }
 
@@ -112,8 +129,10 @@ class Tracer {
   int row_;
   const CpuContext& context_;
   MaskMeasures measures_{};
-  std::array<float, kCpuPatchCells> cells_;
-  std::array<uint32_t, SignWordsFor(kCpuPatchCells)> signs_;
+  std::unique_ptr<float[]> cells_ = std::make_unique_for_overwrite<float[]>(limits_.patch_cells);
+  std::unique_ptr<uint32_t[]> signs_ = std::make_unique_for_overwrite<uint32_t[]>(SignWordsFor(limits_.patch_cells));
+  std::vector<uint32_t> sample_signs_;
+  std::vector<int> rows_past_;
 };
 
 }  // namespace aftermath::detection

@@ -229,7 +229,8 @@ class BandPainter {
       auto total = zero;
       for (int candidate = 0; candidate < candidates; ++candidate)
         total = hn::Add(total, Mass(Sample(candidate, fraction), best));
-      const auto shares = hn::IfThenElseZero(hn::Gt(total, zero), hn::Div(Mass(best, best), total));
+      const auto shares = hn::IfThenElseZero(hn::Gt(total, zero),
+                                             hn::Div(contest_.maps_are_logits ? hn::Set(kFloats, 1) : best, total));
       hn::StoreN(shares, kFloats, contest_.confidence + PositionOf(left, row), width);
     }
   }
