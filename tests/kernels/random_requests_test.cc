@@ -72,15 +72,21 @@ std::string Disagreement(const Request& request, const Outcome& got, const Outco
 class RandomRequests : public testing::TestWithParam<std::string> {
  protected:
   static void ExpectTheCpusOutcomes(Device device) {
+    const auto [first, end] = Seeds();
     int failures = 0;
-    for (auto [seed, end] = Seeds(); seed < end && failures < 5; ++seed) {
+    uint32_t answers = 0;
+    for (uint32_t seed = first; seed < end && failures < 5; ++seed) {
       const Request request = fuzz::SeededRequest(GetParam(), seed);
       const Outcome wanted = OutcomeOn(Device::kCpu, request, kQuickLimits);
+      answers += wanted.refusal ? 0 : 1;
       const RandomVariants variants(seed);
       const std::string disagreement = Disagreement(request, OutcomeOn(device, request, kQuickLimits), wanted);
       if (disagreement.empty()) continue;
       ++failures;
       ADD_FAILURE() << "seed " << seed << ": " << disagreement << "\n" << Describe(request) << "\n" << variants.text();
+    }
+    if (failures == 0) {
+      EXPECT_GE(answers, (end - first) / 2) << "too few requests are valid";
     }
   }
 };
@@ -110,7 +116,8 @@ TEST_P(RandomRequests, AnswersUseEveryFieldAndChoice) {
     const Request request = fuzz::SeededRequest(GetParam(), seed);
     const Outcome outcome = OutcomeOn(Device::kCpu, request, kQuickLimits);
     if (outcome.refusal) continue;
-    for (const auto& [name, input] : request.inputs) unused.erase(Usage(FieldRole::kInput, name));
+    for (const auto& [name, input] : request.inputs)
+      unused.erase(Usage(FieldRole::kInput, name.substr(0, name.find('.'))));
     for (const auto& [name, value] : request.parameters) {
       const auto* choice = std::get_if<std::string>(&value);
       unused.erase(Usage(FieldRole::kParameter, name, choice != nullptr ? *choice : ""));

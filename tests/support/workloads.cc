@@ -82,6 +82,23 @@ Request Workloads::Detect(int64_t images, int64_t anchors, int64_t classes, int6
           {{"layout", std::string("YOLOV8")}, {"num_classes", classes}}};
 }
 
+Request Workloads::RawDetect(int64_t images, const Size& input, int64_t classes) {
+  constexpr int64_t kStride = 8;
+  constexpr int64_t kShapes = 3;
+  constexpr int64_t kScoresPerObject = 5000;
+  const int64_t anchors = CeilDiv(input.height, kStride) * CeilDiv(input.width, kStride) * kShapes;
+  std::vector<float> logits(images * anchors * classes);
+  std::ranges::generate(logits, [&] { return Between(1, kScoresPerObject) == 1 ? Real(-2, 4) : Real(-12, -5); });
+  return {"detect",
+          {{"head", Floats({images, anchors, classes}, logits)}, {"boxes", Noise({images, anchors, 4}, -0.5F, 0.5F)}},
+          {{"layout", "RETINANET"},
+           {"num_classes", classes},
+           {"strides", std::vector{kStride}},
+           {"anchor_sizes", std::vector{32.0}},
+           {"input_height", input.height},
+           {"input_width", input.width}}};
+}
+
 Request Workloads::Crowd(int64_t boxes, bool oriented) {
   std::vector<float> values;
   for (int64_t box = 0; box < boxes; ++box) {
@@ -100,6 +117,22 @@ Request Workloads::Crowd(int64_t boxes, bool oriented) {
   return {"nms",
           {{"boxes", Floats({boxes, oriented ? 5 : 4}, values)}, {"scores", Noise({boxes}, 0, 1)}},
           {{"iou_threshold", 0.999}, {"box_format", std::string(oriented ? "CXCYWHR" : "CXCYWH")}}};
+}
+
+Request Workloads::Scattered(const std::string& op, int64_t boxes) {
+  constexpr int64_t kBoxesOfAnObject = 4;
+  const float side = 40 * std::sqrt(static_cast<float>(boxes));
+  std::vector<float> corners;
+  while (std::ssize(corners) < 4 * boxes) {
+    const float x = Real(0, side);
+    const float y = Real(0, side);
+    const float size = Real(15, 60);
+    for (int64_t box = 0; box < kBoxesOfAnObject; ++box) {
+      corners.insert(corners.end(), {x + Real(-3, 3), y + Real(-3, 3), x + size, y + size});
+    }
+  }
+  corners.resize(4 * boxes);
+  return {op, {{"boxes", Floats({boxes, 4}, corners)}, {"scores", Noise({boxes}, 0, 1)}}, {{"iou_threshold", 0.5}}};
 }
 
 Workloads::Painting Workloads::Paint(const Shape& maps, int64_t objects) {

@@ -21,8 +21,12 @@ class Workloads {
   // Each object fires a few boxes, over a faint background.
   Request Nms(int64_t images, int64_t boxes, int64_t classes, int64_t objects);
   Request Detect(int64_t images, int64_t anchors, int64_t classes, int64_t objects, DType dtype = DType::kFp32);
+  // The logits and deltas of a RetinaNet with one level.
+  Request RawDetect(int64_t images, const Size& input, int64_t classes);
   // Boxes that overlap, and hardly ever enough, so that the pairs really have to be tested.
   Request Crowd(int64_t boxes, bool oriented);
+  // For nms or merge_boxes: a few boxes for each object, in a scene that grows with their number.
+  Request Scattered(const std::string& op, int64_t boxes);
   // `maps` is [N,H,W]. Rectangular things lie on bands of stuff.
   Request PanopticMerge(const Shape& maps, int64_t objects, DType dtype = DType::kInt32);
   Request PanopticDeeplab(const Shape& maps, int64_t objects);
@@ -36,6 +40,7 @@ class Workloads {
   Request InstanceMasks(const Shape& masks, const Size& image);
   Request DetectWithPrototypes(const Shape& prototypes, int64_t anchors, int64_t objects, const Size& image);
   Request DetectWithMaskLogits(const Shape& masks, const Size& image);
+  Request Keypoints(const Shape& heatmaps);
 
   // A few kilobytes for each of eight operators, of sizes and types that differ from call to call.
   std::vector<Request> SmallOfEach();

@@ -91,4 +91,12 @@ Request Workloads::DetectWithMaskLogits(const Shape& masks, const Size& image) {
           {{"layout", "DETR"}, {"num_classes", kClasses}, {"rescore", true}, {"max_detections", -1}}};
 }
 
+Request Workloads::Keypoints(const Shape& heatmaps) {
+  std::vector<Box> boxes(heatmaps[0]);
+  std::ranges::generate(boxes, [&] { return BoxWithin(kImageSide, kImageSide); });
+  return {"keypoints",
+          {{"heatmaps", Blobs(heatmaps)}, {"boxes", CopyOf({DType::kFp32, {heatmaps[0], 4}, boxes.data()})}},
+          {{"refinement", "DARK_UDP"}}};
+}
+
 }  // namespace aftermath::test

@@ -64,10 +64,15 @@ Sizes Maps(int64_t images, int64_t channels, int64_t height, int64_t width, bool
 
 // The images' sizes, the input's, and at times the images' rectangles.
 void AddPlacement(Builder& builder, int64_t images);
+void AddMaskFormat(Builder& builder);
+// At times, another way to suppress.
+void AddSuppression(Builder& builder);
 
 void BuildNms(Builder& builder);
 void BuildDetect(Builder& builder);
 void BuildInstanceMasks(Builder& builder);
+void BuildMergeBoxes(Builder& builder);
+void BuildKeypoints(Builder& builder);
 void BuildPanopticMerge(Builder& builder);
 void BuildPanopticDeeplab(Builder& builder);
 void BuildPanopticQueries(Builder& builder);

@@ -5,12 +5,6 @@
 namespace aftermath::fuzz {
 namespace {
 
-void AddMaskFormat(Builder& builder) {
-  if (builder.SetName("mask_format", builder.Of({"RUNS", "POLYGONS", "DENSE"})) != "POLYGONS") return;
-  builder.Flag("polygon_holes");
-  builder.SetReal("polygon_tolerance", builder.Of({0.0, 0.5, 3.0}));
-}
-
 // Boxes that nearly all overlap, or upright ones that lie scattered over a scene.
 void AddBoxes(Builder& builder, const Sizes& each, int64_t columns) {
   const bool scattered = columns == 4 && builder.OneIn(2);
@@ -23,20 +17,18 @@ void AddBoxes(Builder& builder, const Sizes& each, int64_t columns) {
   boxes = test::Floats(boxes.shape, corners, boxes.dtype);
 }
 
-void SwapLastAxes(test::Tensor& tensor) {
-  const int64_t rows = tensor.shape[1];
-  const int64_t columns = tensor.shape[2];
-  const int64_t bytes = SizeOf(tensor.dtype);
-  const std::vector<std::byte> from = tensor.bytes;
-  for (int64_t i = 0; i < tensor.shape.elements(); ++i) {
-    const int64_t within = i % (rows * columns);
-    std::copy_n(&from[i * bytes], bytes,
-                &tensor.bytes[(i - within + within % columns * rows + within / columns) * bytes]);
-  }
-  tensor.shape = {tensor.shape[0], columns, rows};
+}  // namespace
+
+void AddMaskFormat(Builder& builder) {
+  if (builder.SetName("mask_format", builder.Of({"RUNS", "POLYGONS", "DENSE"})) != "POLYGONS") return;
+  builder.Flag("polygon_holes");
+  builder.SetReal("polygon_tolerance", builder.Of({0.0, 0.5, 3.0}));
 }
 
-}  // namespace
+void AddSuppression(Builder& builder) {
+  if (builder.OneIn(5)) builder.SetName("soft_nms", builder.Of({"LINEAR", "GAUSSIAN"}));
+  if (builder.OneIn(5)) builder.SetName("overlap", "IOS");
+}
 
 void BuildNms(Builder& builder) {
   const int64_t images = builder.Size(3);
@@ -59,8 +51,37 @@ void BuildNms(Builder& builder) {
   if (oriented) builder.SetName("box_format", "CXCYWHR");
   if (builder.OneIn(4)) AddPlacement(builder, images);
   builder.SetReal("iou_threshold", builder.Of({0.5, 0.7, 0.2, 0.0, 1.0}));
-  if (builder.OneIn(5)) builder.SetName("soft_nms", builder.Of({"LINEAR", "GAUSSIAN"}));
-  if (builder.OneIn(5)) builder.SetName("overlap", "IOS");
+  AddSuppression(builder);
+}
+
+void BuildMergeBoxes(Builder& builder) {
+  const int64_t sources = builder.Size(4);
+  const int64_t rows = builder.Size(60);
+  const bool padded = builder.OneIn(2);
+  const Sizes each = padded ? Sizes{sources, rows} : Sizes{Product({sources, rows})};
+  AddBoxes(builder, each, 4);
+  builder.Positives("scores", each, {1});
+  if (builder.OneIn(2)) builder.Integers("labels", each, 0, builder.Size(4));
+  if (!padded) builder.Counts("box_counts", sources, each[0]);
+  if (padded && builder.OneIn(2)) builder.Integers("box_counts", {sources}, 0, rows + 1);
+  if (builder.OneIn(2)) builder.Floats("tile_offsets", {sources, 2}, {20});
+  if (builder.SetName("method", builder.Of({"GREEDY", "FUSION"})) == "FUSION" && builder.OneIn(2)) {
+    std::vector<double> weights(std::min<int64_t>(sources, 100));
+    for (double& weight : weights) weight = builder.Of({1.0, 2.0, 0.3});
+    builder.request.parameters["weights"] = weights;
+  }
+}
+
+void BuildKeypoints(Builder& builder) {
+  const Sizes sizes = {builder.Size(4), builder.Size(6), builder.Size(20), builder.Size(20)};
+  if (builder.OneIn(3)) {
+    builder.Floats("heatmaps", {sizes[0], sizes[1], 4 * sizes[3]}, {1});
+    builder.Floats("simcc_y", {sizes[0], sizes[1], 4 * sizes[2]}, {1});
+  } else {
+    builder.Floats("heatmaps", Maps(sizes[0], sizes[1], sizes[2], sizes[3], builder.Flag("channels_last")), {1});
+  }
+  builder.Floats("boxes", {sizes[0], 4}, {20, 20, 200, 200});
+  builder.SetName("refinement", builder.Of({"NONE", "QUARTER", "DARK", "DARK_UDP"}));
 }
 
 void BuildInstanceMasks(Builder& builder) {
@@ -87,50 +108,6 @@ void BuildInstanceMasks(Builder& builder) {
   }
   AddPlacement(builder, images);
   AddMaskFormat(builder);
-}
-
-void BuildDetect(Builder& builder) {
-  const int64_t images = builder.Size(3);
-  const int64_t classes = builder.Set("num_classes", builder.Size(20));
-  int64_t anchors = builder.Size(100);
-  struct Layout {
-    const char* name;
-    int64_t channels;
-  };
-  const auto layout = builder.Of<Layout>({{"YOLOV8", 4 + classes},
-                                          {"YOLOV5", 5 + classes},
-                                          {"YOLOX", 5 + classes},
-                                          {"END_TO_END", 6},
-                                          {"END_TO_END_NORMALIZED", 6},
-                                          {"DETR", classes + 1},
-                                          {"RT_DETR", classes}});
-  const std::string name = layout.name;
-  builder.SetName("layout", name);
-  int64_t extras = builder.Flag("oriented", 5) ? 1 : 0;
-  if (builder.OneIn(5)) extras += 3 * builder.Set("num_keypoints", builder.Size(3));
-  const bool masks = extras == 0 && builder.OneIn(3);
-  if (masks || builder.OneIn(5)) extras = builder.Set("extra_channels", extras + builder.Size(9));
-  if (masks) builder.Floats("prototypes", {images, extras, builder.Size(12), builder.Size(12)}, {1});
-  const bool queries = !masks && name.ends_with("DETR") && builder.OneIn(2);
-  if (queries) builder.Floats("mask_logits", {images, anchors, builder.Size(12), builder.Size(12)}, {1});
-  if (queries) builder.Flag("rescore");
-  if (masks || queries) AddMaskFormat(builder);
-  if (masks || queries || builder.OneIn(3)) AddPlacement(builder, images);
-  if (name == "YOLOX") {
-    builder.Set("input_height", 32);
-    builder.Set("input_width", 32);
-    if (!builder.OneIn(3)) anchors = 21;
-  }
-  if (builder.OneIn(5)) builder.Integers("anchor_indices", {images, anchors}, 0, 21);
-  if (name.ends_with("DETR") && !(queries && builder.OneIn(2))) builder.Positives("boxes", {images, anchors, 4}, {1});
-  const int64_t channels = layout.channels + extras;
-  std::vector<float> ends(std::clamp<int64_t>(channels, 6, kMostElements), 1);
-  if (!name.ends_with("DETR") && !name.ends_with("NORMALIZED")) std::fill_n(ends.begin(), 4, 30);
-  if (name.starts_with("END_TO_END")) ends[5] = IndexBelow(classes);
-  const bool logits = name.ends_with("DETR") || builder.Flag("logits", 4);
-  const Sizes head = {images, anchors, channels};
-  logits ? builder.Floats("head", head, ends) : builder.Positives("head", head, ends);
-  if (builder.OneIn(2)) SwapLastAxes(builder.request.inputs["head"]);
 }
 
 }  // namespace aftermath::fuzz

@@ -13,6 +13,8 @@ std::optional<test::Request> RequestFrom(std::string_view op, std::string_view i
   static const std::map<std::string_view, void (*)(Builder&)> builders = {{"nms", BuildNms},
                                                                           {"detect", BuildDetect},
                                                                           {"instance_masks", BuildInstanceMasks},
+                                                                          {"merge_boxes", BuildMergeBoxes},
+                                                                          {"keypoints", BuildKeypoints},
                                                                           {"panoptic_merge", BuildPanopticMerge},
                                                                           {"panoptic_deeplab", BuildPanopticDeeplab},
                                                                           {"panoptic_queries", BuildPanopticQueries},
@@ -35,7 +37,7 @@ std::optional<test::Request> RequestFrom(std::string_view op, std::string_view i
 
 std::string RandomInput(uint32_t seed) {
   std::mt19937 random(seed);
-  std::string input(256, '\0');
+  std::string input(512, '\0');
   std::ranges::generate(input, [&] { return static_cast<char>(random()); });
   return input;
 }
