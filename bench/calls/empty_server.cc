@@ -37,13 +37,12 @@ class Call {
   }
 
  private:
-  enum class Awaited : uint8_t { kCall, kRead, kWrite, kEnd };
+  enum class Awaited : uint8_t { kCall, kRead, kEnd };
 
   void Answer() {
     const grpc::Slice nothing;
     const grpc::ByteBuffer empty(&nothing, 1);
-    awaited_ = context_.method().ends_with("/Stream") ? Awaited::kWrite : Awaited::kEnd;
-    if (awaited_ == Awaited::kWrite) return stream_.Write(empty, this);
+    awaited_ = Awaited::kEnd;
     stream_.WriteAndFinish(empty, {}, grpc::Status::OK, this);
   }
 

@@ -1,4 +1,4 @@
-// aftermath-calls: times whole calls from the C++ client, or serves the empty handler that is their floor.
+// aftermath-calls: times whole calls from the C++ client, or is one of the floors under them.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -12,6 +12,7 @@
 
 #include "bench/calls/empty_server.h"
 #include "bench/calls/model.h"
+#include "bench/calls/second_process.h"
 #include "bench/calls/sharing.h"
 #include "client/cli/gather.h"
 #include "client/client.h"
@@ -29,9 +30,8 @@ struct Settings {
   std::vector<std::string> files;
   std::string server;
   std::string memory = "none";
-  bool stream = false;
+  bool grpc = false;
   bool shrink = false;
-  int64_t spin_us = 0;
   int64_t model_us = 0;
   int clients = 1;
   double seconds = 1;
@@ -41,27 +41,23 @@ struct Settings {
 class Caller {
  public:
   Caller(const Settings& settings, const client::Request& given)
-      : use_stream_(settings.stream),
-        client_(settings.server, {.wait_for_server = true,
+      : client_(settings.server, {.wait_for_server = true,
                                   .shared_memory = settings.memory != "none",
-                                  .spin = std::chrono::microseconds(settings.spin_us),
-                                  .shrink = settings.shrink}),
-        request_(settings.memory == "none" ? given : InSharedMemory(client_, given, settings.memory == "cuda")),
-        stream_(client_) {}
+                                  .shrink = settings.shrink,
+                                  .direct = !settings.grpc}),
+        request_(settings.memory == "none" ? given : InSharedMemory(client_, given, settings.memory == "cuda")) {}
 
   [[nodiscard]] const client::Request& request() const { return request_; }
-  void Call() { std::ignore = use_stream_ ? stream_.Call(request_) : client_.Call(request_); }
+  void Call() const { std::ignore = client_.Call(request_); }
 
  private:
-  bool use_stream_;
   client::Client client_;
   client::Request request_;
-  client::Stream stream_;
 };
 
 // Calls until the time is up. The calls before `start` are a warm-up.
 std::vector<double> TimeCalls(const Settings& settings, const client::Request& request, Clock::time_point start) {
-  Caller caller(settings, request);
+  const Caller caller(settings, request);
   std::vector<double> microseconds;
   for (Clock::time_point now = Clock::now(); microseconds.empty() || now < start + Seconds(settings.seconds);) {
     caller.Call();
@@ -88,7 +84,7 @@ std::vector<double> TimeBlock(const std::function<void()>& step) {
 void MeasureFrames(const Settings& settings, const client::Request& request) {
   constexpr int kWarmUpFrames = 20;
   constexpr size_t kFewestRounds = 6;
-  Caller caller(settings, request);
+  const Caller caller(settings, request);
   const Model model(caller.request(), std::chrono::microseconds(settings.model_us));
   const auto model_alone = [&] { model.Run(); };
   const auto whole_frame = [&] {
@@ -134,23 +130,25 @@ int Run(int argc, char** argv) {
   Settings settings;
   std::vector<std::string> listen;
   bool tuned = false;
+  std::string mailbox;
   CLI::App app("Times whole calls from the C++ client, and prints the result as JSON.", "aftermath-calls");
   app.add_option("operator", settings.op);
   app.add_option("files", settings.files, "The inputs and parameters, as for the aftermath command");
   app.add_option("--server", settings.server);
   app.add_option("--memory", settings.memory, "The shared memory that large tensors lie in")
       ->check(CLI::IsMember({"none", "host", "cuda"}));
-  app.add_flag("--stream", settings.stream, "Call over one long-lived stream");
+  app.add_flag("--grpc", settings.grpc, "Call through gRPC even where a direct call can be made");
   app.add_flag("--shrink", settings.shrink, "Send fewer bytes, as the client does by default");
-  app.add_option("--spin-us", settings.spin_us, "How long a call polls before it sleeps");
   app.add_option("--model-us", settings.model_us, "Occupy the GPU for so long before each call, and time whole frames")
       ->check(CLI::PositiveNumber);
   app.add_option("--clients", settings.clients)->check(CLI::PositiveNumber);
   app.add_option("--seconds", settings.seconds)->check(CLI::PositiveNumber);
   app.add_option("--serve-empty", listen, "Instead, serve an empty handler at these addresses until killed");
   app.add_flag("--tuned", tuned, "Tune the empty handler's process as aftermath-server's is");
+  app.add_option("--second-process", mailbox, "Instead, spin on this file as the quickest possible sidecar");
   CLI11_PARSE(app, argc, argv);
 
+  if (!mailbox.empty()) SpinAsSecondProcess(mailbox);
   if (listen.empty() || tuned) {
     wire::AvoidGrpcThreadHandOffs();
     wire::KeepFreedPages();

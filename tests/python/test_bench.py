@@ -15,7 +15,7 @@ from aftermath import Client, Engine
 from aftermath_bench import agreement, verdict
 from aftermath_bench.calls import latency
 from aftermath_bench.case import Case
-from aftermath_bench.frame import table, ways
+from aftermath_bench.frame import label_maps, second_process, table, ways
 from aftermath_bench.models.row import Setting
 from aftermath_bench.models.subjects import instance_masks
 from servers import BIN
@@ -124,7 +124,10 @@ def test_frames_are_timed_and_checked_on_a_gpu(tmp_path):
     result = bench("--frame", "--seconds", "0.01", "--json", tmp_path / "rows.json")
     assert result.returncode == 0, result.stdout + result.stderr
     rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
-    assert [(row["images"], row["way"]) for row in rows] == [(n, way.name) for n in (1, 8, 32) for way in ways.WAYS]
+    names = [*(way.name for way in ways.WAYS), table.CPP_WAY]
+    assert [(row["images"], row["way"]) for row in rows[: 3 * len(names)]] == [
+        (n, way) for n in (1, 8, 32) for way in names
+    ]
 
 
 def test_a_few_microseconds_show_beside_a_model_that_drifts():
@@ -165,6 +168,7 @@ class ModelOnCpu:
 @pytest.mark.parametrize("model_writes", [True, False])
 def test_every_way_is_checked(cpu_client, monkeypatch, model_writes):
     monkeypatch.setattr(ways, "Model", ModelOnCpu if model_writes else lambda images, _: ModelOnCpu(images, list))
+    monkeypatch.setattr(second_process, "BIN", BIN)
     monkeypatch.setattr(table, "BATCHES", [2])
     monkeypatch.setattr(table, "FEWEST_ROUNDS", 1)
     monkeypatch.delenv("AFTERMATH_TESTDATA", raising=False)
@@ -173,7 +177,22 @@ def test_every_way_is_checked(cpu_client, monkeypatch, model_writes):
     with Client(cpu_client.address, shared_memory=True) as client:
         rows = list(table.rows(head, client, "cpu", 0))
     failed = [row.way for row in rows if "FAILED" in str(row)]
-    assert failed == ([] if model_writes else [way.name for way in ways.WAYS[:4]])
+    assert failed == ([] if model_writes else [way.name for way in ways.WAYS[:6]])
+    if model_writes:
+        first_floor, second_floor, service = rows[3:6]
+        assert service.target_us == min(first_floor.p50_us, second_floor.p50_us) + 100
+
+
+@pytest.mark.usefixtures("real")
+def test_label_maps_through_the_service_are_checked(cpu_client, monkeypatch):
+    monkeypatch.setattr(label_maps, "Model", ModelOnCpu)
+    with Client(cpu_client.address, shared_memory=True) as client:
+        steps = label_maps.service("panoptic_queries", client, "cpu")
+        answer = steps.frame()
+        steps.check(answer)
+        answer[0].tensor[:100] += 1
+        with pytest.raises(RuntimeError, match="differ"):
+            steps.check(answer)
 
 
 def test_a_figure_within_a_tenth_of_its_target_meets_it():

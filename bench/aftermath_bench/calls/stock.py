@@ -1,4 +1,4 @@
-"""A protobuf message on a channel with gRPC's defaults, as generated stubs send it. For an untuned process."""
+"""Calls on a channel with gRPC's defaults, as generated stubs make them. For an untuned process."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
 
+from aftermath import Client
 from aftermath_bench.calls.latency import Latency, measure_in_turns
 from aftermath_bench.case import Case
 
@@ -24,3 +25,11 @@ def detect(case: Case, addresses: Sequence[str], seconds: float) -> list[Latency
         channels = [stack.enter_context(grpc.insecure_channel(address)) for address in addresses]
         methods: list[Any] = [channel.unary_unary(DETECT, kind.SerializeToString) for channel in channels]
         return measure_in_turns([functools.partial(method, request) for method in methods], seconds)
+
+
+def small_beside_empty(case: Case, address: str, empty_address: str, seconds: float) -> list[Latency]:
+    """The shipped client's call, and an empty one by grpcio alone."""
+    with Client(address) as client, grpc.insecure_channel(empty_address) as channel:
+        ours = functools.partial(getattr(client, case.op), **case.inputs, **case.params)
+        method: Any = channel.unary_unary(DETECT)
+        return measure_in_turns([ours, functools.partial(method, b"")], seconds)

@@ -1,5 +1,7 @@
 """Each way to get from the head that a model wrote to its detections. A way is one row of the table."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +12,7 @@ import torchvision
 
 from aftermath import Client, Detections, Engine, PaddedDetections
 from aftermath_bench.case import Array
+from aftermath_bench.frame import second_process
 from aftermath_bench.model import Model
 from aftermath_bench.peers.torch_detection import APART
 
@@ -24,6 +27,13 @@ class Scene:
     """[N,84,8400], on the model's device: what the model writes."""
     client: Client
     """With default settings and shared memory."""
+    check: Callable[[Array], None]
+    """Raises a RuntimeError unless these are the detections, as [K,7]: x1, y1, x2, y2, score, class and image."""
+    cleanup: contextlib.ExitStack
+    """Ends when the way has been timed."""
+
+    def check_batch(self, batch: Sequence[Detections]) -> None:
+        self.check(rows_of(batch))
 
     def model_writing(self, output: torch.Tensor) -> Model:
         """`output` is cleared, so a way that does not wait for the model's first run gives a wrong answer."""
@@ -42,8 +52,8 @@ class Steps:
     frame: Callable[[], Any]
     baseline: Callable[[], object]
     """The same frame without post-processing."""
-    rows: Callable[[Any], Array] | None
-    """Turns what `frame` returned into [K,7]: x1, y1, x2, y2, score, class and image. It is not timed."""
+    check: Callable[[Any], None] | None = None
+    """Raises a RuntimeError if what `frame` returned is wrong. It is not timed."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +62,22 @@ class Way:
     prepare: Callable[[Scene], Steps]
     targets_us: dict[int, float] = field(default_factory=dict)
     """On an H100, by the number of images."""
+    above_floor_us: float | None = None
+    """Or the target is this much above the quickest floor of the same run."""
+    is_floor: bool = False
     exact: bool = True
 
 
 def pytorch(scene: Scene) -> Steps:
     head = scene.plain_buffer()
     model = scene.model_writing(head)
-    return Steps(model.followed_by(lambda: _with_torchvision(head)), model.run, np.asarray)
+    return Steps(model.followed_by(lambda: _with_torchvision(head)), model.run, scene.check)
 
 
 def engine(scene: Scene) -> Steps:
     head, in_process = scene.plain_buffer(), Engine()
     model = scene.model_writing(head)
-    return Steps(model.followed_by(lambda: in_process.detect(head, **PARAMETERS)), model.run, rows_of)
+    return Steps(model.followed_by(lambda: in_process.detect(head, **PARAMETERS)), model.run, scene.check_batch)
 
 
 def in_the_graph(scene: Scene) -> Steps:
@@ -72,24 +85,30 @@ def in_the_graph(scene: Scene) -> Steps:
     head, fixed_size, captured = scene.plain_buffer(), Engine().fixed_size, list[PaddedDetections]()
     alone = scene.model_writing(head)
     whole = alone.ending_with(lambda: captured.append(fixed_size.detect(head, **PARAMETERS)))
-    return Steps(whole.run, alone.run, lambda _: _unpadded(captured[-1]))
+    return Steps(whole.run, alone.run, lambda _: scene.check(_unpadded(captured[-1])))
+
+
+def spinning_process(scene: Scene, runs_on_gpu: bool) -> Steps:
+    process = scene.cleanup.enter_context(second_process.spinning(scene.head, runs_on_gpu))
+    model = scene.model_writing(process.head)
+    return Steps(model.followed_by(process.detect), model.run, scene.check)
 
 
 def service(scene: Scene) -> Steps:
     head = scene.shared_buffer()
     model = scene.model_writing(head)
-    return Steps(model.followed_by(lambda: scene.client.detect(head, **PARAMETERS)), model.run, rows_of)
+    return Steps(model.followed_by(lambda: scene.client.detect(head, **PARAMETERS)), model.run, scene.check_batch)
 
 
 def service_without_model(scene: Scene) -> Steps:
     head = scene.shared_buffer().copy_(scene.head)
-    return Steps(lambda: scene.client.detect(head, **PARAMETERS), lambda: None, rows_of)
+    return Steps(lambda: scene.client.detect(head, **PARAMETERS), lambda: None, scene.check_batch)
 
 
 def nothing(scene: Scene) -> Steps:
     """The model against itself, which shows how small a time the method resolves."""
     model = scene.model_writing(scene.plain_buffer())
-    return Steps(model.run, model.run, None)
+    return Steps(model.run, model.run)
 
 
 WAYS = [
@@ -97,7 +116,9 @@ WAYS = [
     Way("PyTorch in the caller", pytorch, exact=False),
     Way("Engine, results in hand", engine, {1: 45, 8: 53, 32: 98}),
     Way("fixed-size, in the model's graph", in_the_graph, {1: 18, 8: 25, 32: 50}),
-    Way("the service, from Python", service, {1: 270, 8: 440, 32: 490}),
+    Way("a second process, on the GPU", functools.partial(spinning_process, runs_on_gpu=True), is_floor=True),
+    Way("a second process, on a core", functools.partial(spinning_process, runs_on_gpu=False), is_floor=True),
+    Way("the service, from Python", service, above_floor_us=100),
     Way("the same call, no model", service_without_model),
     Way("nothing (the method's noise)", nothing),
 ]
