@@ -1,19 +1,27 @@
 // Any bytes as the message of any of the server's methods, without a socket. An input is a byte that picks the method,
-// one that says into what slices gRPC has cut the message, and the message.
+// one that says into what slices gRPC has cut the message, and the message. The last target takes any bytes as all
+// that a direct connection sends.
 
 #if __has_include(<absl/log/globals.h>)
 #include <absl/log/globals.h>
 #endif
 
+#include <sys/socket.h>
+
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <fstream>
+#include <future>
 
 #include "client/codec.h"
 #include "proto/wire/schema.h"
+#include "server/frontends/direct/connection.h"
 #include "server/frontends/grpc/standard_services.h"
 #include "server/server.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/targets.h"
+#include "tests/server/direct_caller.h"
 #include "tests/stress/open_inference.h"
 #include "tests/support/process.h"
 #include "tests/support/workloads.h"
@@ -75,6 +83,7 @@ server::Config SmallLimits(const test::TemporaryFolder& folder) {
 class Services {
  public:
   Services() {
+    server::direct::AddOpenDirect(routes_, tickets_);
     server::AddHealth(routes_);
     server::AddReflection(routes_);
     std::ofstream(folder_ / "file") << std::string(kRegionBytes, '\0');
@@ -116,7 +125,26 @@ class Services {
     return *call->answer;
   }
 
-  [[nodiscard]] int64_t held_bytes() const { return pipeline_.held_bytes.bytes(); }
+  // Sends the bytes on an admitted direct connection, and returns each reply's code.
+  std::vector<grpc::StatusCode> SendDirectly(const std::string& bytes) {
+    std::array<int, 2> ends{};
+    Require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "no socket is to be had");
+    std::future<void> serving = std::async(std::launch::async, [&] {
+      server::direct::Connection(direct_, wire::UnixSocket(wire::FileDescriptor(ends[0]))).Serve();
+    });
+    const test::DirectCaller caller{wire::FileDescriptor(ends[1])};
+    tickets_.Withdraw(caller.ticket());
+    caller.Send(bytes);
+    caller.EndSending();
+    std::vector<grpc::StatusCode> codes;
+    for (test::Reply reply = caller.Read(); reply.status.error_code() != grpc::UNKNOWN; reply = caller.Read()) {
+      codes.push_back(reply.status.error_code());
+    }
+    serving.get();
+    return codes;
+  }
+
+  [[nodiscard]] int64_t held_bytes() const { return pipeline_.held_bytes.bytes() + direct_.arriving.bytes(); }
 
  private:
   static constexpr size_t kRegionBytes = 4096;
@@ -126,6 +154,8 @@ class Services {
   const server::Backend backend_ = server::OpenBackend(config_, {});
   server::Pipeline pipeline_{config_, backend_};
   server::Routes routes_ = server::ProtocolRoutes(pipeline_);
+  server::direct::Tickets tickets_;
+  server::direct::Service direct_{pipeline_, tickets_, config_.max_held_bytes};
 };
 
 // Protobuf writes the entries of a map in any order.
@@ -158,6 +188,30 @@ bool Run(const std::vector<std::string>& methods, std::string_view input) {
   return true;
 }
 
+// Those before the first that is cut short, or has too long a method or traceparent.
+size_t CountWholeRequests(std::string_view input) {
+  size_t count = 0;
+  for (wire::DirectRequestHeader header; input.size() >= sizeof(header); ++count) {
+    std::memcpy(&header, input.data(), sizeof(header));
+    const size_t bytes = sizeof(header) + header.method_bytes + header.traceparent_bytes + header.message_bytes;
+    if (bytes > input.size() || std::max(header.method_bytes, header.traceparent_bytes) > wire::kMaxDirectTextBytes)
+      break;
+    input.remove_prefix(bytes);
+  }
+  return count;
+}
+
+bool RunDirectly(std::string_view input) {
+  constexpr size_t kMaxBytes = 64 << 10;  // It fits the socket, so sending never waits for replies to be read.
+  input = input.substr(0, kMaxBytes);
+  const std::vector<grpc::StatusCode> codes = Services::Get().SendDirectly(std::string(input));
+  Require(codes.size() == CountWholeRequests(input), "not every whole request got exactly one reply");
+  for (const grpc::StatusCode code : codes)
+    Require(code != grpc::INTERNAL && code != grpc::UNAVAILABLE, "a call failed");
+  Require(Services::Get().held_bytes() == 0, "the connection still holds bytes");
+  return !codes.empty() && codes.back() == grpc::OK;
+}
+
 std::vector<test::Request> TinyRequests() {
   test::Workloads random(1);
   return {random.Nms(1, 4, 2, 1),
@@ -181,6 +235,7 @@ std::vector<Message> TypedSeeds() {
                "semantic { dtype: INT32 shape: [2,3] shared { region: 'r' offset: 16 size: 24 } } instance " + map +
                    " thing_ids: 0 shared_outputs { key: 'panoptic' value { region: 'r' offset: 64 } }"),
       FromText("PanopticMerge", "semantic " + map + " instance " + map + " thing_ids: 1 output_space { region: 'r' }"),
+      FromText("OpenDirect", "ticket: '0123456789abcdef'"),
       FromText("UnregisterRegion", "name: 'r'"),
       FromText("RegisterRegion", "name: 'other' file: 'file' offset: 8 size: 64"),
       FromText("grpc.health.v1.Health.Check", "service: 'aftermath.v1.PostProcess'"),
@@ -190,6 +245,17 @@ std::vector<Message> TypedSeeds() {
   streamed.bytes += std::string{'\x12', static_cast<char>(seeds[1].bytes.size())} + seeds[1].bytes;
   seeds.push_back(streamed);
   for (const test::Request& request : TinyRequests()) seeds.push_back(test::FromRequest(request));
+  return seeds;
+}
+
+std::vector<std::string> DirectSeeds() {
+  const std::string traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+  std::vector<std::string> seeds;
+  for (const test::Request& request : TinyRequests()) {
+    const Message message = test::FromRequest(request);
+    seeds.push_back(test::DirectRequest(message));
+    seeds.push_back(test::DirectRequest(message, std::chrono::minutes(1), traceparent) + seeds.back());
+  }
   return seeds;
 }
 
@@ -251,7 +317,9 @@ std::vector<FuzzTarget> CallTargets() {
 #if __has_include(<absl/log/globals.h>)
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // Protobuf logs each string that is not UTF-8.
 #endif
-  return {Target<false>("typed_api", TypedSeeds), Target<true>("open_protocol", OpenProtocolSeeds)};
+  return {Target<false>("typed_api", TypedSeeds),
+          Target<true>("open_protocol", OpenProtocolSeeds),
+          {"direct_connection", RunDirectly, DirectSeeds}};
 }
 
 }  // namespace aftermath::fuzz

@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 
+#include "tests/server/direct_caller.h"
 #include "tests/stress/messages.h"
 #include "tests/stress/slow_link.h"
 #include "tests/stress/small_calls.h"
@@ -102,6 +103,55 @@ class Trial {
     Await(fmt::format("{} cancelled and expired calls hold nothing", kCalls), kGrace, [&] { return IsFree(); });
   }
 
+  void DirectCancellations() {
+    const Message endless = Endless();
+    Workloads random(1);
+    constexpr int kCalls = 20;
+    for (int call = 0; call < kCalls; ++call) {
+      const DirectCaller caller(server_.address());
+      const milliseconds after(random.Between(1, 100));
+      const bool by_deadline = call % 2 == 0;
+      caller.Send(DirectRequest(endless, by_deadline ? after : milliseconds(0)));
+      by_deadline ? void(caller.Read()) : std::this_thread::sleep_for(after);
+    }
+    Await(fmt::format("{} abandoned and expired direct calls hold nothing", kCalls), kGrace, [&] { return IsFree(); });
+  }
+
+  // Some stop half-way through a request, and the others never read their replies.
+  void StalledDirectCallers() {
+    const std::string request = DirectRequest(MessageOfSize(kLargestMessage / kCallers));
+    const int64_t files = server_.OpenFiles();
+    std::deque<DirectCaller> stalled;
+    SmallCalls bystanders(server_.address());
+    for (int caller = 0; caller < kCallers; ++caller) {
+      stalled.emplace_back(server_.address()).Send(DirectRequest(MergeOfRuns(1700, "DATA")));
+      stalled.emplace_back(server_.address()).Send(request.substr(0, request.size() / 2));
+    }
+    verdict_.Check(DirectCaller(server_.address()).Call(small_).status.ok(), "a direct call passes stalled ones");
+    CheckBystanders(bystanders.Stop());
+    Await("stalled direct callers hold no bytes or socket", kTransferTimeout + kGrace,
+          [&] { return server_.OpenFiles() <= files && IsFree(); });
+  }
+
+  void DirectScribblers() {
+    Workloads random(1);
+    const DirectCaller bystander(server_.address());
+    constexpr int kScribbles = 200;
+    int answered = 0;
+    for (int scribble = 0; scribble < kScribbles; ++scribble) {
+      std::string request = DirectRequest(small_);
+      for (int change = 0; change < 3; ++change)
+        request[random.Between(0, 63)] = static_cast<char>(random.Between(0, 255));
+      const DirectCaller scribbler = DirectCaller::Unadmitted(server_.address());
+      if (scribble % 4 > 0) std::ignore = scribbler.ShowTicket(prober_);
+      scribbler.Send(request);
+      answered += bystander.Call(small_).status.ok() ? 1 : 0;
+    }
+    verdict_.Check(answered == kScribbles, "{} of {} direct calls were answered beside scribbled ones", answered,
+                   kScribbles);
+    Await("scribblers hold nothing", kGrace, [&] { return IsFree(); });
+  }
+
   void KilledClients() {
     const client::Client observer(server_.address());
     std::ignore = observer.Info();
@@ -139,6 +189,7 @@ class Trial {
   WatchedServer server_;
   const Caller prober_{server_.address()};
   const Message largest_ = MessageOfSize(kLargestMessage);
+  const Message small_ = FromRequest(Workloads(1).Nms(1, 100, 4, 5));
   Verdict& verdict_;
 };
 
@@ -151,6 +202,9 @@ void HoldEverything(const std::string& address) {
   const OpenCall idle_stream = caller.Open("/aftermath.v1.PostProcess/Stream");
   const OpenCall work = caller.Send(Endless());
   std::ignore = caller.Health();  // Follows the work's last byte.
+  const DirectCaller idle_direct(address);
+  const DirectCaller busy_direct(address);
+  busy_direct.Send(DirectRequest(MergeOfRuns(1700, "DATA")));
   fmt::print(stderr, "holding\n");
   pause();
 }
@@ -159,6 +213,9 @@ void ProveBadCallers(const Settings& settings, Verdict& verdict) {
   Trial trial(settings, verdict);
   trial.KilledClients();
   trial.Cancellations();
+  trial.DirectCancellations();
+  trial.DirectScribblers();
+  trial.StalledDirectCallers();
   trial.SlowSenders("senders of 100 kB a second", kTrickle);
   trial.SlowSenders("senders that stall", 0);
   trial.SlowReaders("readers of 100 kB a second", kTrickle);

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
+#include <mutex>
 
+#include "tests/server/direct_caller.h"
 #include "tests/stress/load.h"
 #include "tests/stress/messages.h"
 #include "tests/stress/watched_server.h"
@@ -99,21 +102,71 @@ void Overload(const WatchedServer& server, std::chrono::milliseconds each, Secon
                 Mebibytes(filled), filling.time.count(), filling.waiting, Mebibytes(growth), full.seconds);
 }
 
+// A direct connection has one call open at a time, so each of the `callers` has a thread. They start at most `rate`
+// calls a second between them. Returns when the last has ended.
+Outcomes OfferDirectly(const WatchedServer& server, const Message& message, int64_t callers, double rate,
+                       Seconds time) {
+  const std::string request = DirectRequest(message);
+  const Seconds interval(static_cast<double>(callers) / rate);
+  std::vector<DirectCaller> connections;
+  while (std::ssize(connections) < callers) connections.emplace_back(server.address());
+  const Clock::time_point start = Clock::now();
+  Outcomes outcomes;
+  std::mutex mutex;
+  const auto call_until_the_end = [&](const DirectCaller& caller, Seconds first) {
+    for (Seconds due = first; due < time && Clock::now() < start + time; due += interval) {
+      std::this_thread::sleep_until(start + due);
+      caller.Send(request);
+      const grpc::Status status = caller.Read().status;
+      const bool shed =
+          status.error_code() == grpc::UNAVAILABLE && status.error_message().find("--max-") != std::string::npos;
+      const std::scoped_lock lock(mutex);
+      if (!status.ok() && !shed) ++outcomes.failed;
+      ++outcomes.sent;
+      outcomes.answered += status.ok() ? 1 : 0;
+      outcomes.shed += shed ? 1 : 0;
+    }
+  };
+  std::vector<std::future<void>> threads;
+  for (const DirectCaller& caller : connections) {
+    const Seconds first = interval * static_cast<double>(threads.size()) / static_cast<double>(callers);
+    threads.push_back(std::async(std::launch::async, call_until_the_end, std::cref(caller), first));
+  }
+  for (std::future<void>& thread : threads) thread.get();
+  outcomes.seconds = Seconds(Clock::now() - start).count();
+  return outcomes;
+}
+
+void OverloadDirectly(const WatchedServer& server, Seconds time, Verdict& verdict) {
+  constexpr int kCallers = 100;
+  const Message message = Lasting(std::chrono::milliseconds(5), server.address());
+  const Outcomes calm = OfferDirectly(server, message, 4, INFINITY, time / 4);
+  const double peak = calm.Rate(calm.answered);
+  const Outcomes full = OfferDirectly(server, message, kCallers, kOverload * peak, time / 2);
+  verdict.Check(full.shed > 0 && full.failed == 0 && full.Rate(full.answered) >= kLeastThroughput * peak,
+                "of {:.0f} direct calls a second, {:.0f} got UNAVAILABLE and {:.0f} an answer, {:.0f}% of the peak; {} "
+                "failed otherwise",
+                full.Rate(full.sent), full.Rate(full.shed), full.Rate(full.answered),
+                100 * full.Rate(full.answered) / peak, full.failed);
+}
+
 // Here it is the bytes that are too many.
-void Flood(const WatchedServer& server, Seconds time, Verdict& verdict) {
+void Flood(const WatchedServer& server, bool directly, Seconds time, Verdict& verdict) {
   constexpr int64_t kMessageBytes = 64 << 20;
   const auto limits = server.Info().limits;
   const int64_t open = static_cast<int64_t>(kOverload) * limits.at("max-held-bytes") / kMessageBytes;
   const int64_t promised = 2 * limits.at("max-held-bytes") + limits.at("max-request-bytes");
-  Load load = LoadOf(server, MessageOfSize(kMessageBytes));
+  const Message message = MessageOfSize(kMessageBytes);
+  Load load = LoadOf(server, message);
   const MemoryWatch memory(server);
-  const Outcomes flood = load.Offer(INFINITY, open, time);
+  const Outcomes flood =
+      directly ? OfferDirectly(server, message, open, INFINITY, time) : load.Offer(INFINITY, open, time);
   const Outcomes rest = load.Settle();
   verdict.Check(
       flood.answered > 0 && flood.failed + rest.failed == 0 && memory.growth() <= promised,
-      "{} messages of 64 MiB at a time: {} answered, {} UNAVAILABLE, {} failed; memory grew by {:.0f} of {:.0f} MiB",
-      open, flood.answered + rest.answered, flood.shed + rest.shed, flood.failed + rest.failed,
-      Mebibytes(memory.growth()), Mebibytes(promised));
+      "{} {}messages of 64 MiB at a time: {} answered, {} UNAVAILABLE, {} failed; memory grew by {:.0f} of {:.0f} MiB",
+      open, directly ? "direct " : "", flood.answered + rest.answered, flood.shed + rest.shed,
+      flood.failed + rest.failed, Mebibytes(memory.growth()), Mebibytes(promised));
 }
 
 }  // namespace
@@ -121,12 +174,17 @@ void Flood(const WatchedServer& server, Seconds time, Verdict& verdict) {
 void ProveOverload(const Settings& settings, Verdict& verdict) {
   std::optional<HalfOfTheCpus> cpus(std::in_place, /*first=*/true);
   WatchedServer server(settings);
+  // The default queues have room for a call from every direct connection.
+  WatchedServer short_queues(settings, {"--max-queue=16"});
   cpus.emplace(/*first=*/false);
   Say("On {}.", server.Device());
   const Seconds time(settings.seconds.value_or(8));
   for (const int each : {5, 25}) Overload(server, std::chrono::milliseconds(each), time, verdict);
-  Flood(server, time, verdict);
+  Flood(server, /*directly=*/false, time, verdict);
   server.Stop(verdict);
+  OverloadDirectly(short_queues, time, verdict);
+  Flood(short_queues, /*directly=*/true, time, verdict);
+  short_queues.Stop(verdict);
 }
 
 }  // namespace aftermath::test

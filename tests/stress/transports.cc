@@ -13,7 +13,7 @@ namespace {
 
 using Cases = std::vector<Case>;
 using Send = std::function<client::Outputs(const client::Request&)>;
-enum class Calls : uint8_t { kUnary, kStream };
+enum class Calls : uint8_t { kUnary, kStream, kDirect };
 
 // The client's types are the kernels' in the same order, from 1.
 client::DType ToClient(DType dtype) { return static_cast<client::DType>(static_cast<int>(dtype) + 1); }
@@ -39,7 +39,8 @@ Send Sender(const client::Client& client, Calls calls) {
 Ask Inline(const std::string& address, Calls calls, bool shrink, const Cases& cases) {
   std::vector<client::Request> requests;
   for (const Case& each : cases) requests.push_back(ForClient(each.request));
-  return [requests, send = Sender(client::Client(address, {.shrink = shrink}), calls)](size_t index) {
+  return [requests, send = Sender(client::Client(address, {.shrink = shrink, .direct = calls == Calls::kDirect}),
+                                  calls)](size_t index) {
     Tensors outputs;
     for (const auto& [name, tensor] : send(requests[index])) outputs[name] = FromClient(tensor, tensor.bytes());
     return outputs;
@@ -50,7 +51,9 @@ Ask Inline(const std::string& address, Calls calls, bool shrink, const Cases& ca
 class InRegions {
  public:
   InRegions(const WatchedServer& server, Calls calls, Device location, const Cases& cases)
-      : cases_(cases), client_(server.address(), {.shared_memory = true}), send_(Sender(client_, calls)) {
+      : cases_(cases),
+        client_(server.address(), {.shared_memory = true, .direct = calls == Calls::kDirect}),
+        send_(Sender(client_, calls)) {
     if (location == Device::kCuda) {
       OpenGpu(std::stoi(server.Info().device.substr(std::strlen("cuda:"))));
       stream_.emplace();
@@ -180,11 +183,11 @@ const std::vector<Transport>& HostTransports() {
       {"Unix socket", [](Server to, const Cases& cases) { return Inline(to.address(), Calls::kUnary, false, cases); }},
       {"TCP, shrunk",
        [](Server to, const Cases& cases) { return Inline(to.tcp_address(), Calls::kUnary, true, cases); }, true},
-      {"Unix stream, shrunk",
-       [](Server to, const Cases& cases) { return Inline(to.address(), Calls::kStream, true, cases); }, true},
+      {"direct, shrunk",
+       [](Server to, const Cases& cases) { return Inline(to.address(), Calls::kDirect, true, cases); }, true},
       {"TCP stream",
        [](Server to, const Cases& cases) { return Inline(to.tcp_address(), Calls::kStream, false, cases); }},
-      {"shared memory", ThroughRegions<Calls::kUnary, Device::kCpu>},
+      {"shared memory, direct", ThroughRegions<Calls::kDirect, Device::kCpu>},
       {"shared memory, stream", ThroughRegions<Calls::kStream, Device::kCpu>},
       {"open protocol", InferenceCalls},
       {"open protocol, stream of numbers", InferenceStream},
@@ -192,7 +195,7 @@ const std::vector<Transport>& HostTransports() {
   return transports;
 }
 
-Transport GpuMemoryTransport() { return {"GPU memory", ThroughRegions<Calls::kUnary, Device::kCuda>}; }
+Transport GpuMemoryTransport() { return {"GPU memory", ThroughRegions<Calls::kDirect, Device::kCuda>}; }
 
 client::Request ForClient(const Request& request) {
   client::Request converted(request.op);
