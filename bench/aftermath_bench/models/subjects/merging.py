@@ -8,7 +8,7 @@ import numpy as np
 from aftermath_bench.models.row import Contest, Peers, Row, Setting
 from aftermath_bench.workloads.merging import ensemble, sliced_scene
 
-MOST_FOR_ALL_PAIRS = 5000  # Beyond this many boxes supervision takes seconds.
+MOST_FOR_SLOW_PEERS = 5000  # Beyond this many boxes they take seconds.
 MOST_OFF = 1e-5
 
 
@@ -21,7 +21,7 @@ def _tiles(objects: int, side: int, classes: int, setting: Setting) -> Contest:
     rows = np.column_stack([tiles["boxes"] + shifts, tiles["scores"], tiles["labels"]]).astype(np.float32)
 
     def sahi(backend: str) -> Any:
-        """Only the grouping of an array. SAHI's users also wait for it to join the boxes, one object at a time."""
+        """Only the grouping of an array. The library also joins the boxes, one Python object at a time."""
         backends.set_postprocess_backend(backend)
         return combine.batched_greedy_nmm(rows, "IOS")
 
@@ -31,10 +31,13 @@ def _tiles(objects: int, side: int, classes: int, setting: Setting) -> Contest:
 
     def peers() -> Peers:
         import supervision  # noqa: PLC0415
+        from sahi.prediction import ObjectPrediction  # noqa: PLC0415
 
         for backend in ("numpy", "numba"):
-            yield f"SAHI {backend}", functools.partial(sahi, backend)
-        if len(rows) <= MOST_FOR_ALL_PAIRS:
+            yield f"SAHI's grouping ({backend})", functools.partial(sahi, backend)
+        if len(rows) <= MOST_FOR_SLOW_PEERS:
+            predictions = [ObjectPrediction(row[:4], int(row[5]), "", score=row[4]) for row in rows.tolist()]
+            yield "library", lambda: combine.GreedyNMMPostprocess(0.5, "IOS", class_agnostic=False)(predictions.copy())
             yield "supervision", lambda: supervision.box_non_max_merge(rows, 0.5, supervision.OverlapMetric.IOS)
 
     return Contest(lambda: setting.engine.merge_boxes(**inputs), check, peers)
