@@ -55,5 +55,14 @@ TEST(ShrinkRules, AHeadWithACandidateInTheCornerIsSentWhole) {
   EXPECT_TRUE(shrinks(100));
 }
 
+TEST(ShrinkRules, AHeadOfAnotherFormIsSentWhole) {
+  const client::Tensor head({1, 3000, 6}, std::vector<float>(size_t{6} * 3000));
+  const auto request = client::Request("detect").Set("head", head).Set("layout", "YOLOV5").Set("num_classes", 1);
+  EXPECT_TRUE(client::WithFewerAnchors(request));
+  EXPECT_FALSE(client::WithFewerAnchors(client::Request(request).Set("extras_first", true)));
+  EXPECT_FALSE(client::WithFewerAnchors(client::Request(request).Set("boxes", std::vector{head, head})));
+  EXPECT_FALSE(client::WithFewerAnchors(client::Request(request).Set("head", std::vector{head, head})));
+}
+
 }  // namespace
 }  // namespace aftermath::detection

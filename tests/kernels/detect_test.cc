@@ -232,7 +232,7 @@ TEST_P(Detect, RefusesWhatHasNoMeaning) {
               StartsWith("keep_classes: got an empty list"));
   EXPECT_THAT(Refusal(Call("YOLOV8", 1, rows, {{"num_keypoints", 1}, {"extra_channels", 1}})),
               StartsWith("extra_channels: "));
-  EXPECT_THAT(Refusal(Call("YOLOV8", 2, rows, {{"box_format", "XYXY"}})), StartsWith("box_format: "));
+  EXPECT_THAT(Refusal(Call("YOLOV8", 2, rows, {{"classes_last", true}})), StartsWith("classes_last: "));
 }
 
 TEST_P(Detect, AnEmptyHeadGivesEmptyOutputs) {

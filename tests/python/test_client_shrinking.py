@@ -68,6 +68,24 @@ def test_random_heads(assert_unchanged, rng):
     assert sum(share < 0.5 and isinstance(result, str) for result, share in outcomes) > 5
 
 
+@pytest.mark.parametrize(
+    ("options", "shrinks"),
+    [
+        ({"extras_first": True}, False),
+        ({"strides": [32, 16, 8]}, False),
+        ({"level_top_k": 4, "min_box_size": 20, "clip_first": True}, True),
+        ({"cell_offset": 0.5, "delta_scales": [2, 2, 1, 1], "y_first": True}, True),
+    ],
+)
+def test_the_parameters_of_raw_heads(assert_unchanged, rng, options, shrinks):
+    head = rng.random((2, 2100, 12), "f4")
+    head[..., 5:] = head[..., 5:] ** 400
+    given = {"layout": "yolox", "num_classes": 5, "extra_channels": 2, "input_height": 320, "input_width": 320}
+    result, share = assert_unchanged("detect", {"head": head, **given, **options})
+    assert isinstance(result, list)
+    assert (share < 0.5) == shrinks
+
+
 @pytest.mark.parametrize("name", heads.YOLO)
 def test_every_kind_of_head(assert_unchanged, rng, name):
     result, share = assert_unchanged("detect", heads.YOLO[name](rng))

@@ -73,7 +73,7 @@ void RawInputs::ReadAnchors(ArgumentReader& reader) {
     tensors.push_back({tensor, {}});
   }
   anchors_are_shared_ = tensors[0].shape.rank() == 2;
-  anchors_ = ShapeReader(grids_, origin_, {true, true}, /*is_partial=*/false)
+  anchors_ = ShapeReader(grids_, origin_, {true, true}, reader.Has(fields.anchor_indices) && !anchors_are_shared_)
                  .Place(std::move(tensors), {kBoxValues, "the corners", NoRemedy});
 }
 

@@ -27,10 +27,11 @@ constexpr size_t kMostReadings = 4;
 // The likeliest reading has the lowest key.
 using RankedReadings = std::multimap<int, std::string>;
 
-void AddReading(int64_t fitting, int classes, const Layout& layout, const UsualTask& task, RankedReadings& readings) {
+void AddReading(int64_t fitting, int classes, const Layout& layout, const UsualTask& task, RankedReadings& readings,
+                int rarity = 0) {
   const int rank =
       (fitting == classes ? 0 : 4) + (fitting == task.classes ? 0 : 2) + (task.extra_channels == 0 ? 0 : 1);
-  readings.emplace(rank, fmt::format("layout {} with num_classes {}{}", layout.name, fitting, task.arguments));
+  readings.emplace(rank + rarity, fmt::format("layout {} with num_classes {}{}", layout.name, fitting, task.arguments));
 }
 
 // For a head of [N,A,channels], either way round.
@@ -47,7 +48,8 @@ void AddIfItFits(const Shape& head, int classes, const Layout& layout, const Usu
     if (fitting == 0 && !layout.normalized)
       readings.emplace(0, fmt::format("layout {}{}", layout.name, task.arguments));
   } else if (fitting > 0 && ((is_plain && layout.distance_bins == 1) || (!layout.separate_boxes && is_usual))) {
-    AddReading(fitting, classes, layout, task, readings);
+    // Distributions seldom come in one tensor.
+    AddReading(fitting, classes, layout, task, readings, layout.distance_bins > 1 ? 5 : 0);
   }
 }
 

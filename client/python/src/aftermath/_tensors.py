@@ -78,10 +78,13 @@ def sent_as(name: str, kind: str) -> str:
 
 def is_levels(value: Any) -> bool:
     """Whether this is a list of levels. Lists of numbers are one tensor, and so are equal matrices: a batch's."""
-    if not isinstance(value, (list, tuple)) or not value or not all(hasattr(item, "shape") for item in value):
+    if not isinstance(value, (list, tuple)) or not value or not hasattr(value[0], "shape"):
         return False
-    first = value[0].shape
-    return len(first) > 2 or (len(first) == 2 and any(item.shape != first for item in value))
+    try:
+        first, *others = [item.shape for item in value]
+    except AttributeError:
+        return False
+    return len(first) > 2 or (len(first) == 2 and any(shape != first for shape in others))
 
 
 def by_level(name: str, levels: Sequence[Any]) -> dict[str, Any]:

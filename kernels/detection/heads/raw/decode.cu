@@ -112,7 +112,7 @@ class WarpClasses {
   const ClassValues* values_ = nullptr;
 };
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     SelectInRawTiles(const __grid_constant__ Task task, const __grid_constant__ RawScores scores, int tile_cells,
                      int tiles_per_image) {
   __shared__ unsigned suspects[kTileCells / kWarpSize];

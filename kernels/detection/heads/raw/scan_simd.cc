@@ -94,7 +94,7 @@ HWY_INLINE void SeeChannels(const Gated<T> tile, int channel, typename Gated<T>:
     auto offsets = hn::Zero(d);
     for (int row = 0; row < kRows; ++row) {
       const T* at = tile.first + (channel + row) * tile.channel_stride + start;
-      if constexpr (sizeof(T) > 1) Prefetch(at, kBytesAhead);
+      Prefetch(at, kBytesAhead);
       offsets = hn::Max(offsets, tile.Offsets(at));
     }
     hn::StoreU(hn::Or(hn::LoadU(d, bands + start), hn::IfThenElseZero(tile.Outside(offsets), band)), d, bands + start);

@@ -178,5 +178,5 @@ def detect(
 
 def _spread_levels(arguments: dict[str, Any]) -> None:
     for name in INPUTS_WITH_LEVELS:
-        if (value := arguments.get(name)) is not None and is_levels(value):
+        if isinstance(arguments.get(name), (list, tuple)) and is_levels(arguments[name]):
             arguments |= by_level(name, arguments.pop(name))
