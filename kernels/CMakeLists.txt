@@ -21,6 +21,9 @@ set_source_files_properties(detection/heads/head_simd.cc detection/heads/raw/sca
                             detection/suppression/cpu/cells.cc detection/suppression/scene/scene_simd.cc
                             detection/suppression/soft/soft_simd.cc
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# Unaligned, the short loops that scan a head take up to 10% longer, depending on where the linker puts them.
+set_property(SOURCE detection/heads/head_simd.cc detection/heads/raw/scan_simd.cc APPEND
+             PROPERTY COMPILE_OPTIONS -falign-loops=64)
 # Suppression is many short loops, which take 3 to 8% less time unrolled.
 file(GLOB suppression_sources detection/selection/*.cc detection/suppression/cpu/*.cc)
 set_property(SOURCE ${suppression_sources} APPEND PROPERTY COMPILE_OPTIONS -funroll-loops)
