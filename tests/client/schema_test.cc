@@ -23,6 +23,9 @@ TEST(ClientSchema, EveryOperatorAndFieldIsDescribed) {
 bool Refuses(const std::string& op, const std::string& input, aftermath::DType dtype) {
   Arguments arguments = FindOperator(op).sample().SetInput(input, {dtype, {1}});
   if (op == "detect" && input == "boxes") arguments.Set("layout", std::string("RT_DETR"));
+  if (op == "detect" && input == "anchors") {
+    arguments.Set("layout", std::string("ANCHORS")).SetInput("boxes", {aftermath::DType::kFp32, {1}});
+  }
   try {
     std::ignore = FindOperator(op).MakePlan(arguments, {});
   } catch (const aftermath::Error& error) {
@@ -38,7 +41,9 @@ TEST(ClientSchema, CommentsNameTheNumbersThatTheKernelsTake) {
       if (!field.is_input()) continue;
       SCOPED_TRACE(op.name + "." + field.name);
       EXPECT_EQ(field.kind == Field::Kind::kIntegerTensor, Refuses(op.name, field.name, aftermath::DType::kFp32));
-      EXPECT_EQ(field.kind == Field::Kind::kFloatTensor, Refuses(op.name, field.name, aftermath::DType::kUint8));
+      const auto integers = field.may_be_quantised ? aftermath::DType::kInt32 : aftermath::DType::kUint8;
+      EXPECT_EQ(field.kind == Field::Kind::kFloatTensor, Refuses(op.name, field.name, integers));
+      EXPECT_NE(field.may_be_quantised, Refuses(op.name, field.name, aftermath::DType::kInt8));
     }
   }
 }
