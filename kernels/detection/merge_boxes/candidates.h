@@ -103,12 +103,15 @@ struct CandidateReader {
     require(scores_are_weights ? score >= 0 && IsFinite(weighted) : !IsNan(score), FaultKind::kScore, row);
     require(label >= 0 && label <= INT32_MAX, FaultKind::kLabel, row);
     float corners[4];
-    AFTERMATH_UNROLL(4)
-    for (int i = 0; i < 4; ++i) {
-      const float offset = Offset(int64_t{2} * source + i % 2);
-      corners[i] = boxes.Float(int64_t{4} * row + i) + offset;
-      require(IsFinite(offset), FaultKind::kOffset, int64_t{2} * source + i % 2);
-      require(IsFinite(corners[i]), FaultKind::kBox, int64_t{4} * row + i);
+    AFTERMATH_UNROLL(2)
+    for (int axis = 0; axis < 2; ++axis) {
+      const float offset = Offset(int64_t{2} * source + axis);
+      require(IsFinite(offset), FaultKind::kOffset, int64_t{2} * source + axis);
+      AFTERMATH_UNROLL(2)
+      for (int i = axis; i < 4; i += 2) {
+        corners[i] = boxes.Float(int64_t{4} * row + i) + offset;
+        require(IsFinite(corners[i]), FaultKind::kBox, int64_t{4} * row + i);
+      }
     }
     candidate = {{Min(corners[0], corners[2]), Min(corners[1], corners[3]), Max(corners[0], corners[2]),
                   Max(corners[1], corners[3])},
