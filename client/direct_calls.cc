@@ -33,6 +33,9 @@ microseconds TimeLeft(const Deadline& deadline) {
 
 }  // namespace
 
+DirectCalls::Link::Link(wire::UnixSocket socket, microseconds poll_margin, std::shared_ptr<const void> counted)
+    : socket(std::move(socket)), poller(poll_margin, PollingCoresOfProcess()), counted(std::move(counted)) {}
+
 struct DirectCalls::Reply {
   wire::DirectReplyHeader header;
   std::unique_ptr<char[]> body;
@@ -69,7 +72,7 @@ std::unique_ptr<DirectCalls::Link> DirectCalls::Take(const Deadline& deadline) {
   lock.unlock();
   if (std::optional<wire::UnixSocket> socket = Open(deadline)) {
     const microseconds margin = grpc_->options().spin ? microseconds(0) : wire::kDefaultPollMargin;
-    return std::unique_ptr<Link>(new Link{std::move(*socket), {margin, PollingCoresOfProcess()}, std::move(counted)});
+    return std::make_unique<Link>(std::move(*socket), margin, std::move(counted));
   }
   lock.lock();
   next_attempt_ = Clock::now() + kPatience;

@@ -29,6 +29,9 @@ class DirectCalls {
   using Transfer = wire::UnixSocket::Transfer;
 
   struct Link {
+    Link(wire::UnixSocket socket, std::chrono::microseconds poll_margin, std::shared_ptr<const void> counted);
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
     ~Link() { socket.HangUp(); }
 
     wire::UnixSocket socket;
