@@ -17,12 +17,18 @@ Routes ProtocolRoutes(Pipeline& pipeline) {
   return routes;
 }
 
+Routes DirectRoutes(Pipeline& pipeline) {
+  Routes routes;
+  typed::AddOperators(routes, pipeline);
+  return routes;
+}
+
 Server::Server(const Config& config, const Backend& backend) : pipeline_(config, backend), addresses_(config.listen) {
   Routes routes = ProtocolRoutes(pipeline_);
   direct::AddOpenDirect(routes, tickets_);
   frontends_.push_back(StartGrpcFrontend(pipeline_, std::move(routes), addresses_));
   // Direct calls stop first, because a gRPC call that unregisters a region waits for the requests that use it.
-  frontends_.insert(frontends_.begin(), direct::StartFrontend(pipeline_, tickets_));
+  frontends_.insert(frontends_.begin(), direct::StartFrontend(pipeline_, DirectRoutes(pipeline_), tickets_));
 }
 
 void Server::MarkUnready() {

@@ -12,6 +12,8 @@ namespace aftermath::server {
 
 // The methods of both protocols, which any transport can serve.
 Routes ProtocolRoutes(Pipeline& pipeline);
+// The methods that direct calls may name: the typed API's operators.
+Routes DirectRoutes(Pipeline& pipeline);
 
 // The pipeline and its front ends. Serves from its construction until Stop. The configuration and the back end must
 // outlive it.

@@ -155,7 +155,7 @@ class Services {
   server::Pipeline pipeline_{config_, backend_};
   server::Routes routes_ = server::ProtocolRoutes(pipeline_);
   server::direct::Tickets tickets_;
-  server::direct::Service direct_{pipeline_, tickets_, config_.max_held_bytes};
+  server::direct::Service direct_{pipeline_, server::DirectRoutes(pipeline_), tickets_, config_.max_held_bytes};
 };
 
 // Protobuf writes the entries of a map in any order.

@@ -8,7 +8,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 FOUNDATION = ["kernels/core", "kernels/primitives"]
-BASE = ["kernels/core", "kernels/runtime", "proto/wire/address.h", "proto/wire/tls.h", "server/base"]
+# The parts of proto/wire that know no protobuf.
+PLAIN_WIRE = [f"proto/wire/{name}.h" for name in ("address", "arrival_poller", "tls", "unix_socket")]
+BASE = ["kernels/core", "kernels/runtime", *PLAIN_WIRE, "server/base"]
 PIPELINE = [*BASE, "server/monitoring", "server/pipeline"]
 CALLS = [*PIPELINE, "server/frontends/call.h", "server/frontends/frontend.h", "server/frontends/operator_calls.h"]
 CODEC = [*CALLS, "proto/wire", "server/frontends/codec"]
@@ -30,7 +32,8 @@ MAY_INCLUDE = {
     "server/frontends/typed": CODEC,
     "server/frontends/open_inference": CODEC,
     "server/frontends/grpc": CODEC,
-    "server": [*CODEC, "server/frontends/typed", "server/frontends/open_inference", "server/frontends/grpc"],
+    "server/frontends/direct": CODEC,
+    "server": [*CODEC, *(f"server/frontends/{name}" for name in ("typed", "open_inference", "grpc", "direct"))],
 }
 # Outside libraries and generated messages, with the only folders that may include them.
 CONFINED = {

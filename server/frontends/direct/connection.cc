@@ -1,11 +1,11 @@
 #include "server/frontends/direct/connection.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <utility>
-
-#include "server/frontends/typed/service.h"
 
 namespace aftermath::server::direct {
 namespace {
@@ -23,13 +23,12 @@ Clock::time_point DeadlineAfter(uint64_t timeout_us) {
 
 }  // namespace
 
-Service::Service(Pipeline& pipeline, Tickets& tickets, int64_t arriving_bytes)
+Service::Service(Pipeline& pipeline, Routes routes, Tickets& tickets, int64_t arriving_bytes)
     : pipeline(pipeline),
+      routes(std::move(routes)),
       tickets(tickets),
       arriving(arriving_bytes),
-      polling_cores(static_cast<int>(pipeline.config.threads)) {
-  typed::AddOperators(routes, pipeline);
-}
+      polling_cores(static_cast<int>(pipeline.config.threads)) {}
 
 Connection::Connection(Service& service, wire::UnixSocket socket)
     : service_(service),

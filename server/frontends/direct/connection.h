@@ -15,11 +15,11 @@ namespace aftermath::server::direct {
 // What the connections share. It must outlive them.
 struct Service {
   // Requests that are still arriving may take `arriving_bytes` in all.
-  Service(Pipeline& pipeline, Tickets& tickets, int64_t arriving_bytes);
+  Service(Pipeline& pipeline, Routes routes, Tickets& tickets, int64_t arriving_bytes);
 
   Pipeline& pipeline;
+  const Routes routes;
   Tickets& tickets;
-  Routes routes;
   // Apart from the pipeline's count, so that callers who stall cannot take the room of requests that have arrived.
   HeldBytes arriving;
   wire::PollingCores polling_cores;

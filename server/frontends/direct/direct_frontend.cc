@@ -11,6 +11,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "server/base/process_limits.h"
@@ -33,8 +34,9 @@ size_t MaxConnections(const Config& config) {
 // One thread accepts connections and notices callers who hang up, and each connection has a thread of its own.
 class DirectFrontend final : public Frontend {
  public:
-  DirectFrontend(Pipeline& pipeline, Tickets& tickets)
-      : service_(pipeline, tickets, std::min(pipeline.config.max_held_bytes, AllocatableBytes(0) / kMemoryShare)),
+  DirectFrontend(Pipeline& pipeline, Routes routes, Tickets& tickets)
+      : service_(pipeline, std::move(routes), tickets,
+                 std::min(pipeline.config.max_held_bytes, AllocatableBytes(0) / kMemoryShare)),
         max_connections_(MaxConnections(pipeline.config)) {
     if (!wake_up_) throw std::system_error(errno, std::generic_category(), "eventfd");
     for (const wire::Address& address : pipeline.config.listen) {
@@ -139,8 +141,8 @@ class DirectFrontend final : public Frontend {
 
 }  // namespace
 
-std::unique_ptr<Frontend> StartFrontend(Pipeline& pipeline, Tickets& tickets) {
-  return std::make_unique<DirectFrontend>(pipeline, tickets);
+std::unique_ptr<Frontend> StartFrontend(Pipeline& pipeline, Routes routes, Tickets& tickets) {
+  return std::make_unique<DirectFrontend>(pipeline, std::move(routes), tickets);
 }
 
 }  // namespace aftermath::server::direct

@@ -10,7 +10,8 @@
 
 namespace aftermath::server::direct {
 
-// Comes after gRPC has begun to listen. Where a socket cannot be made it logs a warning, and callers use gRPC.
-std::unique_ptr<Frontend> StartFrontend(Pipeline& pipeline, Tickets& tickets);
+// Each route must take one message and give one. Comes after gRPC has begun to listen. Where a socket cannot be made it
+// logs a warning, and callers use gRPC.
+std::unique_ptr<Frontend> StartFrontend(Pipeline& pipeline, Routes routes, Tickets& tickets);
 
 }  // namespace aftermath::server::direct

@@ -7,8 +7,8 @@
 
 #include "aftermath/v1/transport.pb.h"
 #include "proto/wire/direct.h"
+#include "proto/wire/schema.h"
 #include "server/frontends/codec/messages.h"
-#include "server/frontends/typed/service.h"
 
 namespace aftermath::server::direct {
 
@@ -26,7 +26,8 @@ bool Tickets::Withdraw(const std::string& ticket) {
 }
 
 void AddOpenDirect(Routes& routes, Tickets& tickets) {
-  routes[typed::MethodPath("OpenDirect")] = SimpleRoute([&tickets](const ReceivedMessage& message, Call& call) {
+  const std::string path = wire::MethodPath(*wire::Service().FindMethodByName("OpenDirect"));
+  routes[path] = SimpleRoute([&tickets](const ReceivedMessage& message, Call& call) {
     if (!call.is_local()) {
       throw Error(ErrorCode::kPermissionDenied, "only a caller on a Unix socket may make direct calls");
     }
