@@ -44,7 +44,8 @@ const v1::ShrinkRule* RuleOf(const Request& request) {
   for (int i = 0; name != nullptr && i < layouts.value_count(); ++i) {
     const auto& options = layouts.value(i)->options();
     if (strcasecmp(name->c_str(), std::string(layouts.value(i)->name()).c_str()) != 0) continue;
-    if (options.HasExtension(v1::shrink_rule)) return &options.GetExtension(v1::shrink_rule);
+    const v1::ShrinkRule& rule = options.GetExtension(v1::shrink_rule);
+    if (options.HasExtension(v1::shrink_rule) && !rule.deltas()) return &rule;
   }
   return nullptr;
 }

@@ -20,7 +20,13 @@ v1::ShrinkRule RuleOf(const Layout& layout) {
     rule.set_largest_fraction(kLargestFraction);
     return rule;
   }
-  for (const int stride : layout.anchors->strides) rule.add_strides(stride);
+  const AnchorFamily& family = *layout.anchors;
+  rule.set_deltas(layout.separate_boxes);
+  rule.set_logits(layout.logits);
+  rule.set_anchors_per_cell(
+      static_cast<int>(family.anchor_sizes.size() * family.aspect_ratios.size() / family.strides.size()));
+  if (family.rule != ShapeRule::kPoints && family.anchor_sizes.empty()) return rule;
+  for (const int stride : family.strides) rule.add_strides(stride);
   return rule;
 }
 
@@ -32,11 +38,13 @@ TEST(ShrinkRules, SayWhatTheKernelsLayoutsDo) {
     ASSERT_NE(value, nullptr) << "add the layout to detect.proto";
     if (!value->options().HasExtension(v1::shrink_rule)) continue;
     ++rules;
-    EXPECT_FALSE(layout.separate_boxes || layout.logits || layout.normalized || layout.scoring == Scoring::kChosenClass)
+    EXPECT_FALSE(layout.normalized || layout.scoring == Scoring::kChosenClass ||
+                 layout.activation == Activation::kSoftmax ||
+                 (layout.separate_boxes ? layout.regression != Regression::kDeltas : layout.logits))
         << "the clients cannot shrink such a layout";
     EXPECT_EQ(value->options().GetExtension(v1::shrink_rule).DebugString(), RuleOf(layout).DebugString());
   }
-  EXPECT_EQ(rules, 3);
+  EXPECT_EQ(rules, 6);
 }
 
 // The server needs the other anchors to tell such a box from one in fractions.

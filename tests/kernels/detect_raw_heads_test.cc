@@ -65,11 +65,7 @@ TEST_P(RawHeads, AQuantisedHeadGivesTheBitsOfItsFloats) {
     const bool logits = has_queries || random.Between(0, 1) == 1;
     const int64_t classes = std::array{1, 3, 33, 80}[random.Between(0, 3)];
     const int64_t anchors = 9 * 11 + 5 * 6 + 3 * 3;
-    const int64_t channels = classes + 2 +
-                             (layout == "RT_DETR"  ? 0
-                              : layout == "DETR"   ? 1
-                              : layout == "YOLOV8" ? 4
-                                                   : 5);
+    const int64_t channels = classes + 2 + std::array{4, 5, 5, 0, 1, 4}[round % 6];
     const Shape shape = random.Between(0, 1) == 1 ? Shape{2, anchors, channels} : Shape{2, channels, anchors};
     Request floats{"detect",
                    {{"head", Sparse(random, shape, logits ? -5 : 0, logits ? 5 : 1)}},
@@ -240,6 +236,13 @@ TEST_P(RawHeads, ABackgroundThatComesLastNeedsNoBox) {
                          {"anchors", Floats({1, 4}, {0, 0, 10, 10})}},
                         {{"layout", "FASTER_RCNN"}, {"num_classes", int64_t{3}}, {"background_class", int64_t{2}}}};
   EXPECT_THAT(Run(request).at("boxes").floats(), ElementsAre(10, 0, 20, 10));
+}
+
+TEST_P(RawHeads, AsManyImagesAsAnchorsAndClassesAreNotBoxesForEachClass) {
+  Request request = With(Anchors({0, 0}), {{"num_classes", int64_t{2}}});
+  request.inputs["head"] = Floats({2, 2, 2}, {0, 0, 0, 0, 0, 0, 0, 0.5F});
+  request.inputs["boxes"] = Floats({2, 2, 4}, std::vector<float>(16));
+  EXPECT_THAT(Run(request).at("boxes").floats(), ElementsAre(20, 0, 30, 10));
 }
 
 TEST_P(RawHeads, AQuantisedEndToEndHeadNamesItsClasses) {

@@ -86,6 +86,54 @@ def test_the_parameters_of_raw_heads(assert_unchanged, rng, options, shrinks):
     assert (share < 0.5) == shrinks
 
 
+def random_deltas(rng):
+    layout, classes, images = (
+        rng.choice(["anchors", "retinanet", "efficientdet"]),
+        rng.choice([4, 9]),
+        rng.integers(1, 3),
+    )
+    ends = np.cumsum([9 * cells**2 for cells in (16, 8, 4, 2, 1)])
+    logits = np.round(
+        rng.normal(rng.choice([-7, -7, -5, 0]), 1.5, (images, ends[-1], classes)), 1
+    )  # Rounded, for ties.
+    are_logits = rng.random() < 0.7
+    scores = logits if are_logits else 1 / (1 + np.exp(-logits))
+    deltas = rng.normal(0, 0.3, (images, ends[-1], 4))
+    for _ in range(rng.choice([0, 0, 1, 4])):
+        spoilt = (scores, deltas)[rng.integers(2)]
+        spoilt.flat[rng.integers(spoilt.size)] = rng.choice(ODD_VALUES)
+    dtype = [torch.float32, torch.float16, torch.bfloat16][rng.integers(3)]
+    tensors = {"head": torch.from_numpy(scores).to(dtype), "boxes": torch.from_numpy(deltas).to(dtype)}
+    if layout == "anchors" or rng.random() < 0.3:
+        corners = np.sort(rng.uniform(0, 128, (ends[-1] + rng.choice([0, 0, 0, 1]), 2, 2)), 1)
+        tensors["anchors"] = torch.from_numpy(corners.reshape(-1, 4))
+    for names in (["head", "boxes"], ["anchors"]):
+        if rng.random() < 0.5:
+            tensors |= {name: tensors[name].tensor_split(ends[:-1].tolist(), -2) for name in tensors.keys() & names}
+    arguments = {"layout": layout, "num_classes": classes, "logits": are_logits, "level_top_k": 20, "input_width": 128}
+    options = {
+        "score_threshold": rng.choice([0, 0.1, 0.3, 0.9, 1]),
+        "class_thresholds": rng.uniform(0.05, 0.9, classes),
+        "logits": not are_logits,
+        "softmax": True,
+        "global_indices": True,
+        "image_sizes": [(480, 640)] * images,
+        "input_width": 136,
+    }
+    return (
+        tensors
+        | arguments
+        | {"input_height": 128}
+        | {name: each for name, each in options.items() if rng.random() < 0.1}
+    )
+
+
+def test_random_heads_of_deltas(assert_unchanged, rng):
+    outcomes = [assert_unchanged("detect", random_deltas(rng)) for _ in range(150)]
+    assert sum(share < 0.5 and isinstance(result, list) for result, share in outcomes) > 30
+    assert sum(share < 0.5 and isinstance(result, str) for result, share in outcomes) > 0
+
+
 @pytest.mark.parametrize("name", heads.YOLO)
 def test_every_kind_of_head(assert_unchanged, rng, name):
     result, share = assert_unchanged("detect", heads.YOLO[name](rng))

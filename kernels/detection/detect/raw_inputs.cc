@@ -12,8 +12,9 @@ constexpr int kBoxValues = RawBoxes::kBoxValues;
 std::string NoRemedy(int64_t /*found*/) { return ""; }
 
 // [...,A,C,4] as [...,A,C*4], if the tensor has a box for each of some classes.
-Shape WithClassesMerged(const Shape& shape, int64_t anchors, int classes) {
-  if (shape.rank() < 3 || shape.rank() > 4 || shape[-1] != kBoxValues || shape[-3] != anchors) return shape;
+Shape WithClassesMerged(const Shape& shape, const PlacedInput& head, int classes) {
+  const bool has_class_axis = shape.rank() == 4 || (shape.rank() == 3 && head.images == 1);
+  if (!has_class_axis || shape[-1] != kBoxValues || shape[-3] != head.anchors) return shape;
   if (shape[-2] != classes && shape[-2] != classes - 1) return shape;
   Shape merged(shape.sizes().first(shape.rank() - 1));
   merged[-1] *= kBoxValues;
@@ -109,7 +110,7 @@ void RawInputs::PlaceHead(const ShapeReader& shapes, const HeadInputs& inputs, b
 void RawInputs::PlaceBoxes(const ShapeReader& shapes, std::vector<QuantisedInput> boxes) {
   if (layout_.regression == Regression::kDeltas && boxes.size() == 1 && head_.is_flat()) {
     Shape& shape = boxes[0].shape;
-    shape = WithClassesMerged(shape, head_.anchors, form_.classes);
+    shape = WithClassesMerged(shape, head_, form_.classes);
     // Detectron2 has the background last, and no box for it.
     const int fewest = form_.classes - (form_.background_class == form_.classes - 1 ? 1 : 0);
     const bool is_per_class = shape.rank() >= 2 && shape[-2] == head_.anchors && shape[-1] % kBoxValues == 0 &&
@@ -132,6 +133,11 @@ void RawInputs::MatchAnchors(bool is_partial) {
   }
   if (is_partial && anchors_are_shared_ && anchors_.anchors > 0) return;
   CheckMatches(anchors_, head_);
+}
+
+std::string_view RawInputs::name_of_boxes() const {
+  if (anchors_) return anchors_.name();
+  return (boxes_ ? boxes_ : head_).name();
 }
 
 Levels RawInputs::FindLevels() const {

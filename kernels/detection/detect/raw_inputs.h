@@ -28,7 +28,7 @@ class RawInputs {
   [[nodiscard]] const PlacedInput& head() const { return head_; }
   [[nodiscard]] int box_classes() const { return box_classes_; }
   // The input whose values say whether boxes are in pixels or in fractions.
-  [[nodiscard]] std::string_view name_of_boxes() const { return anchors_ ? "anchors" : boxes_ ? "boxes" : "head"; }
+  [[nodiscard]] std::string_view name_of_boxes() const;
   [[nodiscard]] std::string Readings() const { return ReadingsOf(head_.tensors); }
 
  private:

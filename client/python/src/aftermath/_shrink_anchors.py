@@ -29,6 +29,9 @@ class Rule(NamedTuple):
     score_threshold: float
     strides: Sequence[int]
     largest_fraction: float
+    anchors_per_cell: int
+    logits: bool
+    deltas: bool
 
 
 def _read_rules() -> dict[str, Rule]:
@@ -46,16 +49,9 @@ def _read_rules() -> dict[str, Rule]:
 RULES = _read_rules()
 
 
-def fewer_anchors(given: Arguments, small_bytes: int) -> dict[str, Any]:
-    """The arguments to replace: none for a head of at most `small_bytes`, or if anything is in doubt."""
-    try:
-        return _fewer_anchors(given, small_bytes)
-    except (KeyError, IndexError, TypeError, ValueError):  # A layout without a rule, or a wrong argument.
-        return {}
-
-
-def _fewer_anchors(given: Arguments, small_bytes: int) -> dict[str, Any]:
-    head, rule = given["head"], RULES[str(given["layout"]).upper()]
+def fewer_anchors(given: Arguments, rule: Rule, small_bytes: int) -> dict[str, Any]:
+    """The arguments to replace. It raises, or gives none, if anything is in doubt or the head is small."""
+    head = given["head"]
     if not isinstance(head, WireTensor) or head.dtype not in {"FP32", "FP16", "BF16"}:
         return {}
     has_other_form = any(name.partition(".")[0] in SENT_WHOLE_WITH for name in given)
@@ -68,7 +64,7 @@ def _fewer_anchors(given: Arguments, small_bytes: int) -> dict[str, Any]:
     if not 0 <= lowest <= 1:
         return {}
 
-    sent = _can_pass(rows, head.dtype, rule, given["num_classes"], abs(lowest))
+    sent = can_pass(rows, head.dtype, rule, given["num_classes"], abs(lowest))
     passing = [image.nonzero()[0] for image in sent]
     most = max(*map(len, passing), 1)
     if most * (rows[0, 0].nbytes + 4) >= rows[0].nbytes or _may_pass_in_corner(given, rule, rows, head.dtype, passing):
@@ -78,7 +74,7 @@ def _fewer_anchors(given: Arguments, small_bytes: int) -> dict[str, Any]:
     channels_first = rule.channels_first
     kept = np.empty((len(rows), rows.shape[2], most) if channels_first else (*anchors.shape, rows.shape[2]), rows.dtype)
     for image, found in enumerate(passing):
-        anchors[image] = chosen = found if len(found) == most else _filled_up(found, sent[image], most)
+        anchors[image] = chosen = found if len(found) == most else filled_up(found, sent[image], most)
         _take_rows(rows[image], chosen, kept[image].T if channels_first else kept[image])
     return {"head": WireTensor(head.dtype, kept), "anchor_indices": WireTensor("INT32", anchors)}
 
@@ -88,13 +84,13 @@ def _may_pass_in_corner(given: Arguments, rule: Rule, rows: Array, dtype: str, p
     if not rule.largest_fraction or "image_sizes" not in given or given.get("normalized"):
         return False
     centres = np.concatenate([image[found, :2] for image, found in zip(rows, passing, strict=True)])
-    return bool((np.abs(_widen(centres.view(f"<u{rows.itemsize}"), dtype)) <= rule.largest_fraction).all(1).any())
+    return bool((np.abs(widen(centres.view(f"<u{rows.itemsize}"), dtype)) <= rule.largest_fraction).all(1).any())
 
 
-def _filled_up(passing: Array, can_pass: Array, count: int) -> Array:
+def filled_up(passing: Array, sent: Array, count: int) -> Array:
     """With anchors that cannot pass, of which the first `count` have enough."""
-    can_pass[np.flatnonzero(~can_pass[:count])[: count - len(passing)]] = True
-    return can_pass.nonzero()[0]
+    sent[np.flatnonzero(~sent[:count])[: count - len(passing)]] = True
+    return sent.nonzero()[0]
 
 
 def _take_rows(rows: Array, chosen: Array, into: Array) -> None:
@@ -120,7 +116,7 @@ def _by_anchor(given: Arguments, head: Array, rule: Rule) -> Array | None:
     return rows
 
 
-def _can_pass(rows: Array, dtype: str, rule: Rule, classes: int, threshold: float) -> Array:
+def can_pass(rows: Array, dtype: str, rule: Rule, classes: int, threshold: float) -> Array:
     """[N,A], for a threshold without a sign. True for each anchor that the rule does not allow to be left out."""
     # As unsigned integers, positive floats keep their order, and NaNs and negative ones come after all of them. That
     # is also far quicker than NumPy's maximum of half floats.
@@ -128,7 +124,7 @@ def _can_pass(rows: Array, dtype: str, rule: Rule, classes: int, threshold: floa
     best: Array = bits[..., rule.first_class : rule.first_class + classes].max(2)
     if not rule.objectness:
         return best > _bits_not_above(threshold, dtype)
-    best, objectness = _widen(best, dtype), _widen(bits[..., rule.first_class - 1], dtype)
+    best, objectness = widen(best, dtype), widen(bits[..., rule.first_class - 1], dtype)
     doubtful = np.maximum(best.view(np.uint32), objectness.view(np.uint32)) > FLOAT_ONE_BITS
     with np.errstate(all="ignore"):
         return np.asarray(doubtful | (best * objectness > np.float32(threshold)))
@@ -139,11 +135,11 @@ def _bits_not_above(threshold: float, dtype: str) -> int:
     """Those of the type's largest number that is at most the threshold."""
     if dtype == "FP32":
         return int(np.float32(threshold).view(np.uint32))
-    numbers = _widen(np.arange(1 << 15, dtype=np.uint16), dtype)
+    numbers = widen(np.arange(1 << 15, dtype=np.uint16), dtype)
     return int(np.count_nonzero(numbers <= np.float32(threshold))) - 1
 
 
-def _widen(bits: Array, dtype: str) -> Array:
+def widen(bits: Array, dtype: str) -> Array:
     if dtype == "BF16":
         return (bits.astype(np.uint32) << 16).view(np.float32)
     return bits.view(f"<f{bits.itemsize}").astype(np.float32, copy=False)

@@ -88,7 +88,7 @@ HWY_INLINE void SeeChannels(const Gated<T> tile, int channel, typename Gated<T>:
   constexpr size_t kBytesAhead = 1024;
   const typename Gated<T>::Tag d;
   const auto lanes = static_cast<int>(hn::Lanes(d));
-  const auto band = hn::Set(d, static_cast<typename Gated<T>::Offset>(1U << channel / BandChannels(tile.channels)));
+  const auto band = hn::Set(d, static_cast<Gated<T>::Offset>(1U << channel / BandChannels(tile.channels)));
   for (int next = 0; next < tile.cells; next += lanes) {
     const int start = std::min(next, tile.cells - lanes);
     auto offsets = hn::Zero(d);

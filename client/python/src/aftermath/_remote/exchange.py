@@ -74,7 +74,8 @@ def _through_regions(
 
 
 def _inline(method: wire.Method, arguments: dict[str, Any], shrunk: dict[str, Any]) -> Exchange:
-    reply = yield wire.encode_request(method, arguments | shrunk)
+    sent = {name: value for name, value in (arguments | shrunk).items() if value is not None} if shrunk else arguments
+    reply = yield wire.encode_request(method, sent)
     if isinstance(reply, Failure) and reply.status in REFUSALS:
         if any(name in reply.message for name in shrunk):
             # The refusal speaks of a tensor that the caller never saw, so the whole request is sent for a better one.

@@ -1,6 +1,6 @@
 """Fewer bytes for the same answer: only the anchors that can pass, and label maps as runs.
 
-Each function gives the arguments to replace, or nothing if it cannot help or is in doubt.
+Each function gives the arguments to replace (None leaves one out), or nothing if it cannot help or is in doubt.
 """
 
 import contextlib
@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from aftermath._remote.wire import Method, Runs
-from aftermath._shrink_anchors import fewer_anchors
+from aftermath._shrink_anchors import RULES, fewer_anchors
+from aftermath._shrink_deltas import fewer_deltas
 from aftermath._tensors import Array, WireTensor
 
 Arguments = Mapping[str, Any]
@@ -33,7 +34,13 @@ MOST_CORES = 4
 def shrink(method: Method, arguments: Arguments) -> dict[str, Any]:
     if method.label_map_inputs or method.label_map_outputs:
         return _label_maps(method.label_map_inputs, arguments)
-    return fewer_anchors(arguments, SMALL_BYTES) if "anchor_indices" in method.tensor_numbers else {}
+    if "anchor_indices" not in method.tensor_numbers:
+        return {}
+    try:
+        rule = RULES[str(arguments["layout"]).upper()]
+        return (fewer_deltas if rule.deltas else fewer_anchors)(arguments, rule, SMALL_BYTES)
+    except (KeyError, IndexError, TypeError, ValueError):  # A layout without a rule, or a wrong argument.
+        return {}
 
 
 def first_image(arguments: Arguments) -> dict[str, Any]:
