@@ -45,11 +45,16 @@ inline const Tunable cpu_boxes_per_lookup("detection_cpu_boxes_per_lookup", 16);
 // Where the broad phase leaves this many of a block's 64 boxes, vectors test the whole block. No row gains, but it
 // bounds the worst case: 12,000 boxes that the broad phase cannot tell apart take 4.5 times as long without.
 inline const Tunable cpu_matches_for_whole_blocks("detection_cpu_matches_for_whole_blocks", 6);
-// Uncapped suppression starts over with a spatial index once it has counted this many tests for each candidate.
-inline const Tunable cpu_tests_before_index("detection_cpu_tests_before_index", 4096);
-// It goes back to doing without if the index does not cut the tests to this fraction, since each costs more.
-inline const Tunable cpu_cost_of_indexed_test("detection_cpu_cost_of_indexed_test", 8);
-// Soft-NMS lowers a whole leaf's scores with vectors where this many of its 32 boxes are near.
+// Uncapped suppression starts over with a spatial index once it has counted this many tests for each candidate. Never
+// doing so below the limit: 40,000 scattered boxes 4.4 times, on one AVX2 core like the next three.
+inline const Tunable cpu_tests_before_index("detection_cpu_tests_before_index", 1024);
+// It does so only if at most this many of a sample's 2,016 pairs touch. Always: nms/20000-uncapped 1.2 times.
+inline const Tunable cpu_touching_samples("detection_cpu_touching_samples", 16);
+// The boxes near a leaf of the index are listed once for all of its own, if they are at most this many. Without:
+// scene/100k 1.5 times.
+inline const Tunable cpu_largest_neighborhood("detection_cpu_largest_neighborhood", 512);
+// Soft-NMS lowers a whole leaf's scores with vectors where this many of its 32 boxes are near. Without:
+// soft/gaussian-1k 1.5 times.
 inline const Tunable cpu_soft_lanes_for_whole_leaves("detection_cpu_soft_lanes_for_whole_leaves", 4);
 // Only this many keys are sorted at first, which is enough for 300 detections of a real model. Sorting all:
 // nms/lvis 1.7 times, nms/all-pass 3.9.

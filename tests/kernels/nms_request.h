@@ -20,7 +20,7 @@ inline Request Boxes(const std::vector<float>& values, Parameters parameters = {
 // While it lives, uncapped suppression and Soft-NMS go through a spatial index however few the boxes.
 struct AlwaysIndexed {
   TuningOverride cpu_at_once{"detection_cpu_tests_before_index", 0};
-  TuningOverride cpu_however_dense{"detection_cpu_cost_of_indexed_test", 1};
+  TuningOverride cpu_however_dense{"detection_cpu_touching_samples", 1 << 20};
   TuningOverride gpu_few{"detection_small_image_candidates", 0};
   TuningOverride gpu_many{"detection_lazy_sort_candidates", 0};
   TuningOverride gpu_soft{"detection_soft_block_candidates", 0};

@@ -34,8 +34,8 @@ AFTERMATH_HD float ShareOf(float whole, float intersection, const Metric& metric
 template <bool kOverSmaller>
 AFTERMATH_HD float OverlapOfAreas(float intersection, float area_a, float area_b, const Metric& metric) {
   if constexpr (kOverSmaller) {
-    // As with IoU, a box whose area overflows overlaps nothing.
-    return Max(area_a, area_b) < INFINITY ? ShareOf(Min(area_a, area_b), intersection, metric) : kNoOverlap;
+    // As with IoU, a box whose area overflows overlaps nothing: zero times that is NaN.
+    return ShareOf(Min(area_a, area_b) + (area_a * 0 + area_b * 0), intersection, metric);
   } else {
     return ShareOf(area_a + area_b - intersection, intersection, metric);
   }

@@ -81,7 +81,8 @@ void FindMeeting(std::span<const CellBlock> others, const uint64_t* wanted, cons
   }
 }
 
-void KeepOverlapping(const AxisBox suppressor, std::span<const AxisBox> boxes, const Metric metric, Matches& matches) {
+template <bool kOverSmaller>
+void KeepAbove(const AxisBox suppressor, std::span<const AxisBox> boxes, const Metric metric, Matches& matches) {
   const hn::CappedTag<float, CellBlock::kSize> d;
   std::array<float, CellBlock::kSize> overlaps{};
   matches.filled = 0;
@@ -89,13 +90,17 @@ void KeepOverlapping(const AxisBox suppressor, std::span<const AxisBox> boxes, c
     const auto block = boxes.subspan(word * CellBlock::kSize);
     // The compiler makes vectors of this loop too.
     for (size_t i = 0; i < std::min(CellBlock::kSize, block.size()); ++i)
-      overlaps[i] = AnyOverlap(suppressor, block[i], metric);
+      overlaps[i] = Overlap<kOverSmaller>(suppressor, block[i], metric);
     uint64_t bits = 0;
     for (size_t i = 0; i < CellBlock::kSize; i += hn::Lanes(d)) {
       bits |= BitsOf(d, hn::Gt(hn::LoadU(d, &overlaps[i]), hn::Set(d, metric.lowest_threshold))) << i;
     }
     Record(matches, word, bits & matches.words[word]);
   }
+}
+
+void KeepOverlapping(const AxisBox suppressor, std::span<const AxisBox> boxes, const Metric metric, Matches& matches) {
+  (metric.over_smaller ? KeepAbove<true> : KeepAbove<false>)(suppressor, boxes, metric, matches);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "kernels/detection/suppression/cpu/suppress.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <span>
 #include <vector>
@@ -29,6 +30,22 @@ int64_t PairsInGroups(const Task& task, int image) {
   return rules.class_agnostic ? Pairs(admitted) : pairs;
 }
 
+// Whether few of a sample of the image's boxes touch each other.
+template <class Box>
+bool IsSpreadOut(const Task& task, int image) {
+  constexpr int kSamples = 64;
+  const int64_t count = task.candidate_counts[image];
+  std::array<AxisBox, kSamples> samples;
+  int touching = 0;
+  for (int i = 0; i < kSamples; ++i) {
+    const Key key = task.candidates.Of(image)[i * count / kSamples];
+    const AxisBox box = samples[i] = Hull(task.source.Load<Box>(task.source.Unpack(image, key)));
+    touching += static_cast<int>(std::ranges::count_if(
+        std::span(samples).first(i), [&](const AxisBox& other) { return Overlap(other, box, Metric{}) > 0; }));
+  }
+  return touching <= tuning::cpu_touching_samples();
+}
+
 class Suppression {
  public:
   Suppression(const Task& task, const IndexRoom& room, const CpuContext& context)
@@ -52,28 +69,15 @@ class Suppression {
   }
 
   void RunGreedy() {
-    if (rules_.TooManyPairs(pairs_, task_.images)) {
-      pairs_ = 0;
-      for (int image = 0; image < task_.images && pairs_ <= rules_.max_tests; ++image)
-        pairs_ += PairsInGroups(task_, image);
-    }
-    const bool too_many_pairs = rules_.TooManyPairs(pairs_, task_.images);
+    const bool too_many_pairs = HasTooManyPairs();
     const bool may_index = candidates_ > 0 && candidates_ <= room_.most_candidates;
     if (may_index && candidates_ > room_.candidates) {
-      // An index has a cost for each candidate, so it is asked for only once about as much has been spent without it.
-      const int64_t patience =
-          std::min(rules_.max_tests, candidates_ * tuning::cpu_tests_before_index() * room_.threads);
-      if (too_many_pairs || (!AskForRows() && !MeetAllSuppressors(patience))) AskForIndex();
+      if (too_many_pairs || (!AskForRows() && !MeetAllSuppressors(TestsBeforeIndex()))) AskForIndex();
       return;
     }
     if (!may_index && too_many_pairs) return Refuse();
     if (AskForRows()) return;
-    if (may_index) {
-      const int64_t max_tests = pairs_ > rules_.max_tests
-                                    ? rules_.max_tests
-                                    : pairs_ / std::max<int64_t>(tuning::cpu_cost_of_indexed_test(), 1);
-      if (SuppressWithIndex(task_, {}, room_.memory, max_tests, kept_, context_)) return;
-    }
+    if (may_index && SuppressWithIndex(task_, {}, room_.memory, rules_.max_tests, kept_, context_)) return;
     if (too_many_pairs || !MeetAllSuppressors(rules_.max_tests)) Refuse();
   }
 
@@ -86,6 +90,14 @@ class Suppression {
   }
 
  private:
+  [[nodiscard]] bool HasTooManyPairs() const {
+    if (!rules_.TooManyPairs(pairs_, task_.images)) return false;
+    int64_t pairs = 0;
+    for (int image = 0; image < task_.images && pairs <= rules_.max_tests; ++image)
+      pairs += PairsInGroups(task_, image);
+    return rules_.TooManyPairs(pairs, task_.images);
+  }
+
   void Refuse() { task_.report->Fail(FaultKind::kTooMuchWork, 0); }
 
   // Asking for rows now repeats only the selection. Running out of them later would repeat the suppression too.
@@ -97,6 +109,18 @@ class Suppression {
   void AskForIndex() {
     AskForRows();
     task_.report->RequestCapacity(Capacity::kSortedCandidates, candidates_);
+  }
+
+  // An index has a cost for each candidate, and saves little in a crowd. So short of the limit, it is asked for only
+  // if the boxes are spread out, and once about as much has been spent without it.
+  [[nodiscard]] int64_t TestsBeforeIndex() const {
+    const int64_t tests = candidates_ * tuning::cpu_tests_before_index() * room_.threads;
+    if (tests >= std::min(pairs_, rules_.max_tests)) return rules_.max_tests;
+    const std::span counts(task_.candidate_counts, task_.images);
+    const auto fullest = static_cast<int>(std::ranges::max_element(counts) - counts.begin());
+    const bool spread_out =
+        task_.source.oriented() ? IsSpreadOut<OrientedBox>(task_, fullest) : IsSpreadOut<AxisBox>(task_, fullest);
+    return spread_out ? tests : rules_.max_tests;
   }
 
   // Returns false if it gave up at `max_tests`.
@@ -122,7 +146,7 @@ class Suppression {
   std::vector<int> kept_;
   int64_t candidates_ = 0;
   int64_t rows_ = 0;
-  int64_t pairs_ = 0;  // At least those within the groups, or else past the limit.
+  int64_t pairs_ = 0;  // Whatever their classes.
   int64_t soft_tests_ = 0;
 };
 

@@ -12,15 +12,11 @@
 #include "kernels/detection/suppression/gpu/rounds.cuh"
 #include "kernels/detection/suppression/gpu/write_kept.cuh"
 #include "kernels/detection/suppression/indexed.h"
+#include "kernels/detection/suppression/scene/turns.cuh"
 #include "kernels/detection/suppression/soft/soft_lanes.cuh"
 
 namespace aftermath::detection {
 namespace {
-
-constexpr int kThreads = 256;
-
-__device__ int OwnRank() { return static_cast<int>(blockIdx.x * kThreads + threadIdx.x); }
-Grid ThreadForEach(int items) { return {static_cast<unsigned>(CeilDiv(items, kThreads)), kThreads}; }
 
 // The records after these were left out by top_k.
 __device__ int Admitted(const Task& task, const GpuScratch& scratch) { return scratch.first_record[task.images]; }
@@ -32,7 +28,7 @@ __device__ SlotRange RanksOf(const GpuScratch& scratch, int image) {
 template <class Box>
 __global__ void ListScene(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch,
                           const __grid_constant__ SoftScene soft) {
-  const int rank = OwnRank();
+  const int rank = OwnItem();
   if (rank >= scratch.record_count) return;
   soft.scene.groups[rank] = kNoGroup;
   if (rank >= Admitted(task, scratch)) return;
@@ -66,7 +62,7 @@ void CountKeptBefore(void* space, size_t& bytes, IsKept is_kept, int* kept_befor
 
 __global__ void GatherKept(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch,
                            const __grid_constant__ Scene scene, const int* kept_before) {
-  const int rank = OwnRank();
+  const int rank = OwnItem();
   if (rank == 0 && scene.too_dense()) task.report->RequestCapacity(Capacity::kSortedCandidates, scene.size);
   if (!scene.finished() || rank >= Admitted(task, scratch)) return;
   const SortRecord record = scratch.records[rank];
@@ -87,13 +83,13 @@ struct TieOrder {
   }
 };
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kSceneThreads)
     RefuseDenseSoftScene(const __grid_constant__ Task task, const __grid_constant__ Scene scene) {
   int64_t tests = 0;
-  for (int image = static_cast<int>(threadIdx.x); image < task.images; image += kThreads) {
+  for (int image = static_cast<int>(threadIdx.x); image < task.images; image += kSceneThreads) {
     tests += SoftTests(task.candidate_counts[image], task.rules);
   }
-  tests = BlockSum<kThreads>(tests);
+  tests = BlockSum<kSceneThreads>(tests);
   if (threadIdx.x == 0 && tests > task.rules.max_tests && scene.too_dense())
     task.report->Fail(FaultKind::kTooMuchWork, 0);
 }
@@ -101,7 +97,7 @@ __global__ void __launch_bounds__(kThreads)
 // An image has the same range of slots as of ranks.
 __global__ void EnterBrackets(const __grid_constant__ Task task, const __grid_constant__ GpuScratch scratch,
                               const __grid_constant__ SoftScene soft) {
-  const int slot = OwnRank();
+  const int slot = OwnItem();
   if (slot >= Admitted(task, scratch)) return;
   const int image = scratch.records[slot].image;
   soft.Enter<Atomic>(task, image, RanksOf(scratch, image), slot);
@@ -153,7 +149,7 @@ void EnqueueSoftScene(const Task& task, const GpuScratch& scratch, const SoftSce
     EnqueueMergeSort(scratch.records, scratch.record_count, TieOrder{}, {scratch.sort_space, scratch.sort_bytes},
                      context.stream);
     EnqueueListAndIndex(task, scratch, soft, context);
-    Launch(RefuseDenseSoftScene, {1, kThreads}, context, task, soft.scene);
+    Launch(RefuseDenseSoftScene, {1, kSceneThreads}, context, task, soft.scene);
     EnqueueClear(soft.brackets, soft.bracket_nodes * sizeof(*soft.brackets), context);
     Launch(EnterBrackets, ThreadForEach(scratch.record_count), context, task, scratch, soft);
   }

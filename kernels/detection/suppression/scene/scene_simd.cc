@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <span>
 #include <type_traits>
 #include <vector>
 
+#include "kernels/detection/suppression/cpu/cells.h"
 #include "kernels/detection/suppression/scene/scene.h"
 #include "kernels/detection/tuning.h"
 
@@ -40,15 +42,67 @@ constexpr int kStepsBetweenChecks = 1024;
   }
 }
 
-template <bool kOverSmaller>
-uint32_t Overlapping(const AxisBox box, const AxisBox* leaf, const Metric metric) {
-  const NodeFloats d;
-  std::array<float, kFanout> overlaps;
-  // The compiler makes vectors of this loop.
-  for (int i = 0; i < kFanout; ++i) overlaps[i] = Overlap<kOverSmaller>(box, leaf[i], metric);
-  return EntriesWhere(
-      d, [&](size_t i) { return hn::Gt(hn::LoadU(d, &overlaps[i]), hn::Set(d, metric.lowest_threshold)); });
-}
+// The boxes that are near any of one leaf's. Where they are few, looking through them all is several times quicker than
+// a search from the root for each of the leaf's boxes.
+template <class Box>
+class Neighborhood {
+ public:
+  [[nodiscard]] bool Covers(int slot) const { return slot / kFanout == leaf_; }
+
+  [[gnu::flatten]] void Gather(const Scene& scene, int leaf) {
+    leaf_ = -1;
+    const SlotRange group = scene.group_slots[leaf * kFanout];
+    if (group.end < (leaf + 1) * kFanout) return;
+    size_t count = 0;
+    const auto add = [&](int of_leaf, uint32_t lanes) {
+      if (count + std::popcount(lanes) > most_) return false;
+      for (; lanes != 0; lanes &= lanes - 1, ++count) {
+        slots_[count] = of_leaf * kFanout + LowestBit(lanes);
+        boxes_[count] = scene.placed<Box>()[slots_[count]];
+      }
+      return true;
+    };
+    const Footprint bounds = scene.index.Entry(1, leaf);
+    bool fits = add(leaf, ~0U);
+    scene.index.Walk<VectorSearch>(bounds, group, 0, [&](int other, uint32_t lanes) {
+      return fits = fits && (other == leaf || add(other, lanes));
+    });
+    if (!fits) return;
+    const CellScale scale({bounds.x.low, bounds.y.low, bounds.x.high, bounds.y.high}, scene.rules.metric,
+                          scene.rules.oriented);
+    TakeFootprints(std::span<const Box>(boxes_.data(), count), scale, cells_);
+    for (size_t block = 0; block < cells_.size(); ++block) {
+      present_[block] =
+          ~uint64_t{0} >> (CellBlock::kSize - std::min(count - block * CellBlock::kSize, CellBlock::kSize));
+    }
+    leaf_ = leaf;
+  }
+
+  // Calls visit(other) for the slots that may be near a covered one, until that returns false.
+  template <class Visit>
+  void VisitNear(int slot, const Visit& visit) const {
+    Matches matches;
+    find_meeting_(cells_, present_.data(), cells_[0], slot % kFanout, &matches);
+    matches.words[0] &= ~(uint64_t{1} << slot % kFanout);
+    for (uint64_t filled = matches.filled; filled != 0; filled &= filled - 1) {
+      const int block = LowestBit(filled);
+      for (uint64_t bits = matches.words[block]; bits != 0; bits &= bits - 1) {
+        if (!visit(slots_[block * CellBlock::kSize + LowestBit(bits)])) return;
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kCapacity = 1024;
+
+  const size_t most_ = std::min<size_t>(tuning::cpu_largest_neighborhood(), kCapacity);
+  MeetingFinder* find_meeting_ = ChooseMeetingFinder();
+  int leaf_ = -1;
+  std::array<int, kCapacity> slots_;  // The leaf's own come first.
+  std::array<Box, kCapacity> boxes_;
+  std::array<uint64_t, kCapacity / CellBlock::kSize> present_;
+  std::vector<CellBlock> cells_;
+};
 
 template <class Box>
 class Resolver {
@@ -61,6 +115,10 @@ class Resolver {
     std::vector<bool> tried(boxes);
     std::vector<int> waiting;
     for (int first = 0; first < boxes; ++first) {
+      if (first % kFanout == 0) {
+        if (first % kStepsBetweenChecks == 0) context_.Check();
+        neighborhood_.Gather(scene_, first / kFanout);
+      }
       // Following the better box leads in a few steps to the best on an object, which then claims the rest.
       for (int slot = first; slot != kNone && !tried[slot] && (all_claim || IsUndecided(slot));) {
         tried[slot] = true;
@@ -84,6 +142,10 @@ class Resolver {
 
   [[nodiscard]] bool IsUndecided(int slot) const { return scene_.claims[slot] == Scene::kUndecided; }
 
+  void CountStep() {
+    if (++steps_ % kStepsBetweenChecks == 0) context_.Check();
+  }
+
   // Leaves the boxes that are undecided or have a worse keeper than `rank`, less some that do not match `box`.
   [[nodiscard]] uint32_t WorthTesting(const Box& box, int rank, int leaf, uint32_t lanes) const {
     const hn::RebindToSigned<NodeFloats> d;
@@ -92,8 +154,10 @@ class Resolver {
     if constexpr (std::is_same_v<Box, AxisBox>) {
       if (std::popcount(lanes) < matches_for_whole_leaves_) return lanes;
       const Metric& metric = scene_.rules.metric;
-      const AxisBox* boxes = scene_.placed<AxisBox>() + leaf * kFanout;
-      lanes &= metric.over_smaller ? Overlapping<true>(box, boxes, metric) : Overlapping<false>(box, boxes, metric);
+      const std::array overlaps = OverlapsWithLeaf(box, scene_.placed<AxisBox>() + leaf * kFanout, metric);
+      const NodeFloats df;
+      lanes &= EntriesWhere(
+          df, [&](size_t i) { return hn::Gt(hn::LoadU(df, &overlaps[i]), hn::Set(df, metric.lowest_threshold)); });
     }
     return lanes;
   }
@@ -106,22 +170,28 @@ class Resolver {
     const int rank = scene_.ranks[slot];
     int better = kNone;
     worse_.clear();
-    scene_.VisitNear<VectorSearch>(slot, [&](int leaf, uint32_t lanes) {
-      if (++steps_ % kStepsBetweenChecks == 0) context_.Check();
-      if (leaf == slot / kFanout) lanes &= ~(1U << slot % kFanout);
-      if (lanes == 0) return true;
-      for (lanes = WorthTesting(box, rank, leaf, lanes); lanes != 0; lanes &= lanes - 1) {
-        const int other = leaf * kFanout + LowestBit(lanes);
-        if (scene_.ranks[other] > rank) {
-          if (AnyOverlap(box, boxes[other], metric) > metric.lowest_threshold) worse_.push_back(other);
-        } else if (!scene_.rules.suppressed_still_suppress &&
-                   AnyOverlap(boxes[other], box, metric) > metric.lowest_threshold) {
-          better = other;
-          return false;
-        }
+    const auto meet = [&](int other) {
+      if (scene_.claims[other] <= rank) return true;
+      if (scene_.ranks[other] > rank) {
+        if (AnyOverlap(box, boxes[other], metric) > metric.lowest_threshold) worse_.push_back(other);
+      } else if (!scene_.rules.suppressed_still_suppress &&
+                 AnyOverlap(boxes[other], box, metric) > metric.lowest_threshold) {
+        better = other;
       }
-      return true;
-    });
+      return better == kNone;
+    };
+    if (neighborhood_.Covers(slot)) {
+      neighborhood_.VisitNear(slot, meet);
+    } else {
+      scene_.VisitNear<VectorSearch>(slot, [&](int leaf, uint32_t lanes) {
+        CountStep();
+        if (leaf == slot / kFanout) lanes &= ~(1U << slot % kFanout);
+        for (lanes = WorthTesting(box, rank, leaf, lanes); lanes != 0; lanes &= lanes - 1) {
+          if (!meet(leaf * kFanout + LowestBit(lanes))) return false;
+        }
+        return true;
+      });
+    }
     if (better != kNone) return better;
     scene_.claims[slot] = Min(scene_.claims[slot], rank);
     for (const int other : worse_) scene_.claims[other] = rank;
@@ -131,6 +201,7 @@ class Resolver {
   const Scene scene_;
   const CpuContext& context_;
   const int64_t matches_for_whole_leaves_ = tuning::cpu_matches_for_whole_blocks();
+  Neighborhood<Box> neighborhood_;
   std::vector<int> worse_;
   uint32_t steps_ = 0;
 };
@@ -154,6 +225,7 @@ namespace {
 template <class Box>
 void FillIndex(const Scene scene, const CpuContext& context) {
   static thread_local const hwy::Sorter sorter;
+  constexpr int kAhead = 16;
   static_assert(sizeof(SlotKey) == sizeof(hwy::uint128_t));
   for (int rank = 0; rank < scene.size; ++rank) scene.MakeKey<Box>(rank);
   context.Check();
@@ -162,6 +234,10 @@ void FillIndex(const Scene scene, const CpuContext& context) {
   SlotRange group{};
   for (int slot = 0; slot < RoundUp(scene.size, kFanout); ++slot) {
     if (slot == group.end && slot < scene.size) group = scene.FindGroup(scene.keys[slot].group());
+    if (slot + kAhead < scene.size) {
+      __builtin_prefetch(scene.ranked<Box>() + scene.keys[slot + kAhead].rank());
+      __builtin_prefetch(scene.slots + scene.keys[slot + kAhead].rank());
+    }
     scene.Place<Box>(slot, group);
   }
   for (int level = 1; level < scene.index.levels; ++level) {

@@ -8,6 +8,8 @@
 
 #include <hwy/highway.h>
 
+#include <array>
+
 #include "kernels/detection/suppression/scene/index.h"
 #include "kernels/primitives/lanes-inl.h"
 
@@ -23,6 +25,19 @@ HWY_INLINE uint32_t EntriesWhere(D d, const Test& test) {
   uint64_t bits = 0;
   for (size_t i = 0; i < kFanout; i += hn::Lanes(d)) bits |= aftermath::HWY_NAMESPACE::BitsOf(d, test(i)) << i;
   return static_cast<uint32_t>(bits);
+}
+
+// The compiler makes vectors of the loop, but only if it is kept apart from what uses the overlaps.
+template <bool kOverSmaller>
+[[gnu::noinline]] void FillOverlaps(const AxisBox box, const AxisBox* leaf, const Metric metric,
+                                    float* HWY_RESTRICT overlaps) {
+  for (int i = 0; i < kFanout; ++i) overlaps[i] = Overlap<kOverSmaller>(box, leaf[i], metric);
+}
+
+HWY_INLINE std::array<float, kFanout> OverlapsWithLeaf(const AxisBox& box, const AxisBox* leaf, const Metric& metric) {
+  std::array<float, kFanout> overlaps;
+  (metric.over_smaller ? FillOverlaps<true> : FillOverlaps<false>)(box, leaf, metric, overlaps.data());
+  return overlaps;
 }
 
 // Shared code that calls this is not compiled for the target, so its caller must be [[gnu::flatten]].

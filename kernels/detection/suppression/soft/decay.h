@@ -23,19 +23,17 @@ struct Decay {
   explicit operator bool() const { return kind != SoftNms::kNone; }
 
   // What a kept box leaves of a score.
-  template <bool kGaussian>
-  [[nodiscard]] AFTERMATH_HD float Apply(float score, float min_score, float overlap, const Metric& metric) const {
-    const float weight = kGaussian ? FloatExp(-(overlap * overlap) / sigma) : 1 - overlap;
-    const float lowered = overlap > metric.lowest_threshold ? score * weight : score;
-    return lowered >= min_score ? lowered : kGone;
-  }
-
   [[nodiscard]] AFTERMATH_HD float Apply(float score, float min_score, float overlap, const Metric& metric) const {
     if (!(overlap > metric.lowest_threshold)) return score;
-    return kind == SoftNms::kGaussian ? Apply<true>(score, min_score, overlap, metric)
-                                      : Apply<false>(score, min_score, overlap, metric);
+    const float lowered = score * (kind == SoftNms::kGaussian ? FloatExp(-(overlap * overlap) / sigma) : 1 - overlap);
+    return lowered >= min_score ? lowered : kGone;
   }
 };
+
+// A label that is too large for a key is read from the input again, where its sender may have changed it.
+AFTERMATH_HD float MinScoreOf(const Filter& filter, int label) {
+  return filter.MinScore(Min(label, filter.class_min_scores.size - 1));
+}
 
 AFTERMATH_HD Key WithScoreBits(Key key, uint32_t bits) { return Key{bits} << 32 | (key & UINT32_MAX); }
 

@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kChunk, 1)
     const Key key = task.candidates.Of(image)[i];
     const Candidate candidate = task.source.Unpack(image, key);
     if (!IsInTopK(task, image, count, key, candidate.label)) continue;
-    own[held++] = {task.source.Load<Box>(candidate), key, candidate.label, 0, task.filter.MinScore(candidate.label)};
+    own[held++] = {task.source.Load<Box>(candidate), key, candidate.label, 0, MinScoreOf(task.filter, candidate.label)};
   }
 
   __shared__ SoftCandidate<Box> best_of_warps[2][kTiles];  // Double-buffered, so each pass needs only one barrier.

@@ -82,7 +82,7 @@ struct SoftScene {
   AFTERMATH_HD void Enter(const Task& task, int image, SlotRange slots, int slot) const {
     const int rank = scene.ranks[slot];
     scores[slot] = ScoreOf(keys[rank]);
-    min_scores[slot] = task.filter.MinScore(task.source.Unpack(image, keys[rank]).label);
+    min_scores[slot] = MinScoreOf(task.filter, task.source.Unpack(image, keys[rank]).label);
     BracketOf(image, slots).Raise<Atomics>(slot / kFanout, BracketEntry(scores[slot], rank));
   }
 };

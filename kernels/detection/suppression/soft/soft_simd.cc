@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/detection/suppression/scene/search-inl.h"
+#include "kernels/primitives/resampling-inl.h"
 #include "kernels/primitives/team.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,21 +27,25 @@ HWY_INLINE hn::Mask<D> MaskOf(D d, uint32_t lanes, size_t first) {
   return hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
 }
 
-template <bool kOverSmaller, bool kGaussian>
-void LowerWholeLeaf(const SoftScene& soft, const AxisBox box, int leaf, uint32_t lanes) {
+// Decay::Apply, on vectors.
+void LowerWholeLeaf(const SoftScene& soft, const AxisBox& box, int leaf, uint32_t lanes) {
   const NodeFloats d;
-  const Metric metric = soft.scene.rules.metric;
-  const Decay decay = soft.decay;
-  const AxisBox* boxes = soft.scene.placed<AxisBox>() + leaf * kFanout;
+  const Metric& metric = soft.scene.rules.metric;
   const float* min_scores = soft.min_scores + leaf * kFanout;
   float* scores = soft.scores + leaf * kFanout;
-  std::array<float, kFanout> lowered;
-  // The compiler makes vectors of this loop.
-  for (int i = 0; i < kFanout; ++i) {
-    lowered[i] = decay.Apply<kGaussian>(scores[i], min_scores[i], Overlap<kOverSmaller>(box, boxes[i], metric), metric);
-  }
+  const std::array overlaps = OverlapsWithLeaf(box, soft.scene.placed<AxisBox>() + leaf * kFanout, metric);
+  const bool gaussian = soft.decay.kind == SoftNms::kGaussian;
+  const auto sigma = hn::Set(d, soft.decay.sigma);
   for (size_t i = 0; i < kFanout; i += hn::Lanes(d)) {
-    hn::StoreU(hn::IfThenElse(MaskOf(d, lanes, i), hn::LoadU(d, &lowered[i]), hn::LoadU(d, scores + i)), d, scores + i);
+    const auto overlap = hn::LoadU(d, &overlaps[i]);
+    const auto met = hn::And(MaskOf(d, lanes, i), hn::Gt(overlap, hn::Set(d, metric.lowest_threshold)));
+    const auto weight =
+        gaussian ? aftermath::HWY_NAMESPACE::FloatExpLanes(d, hn::Div(hn::Neg(hn::Mul(overlap, overlap)), sigma))
+                 : hn::Sub(hn::Set(d, 1), overlap);
+    const auto score = hn::LoadU(d, scores + i);
+    const auto lowered = hn::Mul(score, weight);
+    const auto left = hn::IfThenElse(hn::Ge(lowered, hn::LoadU(d, min_scores + i)), lowered, hn::Set(d, kGone));
+    hn::StoreU(hn::IfThenElse(met, left, score), d, scores + i);
   }
 }
 
@@ -54,11 +59,7 @@ struct VectorLanes : OneThread, VectorSearch {
   static void Lower(const SoftScene& soft, const Box& box, int leaf, uint32_t lanes) {
     if constexpr (std::is_same_v<Box, AxisBox>) {
       if (std::popcount(lanes) >= tuning::cpu_soft_lanes_for_whole_leaves()) {
-        const bool gaussian = soft.decay.kind == SoftNms::kGaussian;
-        if (soft.scene.rules.metric.over_smaller) {
-          return (gaussian ? LowerWholeLeaf<true, true> : LowerWholeLeaf<true, false>)(soft, box, leaf, lanes);
-        }
-        return (gaussian ? LowerWholeLeaf<false, true> : LowerWholeLeaf<false, false>)(soft, box, leaf, lanes);
+        return LowerWholeLeaf(soft, box, leaf, lanes);
       }
     }
     for (; lanes != 0; lanes &= lanes - 1) LowerScore(soft, box, leaf * kFanout + LowestBit(lanes));
