@@ -6,6 +6,7 @@
 
 #include "kernels/detection/heads/raw/boxes.h"
 #include "kernels/detection/output/box_units.h"
+#include "kernels/primitives/checkpoints.h"
 #include "kernels/primitives/team.h"
 
 namespace aftermath::detection {
@@ -32,17 +33,19 @@ struct LevelSelection {
   }
 };
 
-template <class Team>
+template <class Team, class Checks = NoCheckpoints>
 class ImageCandidates {
  public:
   // All the threads of the team are given the same `selection`.
-  AFTERMATH_HD ImageCandidates(const Task& task, const RawBoxes& head, int image, LevelSelection& selection)
+  AFTERMATH_HD ImageCandidates(const Task& task, const RawBoxes& head, int image, LevelSelection& selection,
+                               Checks checkpoints = {})
       : task_(task),
         head_(head),
         selection_(selection),
         keys_(task.candidates.Of(image)),
         image_(image),
-        count_(task.candidate_counts[image]) {}
+        count_(task.candidate_counts[image]),
+        checkpoints_(checkpoints) {}
 
   AFTERMATH_HD void Finish() const {
     // Suppression asks for more room if the list has overflowed.
@@ -68,6 +71,7 @@ class ImageCandidates {
       const TeamSum<int> place = Team::Sum(is_selected && is_large_enough ? 1 : 0);
       if (is_selected && is_large_enough) keys_[kept + place.before] = key;
       kept += place.total;
+      checkpoints_.Spend(1);
     }
     if (Team::Index() == 0) task_.candidate_counts[image_] = kept;
   }
@@ -97,6 +101,7 @@ class ImageCandidates {
         const int level = LevelOf(keys_[i]);
         const Key digit = (keys_[i] ^ selection_.lowest[level]) >> shift;
         if (digit < kDigits) Updates::Increment(selection_.histograms[level][digit]);
+        checkpoints_.Spend(1);
       }
       Team::Sync();
       bool goes_on = false;
@@ -127,6 +132,7 @@ class ImageCandidates {
   Key* keys_;
   int image_;
   int count_;
+  mutable Checks checkpoints_;
 };
 
 }  // namespace aftermath::detection

@@ -45,7 +45,8 @@ void DecodeOnCpu(const Task& task, const RawScores& scores, const RawBoxes& boxe
   context.ForEach(parts, [&](int64_t part, int /*thread*/) {
     LevelSelection selection;
     for (int64_t image = part; image < task.images; image += parts) {
-      ImageCandidates<OneThread>(task, boxes, static_cast<int>(image), selection).Finish();
+      ImageCandidates<OneThread, Checkpoints>(task, boxes, static_cast<int>(image), selection, Checkpoints(context))
+          .Finish();
     }
   });
 }

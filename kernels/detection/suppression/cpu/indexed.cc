@@ -6,6 +6,7 @@
 
 #include "kernels/detection/suppression/cpu/ranking.h"
 #include "kernels/detection/suppression/indexed.h"
+#include "kernels/primitives/checkpoints.h"
 
 namespace aftermath::detection {
 namespace {
@@ -51,6 +52,7 @@ void List(const Task& task, const SoftScene& soft, const CpuContext& context) {
   const BoxSource source = task.source;  // A copy stays in registers.
   int rank = 0;
   int earlier_classes = 0;
+  Checkpoints checkpoints(context);
   for (int image = 0; image < task.images; ++image) {
     context.Check();
     const ClassNumbers classes(task, image);
@@ -61,6 +63,7 @@ void List(const Task& task, const SoftScene& soft, const CpuContext& context) {
       soft.scene.groups[rank] = task.rules.class_agnostic ? image : class_number;
       if (soft.decay) soft.List(rank, key, class_number);
       ++rank;
+      checkpoints.Spend(1);
     }
     earlier_classes += classes.count();
   }

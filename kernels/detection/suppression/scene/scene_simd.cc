@@ -15,6 +15,7 @@
 #include "kernels/detection/suppression/cpu/cells.h"
 #include "kernels/detection/suppression/scene/scene.h"
 #include "kernels/detection/tuning.h"
+#include "kernels/primitives/checkpoints.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/detection/suppression/scene/scene_simd.cc"
@@ -128,11 +129,14 @@ class Resolver {
       }
     }
     std::erase_if(waiting, [&](int rank) { return !IsUndecided(scene_.slots[rank]); });
+    context_.Check();
     std::ranges::sort(waiting);
     for (const int rank : waiting) {
       if (IsUndecided(scene_.slots[rank])) TryToKeep(scene_.slots[rank]);
     }
+    Checkpoints checkpoints(context_);
     for (int slot = 0; slot < scene_.size; ++slot) {
+      checkpoints.Spend(1);
       scene_.keepers[scene_.ranks[slot]] = Min(scene_.claims[slot], scene_.ranks[slot]);
     }
   }
@@ -227,7 +231,11 @@ void FillIndex(const Scene scene, const CpuContext& context) {
   static thread_local const hwy::Sorter sorter;
   constexpr int kAhead = 16;
   static_assert(sizeof(SlotKey) == sizeof(hwy::uint128_t));
-  for (int rank = 0; rank < scene.size; ++rank) scene.MakeKey<Box>(rank);
+  Checkpoints checkpoints(context);
+  for (int rank = 0; rank < scene.size; ++rank) {
+    scene.MakeKey<Box>(rank);
+    checkpoints.Spend(1);
+  }
   context.Check();
   sorter(reinterpret_cast<hwy::uint128_t*>(scene.keys), scene.size, hwy::SortAscending());
   context.Check();
@@ -239,6 +247,7 @@ void FillIndex(const Scene scene, const CpuContext& context) {
       __builtin_prefetch(scene.slots + scene.keys[slot + kAhead].rank());
     }
     scene.Place<Box>(slot, group);
+    checkpoints.Spend(1);
   }
   for (int level = 1; level < scene.index.levels; ++level) {
     for (int entry = 0; entry < scene.index.entries[level]; ++entry) scene.index.Bound(level, entry);

@@ -6,6 +6,7 @@
 
 #include "kernels/detection/suppression/soft/soft_scene.h"
 #include "kernels/detection/tuning.h"
+#include "kernels/primitives/checkpoints.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/detection/suppression/soft/soft_simd.cc"
@@ -103,7 +104,11 @@ void SoftSuppress(const Task& task, const SoftScene& soft, const int* first, int
   std::fill_n(soft.min_scores, padded, kGone);
   for (int image = 0; image < task.images; ++image) {
     const SlotRange slots{first[image], first[image + 1]};
-    for (int slot = slots.begin; slot < slots.end; ++slot) soft.Enter<NonAtomic>(task, image, slots, slot);
+    Checkpoints checkpoints(context);
+    for (int slot = slots.begin; slot < slots.end; ++slot) {
+      soft.Enter<NonAtomic>(task, image, slots, slot);
+      checkpoints.Spend(1);
+    }
     kept[image] = task.source.oriented() ? TakeAll<OrientedBox>(task, soft, image, slots, context)
                                          : TakeAll<AxisBox>(task, soft, image, slots, context);
   }
