@@ -5,6 +5,8 @@
 #include <fstream>
 #include <numeric>
 
+#include "proto/wire/schema.h"
+#include "tests/stress/heavy_requests.h"
 #include "tests/stress/messages.h"
 #include "tests/stress/watched_server.h"
 #include "tests/support/workloads.h"
@@ -62,6 +64,8 @@ std::vector<Refusal> PastMemory() {
            parameters { key: "pooled_width" value { int64_param: 65536 } }
            inputs { name: "features" datatype: "FP32" shape: [1,1,1,1] contents { fp32_contents: 1 } }
            inputs { name: "rois" datatype: "FP32" shape: [1,5] contents { fp32_contents: [0,0,0,1,1] } })")},
+      {"grids of 2^42 anchors", "2^30 anchors",
+       FromRequest(With(Workloads(1).RawDetect(1, {8, 8}, 1), {{"input_height", 1 << 24}, {"input_width", 1 << 24}}))},
       {"a reply of 324 MB from runs", "--max-message-bytes", MergeOfRuns(9000, "DATA")},
       {"a reply of 400 MB from one RoI", "--max-message-bytes",
        FromText("RoiAlign", fmt::format("{}{} pooled_height: 10000 pooled_width: 10000", kPixel, kRoi))},
@@ -98,14 +102,16 @@ std::vector<Refusal> PastWork() {
                          {"centers", random.Noise(maps, 0.5F, 1)},
                          {"offsets", random.Noise({1, 2, 384, 384}, -1, 1)}},
                         {{"thing_ids", std::vector<int64_t>{0}}, {"nms_kernel", int64_t{1}}}};
-  Request whole_maps = random.Pooling("roi_pool", {1, 1, 512, 512}, 1, 1);
-  constexpr int64_t kRois = 66'000;
-  std::vector<float> rois;
-  for (int64_t roi = 0; roi < kRois; ++roi) rois.insert(rois.end(), {0, 0, 0, 512, 512});
-  whole_maps.inputs["rois"] = Floats({kRois, 5}, rois);
+  const Request whole_maps =
+      With(random.Pooling("roi_pool", {1, 1, 512, 512}, 1, 1), {}, {{"rois", Repeated(66'000, {0, 0, 0, 512, 512})}});
 
   return {
-      {"93,000 boxes to compare in pairs", "--max-iou-tests", FromRequest(random.Crowd(93'000, /*oriented=*/false))},
+      {"93,000 boxes to compare in pairs", "--max-iou-tests", FromRequest(Concentric("nms", 93'000))},
+      {"93,000 to suppress softly", "--max-iou-tests",
+       FromRequest(Concentric("nms", 93'000, {{"soft_nms", "LINEAR"}}))},
+      {"93,000 to merge", "--max-iou-tests", FromRequest(Concentric("merge_boxes", 93'000))},
+      {"12,000 to fuse", "--max-iou-tests", FromRequest(Concentric("merge_boxes", 12'000, {{"method", "FUSION"}}))},
+      {"seven million keypoints to blur", "--max-samples", FromRequest(MostBlurs(7'000'000))},
       {"147,456 pixels, each a centre", "--max-center-tests", FromRequest(centres)},
       {"66,000 RoIs over a whole map", "--max-samples", FromRequest(whole_maps)},
       {"2^40 samples in one bin", "--max-samples",
@@ -124,6 +130,40 @@ std::vector<Refusal> PastWork() {
   };
 }
 
+// Small maps that stand for far more pixels.
+std::vector<Refusal> PastEnlarging() {
+  Workloads random(1);
+  const auto of = [](const Request& request, const Parameters& parameters = {}) {
+    return FromRequest(With(request, parameters));
+  };
+  constexpr Workloads::Size k8k{4320, 7680};
+  constexpr Workloads::Size kHuge{1 << 15, 1 << 15};
+  const Request sums =
+      With(random.SemanticMap({1, 64, 64, 128}, {1, 1}), {},
+           {{"class_logits", {DType::kFp16, {1, 64, 32'770}, std::vector<std::byte>(size_t{128} * 32'770)}}});
+  return {
+      {"a label map of 1 GiB", "--max-request-bytes", of(random.SemanticMap({1, 2, 2, 2}, kHuge))},
+      {"a label map of 2^48 pixels", "pixels for an image", of(random.SemanticMap({1, 2, 2, 2}, {1 << 24, 1 << 24}))},
+      {"600 classes at 8K", "--max-samples", of(random.SemanticMap({1, 600, 2, 2}, k8k))},
+      {"32,769 classes of 64 queries", "--max-samples", of(sums)},
+      {"a panoptic map of 4 GiB", "--max-request-bytes", of(random.PanopticQueries({1, 2, 2, 2}, kHuge))},
+      {"600 queries at 8K", "--max-samples", of(random.PanopticQueries({1, 600, 2, 2}, k8k))},
+      {"40 dense masks at 8K", "--max-request-bytes",
+       of(random.InstanceMasks({40, 2, 2}, k8k), {{"mask_format", "DENSE"}})},
+      {"40 masks of 2^24 columns", "--max-samples", of(random.InstanceMasks({40, 2, 2}, {1, 1 << 24}))},
+      {"16,385 masks to suppress", "16384 masks",
+       of(random.InstanceMasks({16'385, 2, 2}, k8k), {{"iou_threshold", 0.5}})},
+      {"600 masks to rescore at 8K", "--max-samples", of(random.DetectWithMaskLogits({1, 2400, 2, 2}, k8k))},
+  };
+}
+
+std::vector<Refusal> Refusals() {
+  std::vector<Refusal> all;
+  for (const auto group : {PastMemory, PastCounts, PastWork, PastEnlarging})
+    std::ranges::move(group(), std::back_inserter(all));
+  return all;
+}
+
 class Checker {
  public:
   Checker(const WatchedServer& server, Verdict& verdict)
@@ -137,6 +177,7 @@ class Checker {
     server_.CapGrowth(cap);
     const MemoryWatch memory(server_);
     Seconds slowest{};
+    const Seconds cpu_before = server_.CpuTime();
     Reply reply;
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       Clock::time_point start = Clock::now();
@@ -147,8 +188,9 @@ class Checker {
     }
     const bool right = reply.status.error_code() == refusal.code &&
                        reply.status.error_message().find(refusal.cause) != std::string::npos;
-    verdict_.Check(right && slowest < kTarget, "{:36} {:10} bytes {:6.1f} ms {:+7.1f} MiB  {:.200}", refusal.name,
-                   refusal.message.bytes.size(), Milliseconds(slowest), Mebibytes(memory.growth()),
+    verdict_.Check(right && slowest < kTarget, "{:36} {:10} bytes {:6.1f} ms ({:5.1f}) {:+7.1f} MiB  {:.200}",
+                   refusal.name, refusal.message.bytes.size(), Milliseconds(slowest),
+                   Milliseconds(server_.CpuTime() - cpu_before) / kAttempts, Mebibytes(memory.growth()),
                    right ? refusal.cause : reply.text());
   }
 
@@ -177,15 +219,24 @@ void CheckRegions(const WatchedServer& server, const TemporaryFolder& folder, Ch
 
 }  // namespace
 
+OperatorNames OperatorsPastLimits() {
+  OperatorNames names;
+  for (const Refusal& refusal : Refusals()) {
+    const auto* method =
+        wire::Service().FindMethodByName(std::filesystem::path(refusal.message.method).filename().string());
+    if (method != nullptr) names.emplace(wire::OperatorName(*method));
+  }
+  return names;
+}
+
 void ProveLimits(const Settings& settings, Verdict& verdict) {
   const TemporaryFolder regions;
   WatchedServer server(settings, {"--shared-memory-folder=" + regions / ""});
-  Say("On {}, which may allocate {} MiB more. The slowest of {} calls, and the growth of resident memory:",
+  Say("On {}, which may allocate {} MiB more. The slowest of {} calls, the server's mean CPU time, and the growth "
+      "of its resident memory:",
       server.Device(), kCap / kMebibyte, kAttempts);
   Checker checker(server, verdict);
-  for (const auto group : {PastMemory, PastCounts, PastWork}) {
-    for (const Refusal& refusal : group()) checker.Check(refusal);
-  }
+  for (const Refusal& refusal : Refusals()) checker.Check(refusal);
   CheckRegions(server, regions, checker);
 
   // gRPC hands over only whole messages, and drops those past --max-held-bytes by itself.

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "kernels/core/registry.h"
 #include "proto/wire/tuning.h"
 #include "tests/stress/proofs.h"
 
@@ -15,12 +16,14 @@ struct Proof {
   const char* help;
 };
 
-constexpr std::array<Proof, 6> kProofs = {{
+constexpr std::array<Proof, 8> kProofs = {{
+    {"coverage", ProveCoverage, "The other proofs have requests of every operator"},
     {"limits", ProveLimits, "Every limit refuses within 50 ms, under a memory cap"},
     {"growth", ProveGrowth, "Time and memory at ten times the benchmark's sizes"},
     {"overload", ProveOverload, "Ten times the load that the server can carry"},
     {"callers", ProveBadCallers, "Slow senders, slow readers, cancellations and killed clients"},
     {"neighbours", ProveNeighbours, "Small calls beside the heaviest requests that the limits allow"},
+    {"deadlines", ProveDeadlines, "The heaviest requests can be stopped within 250 ms"},
     {"soak", ProveSoak, "Mixed requests over every transport, each answer checked"},
 }};
 
@@ -33,8 +36,14 @@ int Main(int argc, char** argv) {
       ->allow_extra_args(false);
   app.add_option("--requests", settings.requests, "Of the soak")->capture_default_str()->check(CLI::PositiveNumber);
   app.add_option("--clients", settings.clients, "Of the soak")->capture_default_str()->check(CLI::PositiveNumber);
-  app.add_option("--seconds", settings.seconds, "Of each load in overload and neighbours; the most for the soak")
+  app.add_option("--seconds", settings.seconds,
+                 "Of each load in overload and neighbours; the most for deadlines and the soak")
       ->check(CLI::PositiveNumber);
+  std::vector<std::string> operators;
+  for (const Operator& op : Operators()) operators.emplace_back(op.name);
+  app.add_option("--operator", settings.operators, "Only this one's requests in growth, neighbours and deadlines")
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(operators));
   for (const Proof& proof : kProofs) app.add_subcommand(proof.name, proof.help);
   std::string address;
   app.add_option("--hold-everything", address)->group("");

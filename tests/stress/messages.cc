@@ -8,6 +8,18 @@
 
 namespace aftermath::test {
 
+Request With(Request request, const Parameters& parameters, const Tensors& inputs) {
+  for (const auto& [name, value] : parameters) request.parameters[name] = value;
+  for (const auto& [name, value] : inputs) request.inputs[name] = value;
+  return request;
+}
+
+Tensor Repeated(int64_t rows, const std::vector<float>& row) {
+  std::vector<float> values;
+  for (int64_t i = 0; i < rows; ++i) values.insert(values.end(), row.begin(), row.end());
+  return Floats({rows, std::ssize(row)}, values);
+}
+
 std::string Uniform(const Shape& shape, int64_t value, const std::string& dtype) {
   return fmt::format("{{ dtype: {} shape: {} runs {{ values: {} lengths: {} }} }}", dtype, shape.ToString(), value,
                      shape.elements());

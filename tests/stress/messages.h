@@ -3,11 +3,18 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "tests/server/caller.h"
 #include "tests/stress/proofs.h"
 
 namespace aftermath::test {
+
+// The request with these set too.
+Request With(Request request, const Parameters& parameters, const Tensors& inputs = {});
+
+// [rows, the size of `row`]
+Tensor Repeated(int64_t rows, const std::vector<float>& row);
 
 // In the text format, a tensor whose one run stands for all its elements.
 std::string Uniform(const Shape& shape, int64_t value, const std::string& dtype = "INT32");

@@ -1,40 +1,15 @@
 #include <atomic>
 #include <functional>
 
+#include "tests/stress/heavy_requests.h"
 #include "tests/stress/messages.h"
 #include "tests/stress/small_calls.h"
 #include "tests/stress/watched_server.h"
-#include "tests/support/workloads.h"
 
 namespace aftermath::test {
 namespace {
 
 constexpr auto kTarget = std::chrono::milliseconds(5);
-
-// Each RoI covers the whole map, and so counts 256 * 130 * 130 samples, and on the CPU 3% more for its tables.
-Message MostSamples() {
-  constexpr int64_t kRois = 3850;
-  Request request = Workloads(1).Pooling("roi_align", {1, 256, 128, 128}, 1, 2);
-  std::vector<float> rois;
-  for (int64_t roi = 0; roi < kRois; ++roi) rois.insert(rois.end(), {0, 0, 0, 128, 128});
-  request.inputs["rois"] = Floats({kRois, 5}, rois);
-  request.parameters.erase("sampling_ratio");
-  return FromRequest(request);
-}
-
-// Neighbouring pixels vote far apart, so that no centre can be ruled out for them together.
-Message MostCenterTests() {
-  const Shape maps{1, 1024, 2048};
-  Workloads random(1);
-  return FromRequest({"panoptic_deeplab",
-                      {{"semantic", {DType::kUint8, maps, std::vector<std::byte>(maps.elements())}},
-                       {"centers", random.Noise(maps, 0, 1)},
-                       {"offsets", random.Noise({1, 2, 1024, 2048}, -1000, 1000)}},
-                      {{"thing_ids", std::vector<int64_t>{0}},
-                       {"nms_kernel", int64_t{9}},
-                       {"max_centers", int64_t{8192}},
-                       {"label_divisor", int64_t{10000}}}});
-}
 
 struct Neighbour {
   std::string name;
@@ -63,7 +38,7 @@ void Measure(const WatchedServer& server, const Neighbour& neighbour, Seconds ti
   std::this_thread::sleep_until(end);
   const SmallCalls::Summary summary = small.Stop();
   callers.clear();
-  verdict.Check(summary.p99 < kTarget && summary.failures == 0 && refused == 0, "beside {:34} ({:4} done): {}",
+  verdict.Check(summary.p99 < kTarget && summary.failures == 0 && refused == 0, "beside {:50} ({:4} done): {}",
                 neighbour.name, answered.load(), summary.ToString());
 }
 
@@ -72,15 +47,17 @@ void Measure(const WatchedServer& server, const Neighbour& neighbour, Seconds ti
 void ProveNeighbours(const Settings& settings, Verdict& verdict) {
   WatchedServer server(settings);
   Say("On {}. The target is a p99 under {} ms.", server.Device(), kTarget.count());
-  const std::vector<Neighbour> neighbours = {
+  std::vector<Neighbour> neighbours = {
       {"nothing", 0, [] { return Message(); }},
       {"four callers' requests of 15 ms", 4, [&] { return Lasting(std::chrono::milliseconds(15), server.address()); }},
-      {"2^32 IoU tests", 1, [] { return FromRequest(Workloads(1).Crowd(92'000, /*oriented=*/false)); }},
-      {"2^34 samples", 1, MostSamples},
-      {"2^34 pixels times centres", 1, MostCenterTests},
       {"1 GiB of decoded maps", 1, [] { return MergeOfRuns(9200, "RUNS"); }},
       {"a message of 256 MiB", 1, [] { return MessageOfSize(int64_t{256} << 20); }},
   };
+  if (!settings.operators.empty()) neighbours.resize(1);
+  for (const HeavyRequest& heavy : HeavyRequests()) {
+    if (settings.Selects(heavy.op))
+      neighbours.push_back({heavy.name(), 1, [heavy] { return FromRequest(heavy.make()); }});
+  }
   for (const Neighbour& neighbour : neighbours)
     Measure(server, neighbour, Seconds(settings.seconds.value_or(4)), verdict);
   server.Stop(verdict);

@@ -1,10 +1,9 @@
 #include "tests/stress/open_inference.h"
 
-#include <fmt/ranges.h>
-
 #include <stdexcept>
 
 #include "inference/inference.pb.h"
+#include "kernels/runtime/parameters.h"
 #include "server/frontends/codec/dtype.h"
 
 namespace aftermath::test {
@@ -13,6 +12,10 @@ namespace {
 void AddNumbers(const Tensor& tensor, inference::InferTensorContents& contents) {
   if (IsFloat(tensor.dtype)) {
     for (const float value : tensor.floats()) contents.add_fp32_contents(value);
+    return;
+  }
+  if (tensor.dtype == DType::kInt8) {
+    for (const int8_t value : tensor.view().As<int8_t>()) contents.add_int_contents(value);
     return;
   }
   for (const int64_t value : tensor.integers()) {
@@ -30,8 +33,7 @@ Message ToInference(const Request& request, bool as_numbers) {
   inference::ModelInferRequest message;
   message.set_model_name(request.op);
   for (const auto& [name, parameter] : request.parameters) {
-    const auto text = std::visit([](const auto& value) { return fmt::format("{}", value); }, parameter);
-    (*message.mutable_parameters())[name].set_string_param(text);
+    (*message.mutable_parameters())[name].set_string_param(FormatParameter(parameter));
   }
   for (const auto& [name, tensor] : request.inputs) {
     auto& input = *message.add_inputs();

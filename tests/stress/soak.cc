@@ -1,6 +1,6 @@
 // Every client has cases of its own, so a reply that holds any of another request's bytes is a wrong one.
 
-#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -8,14 +8,18 @@
 #include <future>
 #include <map>
 
+#include "kernels/core/registry.h"
 #include "kernels/core/runner.h"
+#include "tests/fuzz/requests/requests.h"
 #include "tests/stress/transports.h"
+#include "tests/support/outcome.h"
 #include "tests/support/workloads.h"
 
 namespace aftermath::test {
 namespace {
 
-constexpr int kSmallCasesOfEachOperator = 8;
+constexpr int kSmallRounds = 5;
+constexpr size_t kMostSmallBytes = 32 << 10;
 // One request in so many is a case of about a megabyte, or one that is too large for a slot.
 constexpr int64_t kBiggerEvery = 400;
 constexpr int kFailuresShown = 10;
@@ -25,26 +29,24 @@ constexpr auto kGpuClientPause = std::chrono::milliseconds(10);
 constexpr int64_t kRequestsToSettle = 200'000;
 constexpr int64_t kAllowedGrowth = 4 << 20;
 
-Request Medium(Workloads& random, int64_t kind) {
-  switch (kind % 8) {
-    case 0:
-      return random.Nms(1, 2100, 80, 20);
-    case 1:
-      return random.Detect(1, 2100, 80, 20);
-    case 2:
-      return random.PanopticMerge({1, 256, 512}, 30);
-    case 3:
-      return random.PanopticDeeplab({1, 192, 256}, 20);
-    case 4:
-      return random.Pooling("roi_pool", {1, 64, 38, 50}, 64, 7);
-    case 5:
-      return random.Pooling("roi_align", {1, 64, 38, 50}, 64, 7);
-    case 6:
-      return random.MaskTargets({2, 4, 128, 128}, 16, 28, false);
-    default:
-      return random.Rotated({1, 98, 32, 32}, 100, 7);
-  }
-}
+// Requests of about a megabyte.
+constexpr std::array<Request (*)(Workloads&), 15> kMedium = {
+    [](Workloads& random) { return random.Nms(1, 2100, 80, 20); },
+    [](Workloads& random) { return random.Detect(1, 2100, 80, 20); },
+    [](Workloads& random) { return random.DetectWithPrototypes({1, 32, 80, 80}, 2100, 10, {480, 640}); },
+    [](Workloads& random) { return random.RawDetect(1, {320, 320}, 40); },
+    [](Workloads& random) { return random.InstanceMasks({16, 128, 128}, {480, 640}); },
+    [](Workloads& random) { return random.Scattered("merge_boxes", 20'000); },
+    [](Workloads& random) { return random.Keypoints({5, 17, 64, 48}); },
+    [](Workloads& random) { return random.SemanticMap({1, 19, 64, 128}, {480, 640}); },
+    [](Workloads& random) { return random.PanopticQueries({1, 50, 64, 64}, {480, 640}); },
+    [](Workloads& random) { return random.PanopticMerge({1, 256, 512}, 30); },
+    [](Workloads& random) { return random.PanopticDeeplab({1, 192, 256}, 20); },
+    [](Workloads& random) { return random.Pooling("roi_pool", {1, 64, 38, 50}, 64, 7); },
+    [](Workloads& random) { return random.Pooling("roi_align", {1, 64, 38, 50}, 64, 7); },
+    [](Workloads& random) { return random.MaskTargets({2, 4, 128, 128}, 16, 28, false); },
+    [](Workloads& random) { return random.Rotated({1, 98, 32, 32}, 100, 7); },
+};
 
 // A fault in the data, which the device itself has to find.
 Request Spoiled(Request request, const std::string& input) {
@@ -65,21 +67,20 @@ Case Solve(Request request, Runner& cpu) {
   return solved;
 }
 
-// The CPU always gives the same bits. A GPU's interpolation may differ a little, and so which of two samples wins.
-bool Agrees(const std::string& op, const Tensor& got, const Tensor& wanted, bool on_gpu) {
-  if (got.dtype != wanted.dtype || got.shape != wanted.shape || got.bytes.size() != wanted.bytes.size()) return false;
-  if (got.bytes.empty() || std::memcmp(got.bytes.data(), wanted.bytes.data(), got.bytes.size()) == 0) return true;
-  if (!on_gpu || (op != "roi_align" && op != "mask_targets" && op != "rotated_ps_roi_align")) return false;
-  if (IsFloat(got.dtype)) {
-    constexpr float kTolerance = 1e-5F;  // No feature is larger than 1.
-    return std::ranges::equal(got.floats(), wanted.floats(),
-                              [](float a, float b) { return std::abs(a - b) <= kTolerance; });
+size_t BytesOf(const Tensors& tensors) {
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.bytes.size();
+  return bytes;
+}
+
+// A small request with random options, and its answer.
+Case RandomCase(const Operator& op, Workloads& random) {
+  Runner cpu({.limits = fuzz::kQuickLimits});
+  for (;;) {
+    Case solved = Solve(fuzz::SeededRequest(op.name, random.Between(0, INT32_MAX - 1)), cpu);
+    if (solved.refusal.empty() && BytesOf(solved.request.inputs) + BytesOf(solved.outputs) <= kMostSmallBytes)
+      return solved;
   }
-  const auto winners = got.view().As<int32_t>();
-  const auto expected = wanted.view().As<int32_t>();
-  size_t others = 0;
-  for (size_t bin = 0; bin < winners.size(); ++bin) others += winners[bin] == expected[bin] ? 0 : 1;
-  return others <= 1 + winners.size() / 1000;
 }
 
 struct Tally {
@@ -97,16 +98,18 @@ class Client {
   Client(int number, const Transport& transport, bool on_gpu)
       : transport_(transport), on_gpu_(on_gpu), random_(number + 1) {
     Runner cpu({});
-    for (int round = 0; round < kSmallCasesOfEachOperator; ++round) {
+    for (int round = 0; round < kSmallRounds; ++round) {
       for (Request& request : random_.SmallOfEach()) cases_.push_back(Solve(std::move(request), cpu));
+      for (const Operator& op : Operators()) cases_.push_back(RandomCase(op, random_));
     }
     cases_.push_back(Solve(number % 3 == 0 ? Spoiled(random_.Pooling("roi_align", {1, 2, 9, 9}, 3, 2), "rois")
                                            : Spoiled(random_.Nms(1, 40, 2, 3), "scores"),
                            cpu));
     small_cases_ = std::ssize(cases_);
-    // Each transport meets every operator at this size, among four of its clients.
-    const int64_t first_kind = 2 * (number / std::ssize(HostTransports()));
-    for (const int64_t kind : {first_kind, first_kind + 1}) cases_.push_back(Solve(Medium(random_, kind), cpu));
+    // Each transport meets every one of these, among three of its clients.
+    for (size_t kind = number / HostTransports().size() % 3; kind < kMedium.size(); kind += 3) {
+      cases_.push_back(Solve(kMedium.at(kind)(random_), cpu));
+    }
     if (transport.sends_runs) cases_.push_back(Solve(random_.PanopticMerge({1, 2400, 2400}, 20, DType::kUint8), cpu));
   }
 
@@ -120,15 +123,13 @@ class Client {
         bigger ? random_.Between(small_cases_, std::ssize(cases_) - 1) : random_.Between(0, small_cases_ - 1);
     const Case& asked = cases_[index];
     const auto fail = [&](std::atomic<int64_t>& count, std::string_view what) {
-      if (++count <= kFailuresShown) Say("{} over {}, case {}: {}", asked.request.op, transport(), index, what);
+      if (++count <= kFailuresShown) Say("over {}: {}\n  {}", transport(), what, Describe(asked.request));
     };
     try {
       const Tensors outputs = ask_(index);
-      const auto [got, wanted] = std::ranges::mismatch(outputs, asked.outputs, [&](const auto& a, const auto& b) {
-        return a.first == b.first && Agrees(asked.request.op, a.second, b.second, on_gpu_);
-      });
-      if (got != outputs.end()) return fail(tally.wrong, got->first + " is wrong");
-      if (wanted != asked.outputs.end()) return fail(tally.wrong, wanted->first + " is missing");
+      const std::string difference =
+          on_gpu_ ? DifferenceAcrossDevices(asked.request, outputs, asked.outputs) : Difference(outputs, asked.outputs);
+      if (!difference.empty()) return fail(tally.wrong, difference);
       ++tally.answered;
     } catch (const Refused& refusal) {
       if (refusal.what() != asked.refusal) return fail(tally.wrong, refusal.what());

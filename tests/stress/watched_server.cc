@@ -43,6 +43,14 @@ int64_t WatchedServer::StatusBytes(const std::string& key) const {
   return kibibytes << 10;
 }
 
+Seconds WatchedServer::CpuTime() const {
+  clockid_t clock{};
+  if (const int error = clock_getcpuclockid(process_.pid(), &clock)) {
+    throw std::system_error(error, std::generic_category(), "cannot read the server's CPU time");
+  }
+  return ReadClock(clock);
+}
+
 int64_t WatchedServer::OpenFiles() const {
   return std::distance(std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", process_.pid())), {});
 }

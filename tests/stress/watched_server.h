@@ -25,6 +25,8 @@ class WatchedServer {
 
   [[nodiscard]] int64_t ResidentBytes() const { return StatusBytes("VmRSS:"); }
   [[nodiscard]] int64_t PeakBytes() const { return StatusBytes("VmHWM:"); }
+  // Of all its threads so far.
+  [[nodiscard]] Seconds CpuTime() const;
   [[nodiscard]] int64_t OpenFiles() const;
   // From now on an allocation fails if it takes the server this far past what it has.
   void CapGrowth(int64_t bytes) const;

@@ -66,7 +66,7 @@ void BuildMergeBoxes(Builder& builder) {
   if (padded && builder.OneIn(2)) builder.Integers("box_counts", {sources}, 0, rows + 1);
   if (builder.OneIn(2)) builder.Floats("tile_offsets", {sources, 2}, {20});
   if (builder.SetName("method", builder.Of({"GREEDY", "FUSION"})) == "FUSION" && builder.OneIn(2)) {
-    std::vector<double> weights(std::min<int64_t>(sources, 100));
+    std::vector<double> weights(std::clamp<int64_t>(sources, 1, 100));
     for (double& weight : weights) weight = builder.Of({1.0, 2.0, 0.3});
     builder.request.parameters["weights"] = weights;
   }
