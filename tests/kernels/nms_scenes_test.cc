@@ -127,8 +127,9 @@ TEST_P(NmsScenes, LargeSceneOfAMillionBoxesIsWithinTheDefaultLimits) {
   std::vector<float> values;
   for (int i = 0; i < 2 * kCells; ++i) {
     const int64_t cell = int64_t{i % kCells} * 7919 % kCells;
-    const auto x = static_cast<float>(cell % 700 * 50 + i / kCells);
-    const auto y = static_cast<float>(cell / 700 * 50);
+    const int64_t row = cell / 700;
+    const auto x = static_cast<float>(cell % 700 * 50 + (i < kCells ? 0 : 1));
+    const auto y = static_cast<float>(row * 50);
     values.insert(values.end(), {x, y, x + 10 + static_cast<float>(cell % 37), y + 30});
   }
   std::vector<int64_t> first_half(kCells);

@@ -243,7 +243,8 @@ TEST_P(Nms, RefusesTooManyImages) {
 TEST_P(Nms, LargeRequestsOnManyThreadsAllGetTheirAnswer) {
   constexpr int kThreads = 6;
   const bool on_gpu = GetParam() == Device::kCuda;
-  const Request request = Workloads(1).Crowd(on_gpu ? 8300 : 500, /*oriented=*/true);
+  Request request = Workloads(1).Crowd(on_gpu ? 8300 : 500, /*oriented=*/true);
+  request.parameters["max_per_class"] = int64_t{8299};  // That rules out the spatial index.
   const Tensor expected = Run(request).at("indices");
   const int repeats = on_gpu ? 300 : 2;
   std::vector<std::jthread> threads(kThreads);
@@ -264,7 +265,7 @@ TEST_P(Nms, LargeRequestStopsWhenItsCallerGivesUp) {
   const auto give_up = [&] {
     if (++checks > 4) throw Error(ErrorCode::kCancelled, "gave up");
   };
-  const Request heavy = Workloads(1).Crowd(90000, /*oriented=*/false);
+  const Request heavy = Workloads(1).Crowd(90000, /*oriented=*/true);
   EXPECT_THAT([&] { runner.Run("nms", heavy.arguments(), give_up); }, testing::ThrowsMessage<Error>("gave up"));
   EXPECT_THAT(CopyOf(runner.Run("nms", Disjoint(2).arguments()).at(0)).integers(), ElementsAre(2));
 }

@@ -169,7 +169,10 @@ def test_gauges_and_queue_time_follow_the_load(rng):
 
         with Client(server.address, timeout=600) as client:
             for _ in range(2):
-                pool.submit(client.nms, boxes, np.ones(len(boxes), np.float32), iou_threshold=0.999)
+                # With max_per_class no spatial index spares any pair.
+                pool.submit(
+                    client.nms, boxes, np.ones(len(boxes), np.float32), iou_threshold=0.999, max_per_class=999_999
+                )
             wait_until(lambda: load() == [1, 1, 1])
             assert total(scrape(server), "held_bytes") > 2 * boxes.nbytes
         wait_until(lambda: total(scrape(server), "errors_total", code="CANCELLED") == 2)

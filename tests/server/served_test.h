@@ -33,11 +33,12 @@ inline const Message& EndlessSuppression() {
     std::vector<float> corners(4 * kBoxes);
     for (size_t i = 0; i < corners.size(); ++i)
       corners[i] = static_cast<float>(random() % 1000 + (i % 4 < 2 ? 0 : 1000));
+    // With max_per_class no spatial index spares any pair.
     return FromRequest({"nms",
                         {{"boxes", Floats({kBoxes, 4}, corners)},
                          {"scores", Floats({kBoxes}, std::vector<float>(kBoxes, 1))},
                          {"box_counts", Integers({2}, {kBoxes - 1, 1})}},
-                        {{"iou_threshold", 0.999}}});
+                        {{"iou_threshold", 0.999}, {"max_per_class", kBoxes - 1}}});
   }();
   return message;
 }

@@ -63,7 +63,7 @@ class Suppression {
 
   void RunSoft(const Decay& decay) {
     if (candidates_ > room_.candidates) return AskForIndex();
-    if (AskForRows()) return;
+    if (!has_rows()) return AskForRows();
     const int64_t max_tests = soft_tests_ > rules_.max_tests ? rules_.max_tests : INT64_MAX;
     if (!SuppressWithIndex(task_, decay, room_.memory, max_tests, kept_, context_)) Refuse();
   }
@@ -72,11 +72,13 @@ class Suppression {
     const bool too_many_pairs = HasTooManyPairs();
     const bool may_index = candidates_ > 0 && candidates_ <= room_.most_candidates;
     if (may_index && candidates_ > room_.candidates) {
-      if (too_many_pairs || (!AskForRows() && !MeetAllSuppressors(TestsBeforeIndex()))) AskForIndex();
+      if (too_many_pairs) return AskForIndex();
+      if (!has_rows()) return AskForRows();
+      if (!MeetAllSuppressors(TestsBeforeIndex())) AskForIndex();
       return;
     }
     if (!may_index && too_many_pairs) return Refuse();
-    if (AskForRows()) return;
+    if (!has_rows()) return AskForRows();
     if (may_index && SuppressWithIndex(task_, {}, room_.memory, rules_.max_tests, kept_, context_)) return;
     if (too_many_pairs || !MeetAllSuppressors(rules_.max_tests)) Refuse();
   }
@@ -98,15 +100,15 @@ class Suppression {
     return rules_.TooManyPairs(pairs, task_.images);
   }
 
-  void Refuse() { task_.report->Fail(FaultKind::kTooMuchWork, 0); }
+  void Refuse() const { task_.report->Fail(FaultKind::kTooMuchWork, 0); }
 
   // Asking for rows now repeats only the selection. Running out of them later would repeat the suppression too.
-  bool AskForRows() {
-    if (rows_ > task_.outputs.capacity) task_.report->RequestCapacity(Capacity::kRows, rows_);
-    return rows_ > task_.outputs.capacity;
+  void AskForRows() const {
+    if (!has_rows()) task_.report->RequestCapacity(Capacity::kRows, rows_);
   }
+  [[nodiscard]] bool has_rows() const { return rows_ <= task_.outputs.capacity; }
 
-  void AskForIndex() {
+  void AskForIndex() const {
     AskForRows();
     task_.report->RequestCapacity(Capacity::kSortedCandidates, candidates_);
   }
