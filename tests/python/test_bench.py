@@ -177,9 +177,9 @@ def test_every_way_is_checked(cpu_client, monkeypatch, model_writes):
     with Client(cpu_client.address, shared_memory=True) as client:
         rows = list(table.rows(head, client, "cpu", 0))
     failed = [row.way for row in rows if "FAILED" in str(row)]
-    assert failed == ([] if model_writes else [way.name for way in ways.WAYS[:6]])
+    assert failed == ([] if model_writes else [way.name for way in ways.WAYS[:7]])
     if model_writes:
-        first_floor, second_floor, service = rows[3:6]
+        first_floor, second_floor, service = rows[4:7]
         assert service.target_us == min(first_floor.p50_us, second_floor.p50_us) + 100
 
 

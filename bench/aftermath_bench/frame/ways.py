@@ -80,6 +80,20 @@ def engine(scene: Scene) -> Steps:
     return Steps(model.followed_by(lambda: in_process.detect(head, **PARAMETERS)), model.run, scene.check_batch)
 
 
+def engine_and_fields(scene: Scene) -> Steps:
+    """A result's fields are cut from the batch's arrays when they are first read, which this way pays for too."""
+    head, in_process = scene.plain_buffer(), Engine()
+    model = scene.model_writing(head)
+
+    def detect_and_read() -> list[Detections]:
+        batch = in_process.detect(head, **PARAMETERS)
+        for found in batch:
+            _ = found.boxes, found.scores, found.classes
+        return batch
+
+    return Steps(model.followed_by(detect_and_read), model.run, scene.check_batch)
+
+
 def in_the_graph(scene: Scene) -> Steps:
     """Two graphs of one model and one buffer, of which the second goes on to the fixed-size form."""
     head, fixed_size, captured = scene.plain_buffer(), Engine().fixed_size, list[PaddedDetections]()
@@ -115,6 +129,7 @@ WAYS = [
     # It keeps classes and images apart by shifting their boxes, which rounds them.
     Way("PyTorch in the caller", pytorch, exact=False),
     Way("Engine, results in hand", engine, {1: 45, 8: 53, 32: 98}),
+    Way("Engine, each image's fields read", engine_and_fields),
     Way("fixed-size, in the model's graph", in_the_graph, {1: 18, 8: 25, 32: 50}),
     Way("a second process, on the GPU", functools.partial(spinning_process, runs_on_gpu=True), is_floor=True),
     Way("a second process, on a core", functools.partial(spinning_process, runs_on_gpu=False), is_floor=True),
