@@ -69,7 +69,8 @@ def busy_slots(server):
 
 def test_every_operator_and_refusal_is_as_by_grpc(connect, server, rng, by_grpc):
     requests = [(op, make(rng)) for op, make in REQUESTS.items()]
-    requests += [("nms", {"boxes": [[0, 0, 1, 1]], "scores": [np.nan], "iou_threshold": 0.5}), ("nms", requests[2][1])]
+    refused = {"boxes": [[0, 0, 1, 1]], "scores": [np.nan], "iou_threshold": 0.5}
+    requests += [("nms", refused), ("nms", REQUESTS["nms"](rng))]
     client, plain = connect(server.address), connect(server.address, direct=False)
     answers = [outcome(client, *request) for request in requests]
     assert by_grpc == ["OpenDirect"]

@@ -140,7 +140,7 @@ YOLO = {"layout": "YOLOV8", "num_classes": 80}
         ({"nms": {}}, "iou_threshold: this parameter is required"),
         ({"nms": {"iou_threshold": 0.5, "overlap": "PROB_IOU"}}, "overlap: got PROB_IOU"),
         ({"panoptic_deeplab": {"thing_ids": [1], "nms_kernel": 4}}, "nms_kernel: got 4; expected an odd number"),
-        ({"yolo": {}}, "got the operator 'yolo'; expected one of detect, instance_masks, mask_targets"),
+        ({"yolo": {}}, "got the operator 'yolo'; expected one of detect, instance_masks, keypoints"),
         ({"nms": {}, "detect": {}}, "got {"),
         ("detect", "got 'detect'; expected one operator"),
     ],
