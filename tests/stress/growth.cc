@@ -32,15 +32,15 @@ std::vector<Job> Jobs() {
       return With(random.InstanceMasks({20 * scale, 256, 256}, kHd), parameters);
     };
   };
-  const auto scattered = [](const std::string& op, int64_t boxes, const Parameters& parameters) {
-    return [=](Random random, int64_t scale) { return With(random.Scattered(op, boxes * scale), parameters); };
+  const auto scattered = [](const std::string& op, const Parameters& parameters) {
+    return [=](Random random, int64_t scale) { return With(random.Scattered(op, 100'000 * scale), parameters); };
   };
   return {
       {"nms", "images", [](Random random, int64_t scale) { return random.Nms(scale, 8400, 80, 20); }},
       {"nms", "boxes", [](Random random, int64_t scale) { return random.Nms(1, 20'000 * scale, 1, 500 * scale); }},
       {"nms", "classes", [](Random random, int64_t scale) { return random.Nms(1, 1000, 1203 * scale, 30 * scale); }},
-      {"nms", "a whole scene", scattered("nms", 100'000, {{"overlap", "IOS"}})},
-      {"nms", "a scene, softly", scattered("nms", 10'000, {{"soft_nms", "GAUSSIAN"}})},
+      {"nms", "a whole scene", scattered("nms", {{"overlap", "IOS"}})},
+      {"nms", "a scene, softly", scattered("nms", {{"soft_nms", "GAUSSIAN"}})},
       {"detect", "images", [](Random random, int64_t scale) { return random.Detect(scale, 8400, 80, 20); }},
       {"detect", "anchors",
        [](Random random, int64_t scale) { return random.Detect(1, 8400 * scale, 80, 20 * scale); }},
@@ -53,8 +53,8 @@ std::vector<Job> Jobs() {
       {"instance_masks", "masks", masks_with({{"min_stability", 0.5}})},
       {"instance_masks", "polygons", masks_with({{"mask_format", "POLYGONS"}, {"polygon_tolerance", 1.0}})},
       {"instance_masks", "dense masks", masks_with({{"mask_format", "DENSE"}})},
-      {"merge_boxes", "boxes", scattered("merge_boxes", 100'000, {})},
-      {"merge_boxes", "fused boxes", scattered("merge_boxes", 10'000, {{"method", "FUSION"}})},
+      {"merge_boxes", "boxes", scattered("merge_boxes", {})},
+      {"merge_boxes", "fused boxes", scattered("merge_boxes", {{"method", "FUSION"}})},
       {"keypoints", "people", [](Random random, int64_t scale) { return random.Keypoints({32 * scale, 17, 64, 48}); }},
       {"semantic_map", "pixels",
        [](Random random, int64_t scale) { return random.SemanticMap({1, 19, 128, 256}, {1024 * scale, 2048}); }},
