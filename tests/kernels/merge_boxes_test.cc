@@ -225,10 +225,11 @@ TEST_P(MergeBoxes, TheLimitCountsOnlyPairsThatLieNearEachOther) {
   constexpr int kBoxes = 1000;
   for (const auto& [method, limit] : {std::pair{"GREEDY", 10'000}, {"FUSION", 640'000}}) {
     limits_.iou_tests = limit;
+    const Parameters parameters{{"method", method}};
     const auto spaced = [&](float step) {
       std::vector<float> boxes;
       for (int i = 0; i < kBoxes; ++i) boxes.insert(boxes.end(), {step * i, 0, step * i + 10, 10});
-      return Of(boxes, std::vector<float>(kBoxes, 0.5F), {{"method", method}});
+      return Of(boxes, std::vector<float>(kBoxes, 0.5F), parameters);
     };
     EXPECT_THAT(Run(spaced(8)).at("counts").integers(), ElementsAre(kBoxes));
     EXPECT_THAT(Refusal(spaced(0), ErrorCode::kResourceExhausted), HasSubstr("lie near each other"));
