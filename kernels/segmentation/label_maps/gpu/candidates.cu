@@ -9,8 +9,13 @@ namespace aftermath::label_maps {
 namespace {
 
 constexpr int kQuadsPerBlock = kWarpSize;
-// Two blocks of this size fit a multiprocessor, so one can load while the other is at a barrier.
+// Two blocks of this size fit a multiprocessor, so one can load while the other is at a barrier. sm_75 holds one.
 constexpr int kMostWarps = 20;
+#if __CUDA_ARCH__ == 750
+constexpr int kResidentBlocks = 1;
+#else
+constexpr int kResidentBlocks = 2;
+#endif
 constexpr int kGroupSlots = 8;  // A byte of a word of candidates.
 constexpr int kGroupsPerWord = kSlotsPerWord / kGroupSlots;
 
@@ -60,7 +65,7 @@ __device__ __noinline__ void SetUpImage(const Contest& contest, const Quads& qua
 
 // Each image has one block that sets it up, and then the blocks of its quads.
 template <class T, bool kQueries>
-__global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
+__global__ void __launch_bounds__(kMostWarps* kWarpSize, kResidentBlocks)
     FindCandidates(const __grid_constant__ Contest contest, const __grid_constant__ Quads quads,
                    unsigned blocks_per_image) {
   __shared__ uint32_t least_bits[kQuadsPerBlock];
