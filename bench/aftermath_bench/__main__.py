@@ -38,7 +38,11 @@ def parse() -> argparse.Namespace:
     add("--frame", action="store_true", help="print only the first table; needs a GPU, PyTorch and the Python client")
     add("--models", action="store_true", help="time Engine after segmentation and other models instead; needs PyTorch")
     add("--calls", action="store_true", help="time whole calls to a server instead; needs the Python client")
-    add("--interfaces", action="store_true", help="time the workloads through each client; needs tritonclient too")
+    add(
+        "--interfaces",
+        action="store_true",
+        help="time the workloads or --models through each client; needs tritonclient",
+    )
     add("--seconds", type=float, default=0.3, help="how long frames and whole calls are sampled (default: 0.3)")
     add("--json", type=Path, metavar="FILE", help="also write the results there")
     options = parser.parse_args()
@@ -82,10 +86,6 @@ def main() -> None:
             if options.json:
                 options.json.write_text(json.dumps(report, indent=1) + "\n")
             sys.exit(int(has_fault(report)))
-        if options.models:
-            from aftermath_bench.models.table import run  # noqa: PLC0415
-
-            sys.exit(run(options))
         if options.calls:
             tune_process()
             from aftermath_bench.calls import table  # noqa: PLC0415
@@ -96,6 +96,10 @@ def main() -> None:
             from aftermath_bench.calls import width  # noqa: PLC0415
 
             sys.exit(width.run(options))
+        if options.models:
+            from aftermath_bench.models.table import run  # noqa: PLC0415
+
+            sys.exit(run(options))
         from aftermath_bench import scoreboard  # noqa: PLC0415
 
         frame = time_frames(options) if options.both_tables else None

@@ -13,7 +13,7 @@ import numpy as np
 import tritonclient.grpc as triton
 from tritonclient.utils import np_to_triton_dtype
 
-from aftermath import Client
+from aftermath import Client, Engine
 from aftermath_bench.calls.processes import BIN, Listener, save
 from aftermath_bench.case import BF16, Array, Arrays, Case
 
@@ -26,8 +26,14 @@ def _typed(case: Case) -> Arrays:
     }
 
 
-def _from_python(client: Client, case: Case, inputs: Arrays) -> Callable[[], Arrays]:
+def _from_python(client: Client | Engine, case: Case, inputs: Arrays) -> Callable[[], Arrays]:
     return lambda: client._backend.run(case.op, inputs, case.params, None)
+
+
+@contextlib.contextmanager
+def in_process(case: Case, _: Listener) -> Caller:
+    with Engine() as engine:
+        yield _from_python(engine, case, _typed(case))
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from aftermath_bench.workloads.real import NoDataError
 from aftermath_bench.workloads.sets import choose
 
 CHECKED: dict[str, Callable[[Case, Listener], AbstractContextManager[Callable[[], Arrays]]]] = {
+    "Engine": interfaces.in_process,
     "Python TCP": interfaces.python_inline,
     "Python shared": interfaces.python_shared,
     "unaligned": partial(interfaces.python_shared, offset=1),
@@ -61,6 +62,14 @@ def _measure(case: Case, server: Listener, metrics: str, seconds: float) -> dict
     return row
 
 
+def _cases(options: Namespace) -> dict[str, Callable[[], Case]]:
+    if options.models:
+        from aftermath_bench.models import sets  # noqa: PLC0415  It needs PyTorch.
+
+        return sets.cases(options)
+    return {name: partial(workload.case, options.seed) for name, workload in choose(options).items()}
+
+
 def run(options: Namespace) -> int:
     rows: dict[str, dict[str, float] | str] = {}
     metrics = free_address()
@@ -69,9 +78,9 @@ def run(options: Namespace) -> int:
     ) as server:
         print("Medians in microseconds; the inputs and outputs in MB; the mean time that the server computes")
         print(f"{'workload':38}{''.join(f'{column:>14}' for column in COLUMNS)}")
-        for name, workload in choose(options).items():
+        for name, make_case in _cases(options).items():
             try:
-                row = rows[name] = _measure(workload.case(options.seed), server, metrics, options.seconds)
+                row = rows[name] = _measure(make_case(), server, metrics, options.seconds)
             except NoDataError as error:
                 print(f"{name:38}skipped: {error}")
             except (RuntimeError, AftermathError, InferenceServerException) as error:

@@ -1,4 +1,4 @@
-"""A row of the table. Each module in `subjects` lists its own in `ROWS`."""
+"""A row of the table. Each module in `subjects` lists those with targets in `ROWS`, and others in `SWEEP`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -40,6 +40,6 @@ class Setting:
 @dataclass(frozen=True)
 class Row:
     prepare: Callable[[Setting], Contest]
-    gpu_target_us: float
-    cpu_target_ratio: float
-    """How many times faster than the best peer it should be on one thread."""
+    gpu_target_us: float | None = None
+    target_ratio: float = 1
+    """How many times faster than the best peer it should be on one thread, and on a GPU if it has no target there."""

@@ -1,5 +1,8 @@
 """Logits made from real panoptic maps, with noise."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import cv2
 import numpy as np
 import torch
@@ -8,18 +11,41 @@ from torch.nn import functional
 from aftermath_bench.case import Array, Rng
 from aftermath_bench.workloads import real
 
+Size: TypeAlias = tuple[int, int]
+Maps: TypeAlias = Callable[[Rng, int, int, int], Array]
+"""Makes [count,height,width] logits."""
+
 HD = (1080, 1920)
+UHD_8K = (4320, 7680)
 VOID_CLASS = 255
 FEWEST_CELLS = 8
 
 
-def resize(maps: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+def resize(maps: torch.Tensor, size: Size) -> torch.Tensor:
     return functional.interpolate(maps, size, mode="bilinear")
 
 
 def noise(rng: Rng, count: int, height: int, width: int) -> Array:
     coarse = rng.standard_normal((1, count, height // 4, width // 4), np.float32)
     return resize(torch.from_numpy(coarse), (height, width))[0].numpy()
+
+
+def white_noise(rng: Rng, count: int, height: int, width: int) -> Array:
+    """The worst case: half of all neighbouring cells lie on an outline."""
+    return rng.standard_normal((count, height, width), np.float32)
+
+
+def objects(rng: Rng, count: int, height: int, width: int) -> Array:
+    """The masks of a photo's segments."""
+    return np.asarray(queries(rng, "coco_439180", count, 80, (height, width))[1][0])
+
+
+def class_maps(scene: str, rng: Rng, count: int, height: int, width: int) -> Array:
+    """A semantic model's logits."""
+    parts, labels = segments(scene, height, width)
+    maps = noise(rng, count, height, width) - 8
+    np.maximum.at(maps, labels % count, parts + noise(rng, len(parts), height, width))
+    return maps
 
 
 def segments(scene: str, height: int, width: int) -> tuple[Array, Array]:
@@ -37,7 +63,7 @@ def segments(scene: str, height: int, width: int) -> tuple[Array, Array]:
     return np.clip(3 * signed, -14, 9), labels >> 16
 
 
-def queries(rng: Rng, scene: str, count: int, classes: int, cells: tuple[int, int]) -> tuple[Array, Array]:
+def queries(rng: Rng, scene: str, count: int, classes: int, cells: Size) -> tuple[Array, Array]:
     """Class logits [1,Q,C+1] and masks [1,Q,h,w]. Each segment has a confident query, and the rest say "no object"."""
     logits, labels = segments(scene, *cells)
     query = np.arange(count)

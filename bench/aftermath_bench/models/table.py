@@ -1,8 +1,6 @@
 """Times every subject's rows beside their peers, checks the answers, and prints the table."""
 
-import importlib
 import json
-import pkgutil
 from argparse import Namespace
 from dataclasses import asdict, dataclass, field
 
@@ -12,8 +10,8 @@ import torch
 
 from aftermath import AftermathError, Engine
 from aftermath_bench import timing
-from aftermath_bench.models import subjects
 from aftermath_bench.models.row import Row, Setting, Work
+from aftermath_bench.models.sets import choose
 from aftermath_bench.verdict import meets_rate, meets_time, verdict
 
 
@@ -27,15 +25,10 @@ class Result:
 
     def __str__(self) -> str:
         if self.us is None:
-            return f"{self.name:28}  FAILED {self.fault}"
+            return f"{self.name:34}  FAILED {self.fault}"
         ratio = f"{min(self.peers_us.values()) / self.us:.1f}" if self.peers_us else ""
         peers = ", ".join(f"{name} {us:,.0f}" for name, us in self.peers_us.items())
-        return f"{self.name:28}{self.us:10,.1f}{ratio:>12}  {self.target:16}{peers}"
-
-
-def all_rows() -> dict[str, Row]:
-    modules = (f"{subjects.__name__}.{module.name}" for module in pkgutil.iter_modules(subjects.__path__))
-    return {name: row for module in modules for name, row in importlib.import_module(module).ROWS.items()}
+        return f"{self.name:34}{self.us:10,.1f}{ratio:>12}  {self.target:16}{peers}"
 
 
 def _time(work: Work, device: str) -> float:
@@ -63,19 +56,17 @@ def _measure(name: str, row: Row, setting: Setting, with_peers: bool) -> Result:
         result.fault = str(error)
         return result
     result.us = us
-    if setting.device == "cuda":
+    if setting.device == "cuda" and row.gpu_target_us:
         result.target = f"{row.gpu_target_us:g} {verdict(meets_time(us, row.gpu_target_us))}"
     elif result.peers_us:
-        met = meets_rate(min(result.peers_us.values()) / us, row.cpu_target_ratio)
-        result.target = f"{row.cpu_target_ratio:g} times {verdict(met)}"
+        met = meets_rate(min(result.peers_us.values()) / us, row.target_ratio)
+        result.target = f"{row.target_ratio:g} times {verdict(met)}"
     return result
 
 
 @torch.inference_mode()
 def run(options: Namespace) -> int:
-    rows = {name: row for name, row in all_rows().items() if name.startswith(tuple(options.prefixes) or "")}
-    if not rows:
-        raise RuntimeError(f"no row starts with {' or '.join(options.prefixes)}; see --models --list")
+    rows = choose(options)
     if options.list:
         print(*rows, sep="\n")
         return 0
@@ -86,7 +77,7 @@ def run(options: Namespace) -> int:
     cv2.setNumThreads(options.threads)
     hardware = torch.cuda.get_device_name() if device == "cuda" else f"{options.threads} CPU thread(s)"
     print(f"From the call until the answer is complete, in microseconds: {hardware}")
-    print(f"{'workload':28}{'Aftermath':>10}{'times best':>12}  {'target':16}peers")
+    print(f"{'workload':34}{'Aftermath':>10}{'times best':>12}  {'target':16}peers")
     results = []
     with Engine(threads=options.threads) as engine:
         for name, row in rows.items():

@@ -12,7 +12,7 @@ from torchvision.models.detection.image_list import ImageList
 from aftermath import Detections
 from aftermath_bench.case import Array, Rng
 from aftermath_bench.models.row import Contest, Peers, Row, Setting
-from aftermath_bench.models.scenes import HD, boxes
+from aftermath_bench.models.scenes import HD, Size, boxes
 
 SIDE = 640
 STRIDES = (8, 16, 32)
@@ -35,16 +35,16 @@ def check_boxes(found: Detections, expected: Any, tolerance: float = 0.01) -> No
         raise RuntimeError(f"the {len(found)} boxes are not the {len(expected)} that were expected")
 
 
-def retinanet(setting: Setting) -> Contest:
-    """Five levels of an 800x1344 input: 201,600 anchors of 91 classes, about 4,000 above the threshold."""
-    size, model = (800, 1344), without_weights(detection.retinanet_resnet50_fpn)
+def retinanet(setting: Setting, size: Size = (800, 1344), mean_logit: float = -6.45) -> Contest:
+    """By default 201,600 anchors of 91 classes in five levels, with about 4,000 scores above the threshold."""
+    model = without_weights(detection.retinanet_resnet50_fpn)
     levels = [
         torch.empty(1, 0, *(-(-side // stride) for side in size), device=setting.device)
         for stride in (*STRIDES, 64, 128)
     ]
     counts = [9 * level.shape[2] * level.shape[3] for level in levels]
     anchors = [list(model.anchor_generator(ImageList(torch.empty(1, 0, *size), [size]), levels)[0].split(counts))]
-    logits = [setting.tensor(setting.rng.standard_normal((1, count, 91), "f4") - 6.45) for count in counts]
+    logits = [setting.tensor(setting.rng.standard_normal((1, count, 91), "f4") + mean_logit) for count in counts]
     deltas = [setting.tensor(setting.rng.standard_normal((1, count, 4), "f4") * 0.2) for count in counts]
     library = partial(model.postprocess_detections, {"cls_logits": logits, "bbox_regression": deltas}, anchors, [size])
     options: dict[str, Any] = {
@@ -60,19 +60,37 @@ def retinanet(setting: Setting) -> Contest:
     )
 
 
-def faster_rcnn(setting: Setting) -> Contest:
-    """The box head: 1,000 proposals of 91 classes, 300 of them on objects."""
+def faster_rcnn(setting: Setting, objects: int = 40) -> Contest:
+    """The box head: 25 proposals of 91 classes for each object, of which three in ten are confident."""
+    count, confident = 25 * objects, 75 * objects // 10
     rng, heads = setting.rng, without_weights(detection.fasterrcnn_resnet50_fpn).roi_heads
-    scores = rng.standard_normal((1000, 91), "f4")
+    scores = rng.standard_normal((count, 91), "f4")
     scores[:, 0] += 8
-    scores[np.arange(300), rng.integers(1, 8, 300)] += 9
-    logits, deltas = setting.tensor(scores), setting.tensor(rng.standard_normal((1000, 4 * 91), "f4"))
-    proposals = setting.tensor(np.tile(boxes(rng, 40), (25, 1)) + rng.uniform(-6, 6, (1000, 4)).astype("f4"))
+    scores[np.arange(confident), rng.integers(1, 8, confident)] += 9
+    logits, deltas = setting.tensor(scores), setting.tensor(rng.standard_normal((count, 4 * 91), "f4"))
+    proposals = setting.tensor(np.tile(boxes(rng, objects), (25, 1)) + rng.uniform(-6, 6, (count, 4)).astype("f4"))
     library = partial(heads.postprocess_detections, logits, deltas, [proposals], [HD])
     options: dict[str, Any] = {"layout": "faster_rcnn", "num_classes": 91, "input_height": HD[0], "input_width": HD[1]}
     return Contest(
         lambda: setting.engine.detect(logits, boxes=deltas, anchors=proposals, max_detections=100, **options),
         lambda results: check_boxes(results[0], library()[0][0]),
+        lambda: iter([("library", library)]),
+    )
+
+
+def ssd(setting: Setting, background: float) -> Contest:
+    """SSD300: 8,732 anchors of 91 classes, whose logits are noise but for the background's."""
+    size, model = (300, 300), without_weights(partial(detection.ssd300_vgg16, num_classes=91))
+    levels = [torch.empty(1, 0, side, side, device=setting.device) for side in (38, 19, 10, 5, 3, 1)]
+    anchors = model.anchor_generator(ImageList(torch.empty(1, 0, *size), [size]), levels)
+    scores = setting.rng.standard_normal((1, len(anchors[0]), 91), "f4")
+    scores[..., 0] += background
+    logits, deltas = setting.tensor(scores), setting.tensor(setting.rng.standard_normal((*scores.shape[:2], 4), "f4"))
+    library = partial(model.postprocess_detections, {"cls_logits": logits, "bbox_regression": deltas}, anchors, [size])
+    options: dict[str, Any] = {"layout": "ssd", "num_classes": 91, "input_height": size[0], "input_width": size[1]}
+    return Contest(
+        lambda: setting.engine.detect(logits, boxes=deltas, max_detections=200, top_k=400, **options),
+        lambda results: check_boxes(results[0], library()[0]["boxes"]),
         lambda: iter([("library", library)]),
     )
 
@@ -164,4 +182,13 @@ ROWS = {
     "detect/yolo-raw": yolo_row(partial(undecoded_yolo, in_bytes=False)),
     "detect/yolo-raw-int8": yolo_row(partial(undecoded_yolo, in_bytes=True)),
     "detect/yolo-raw-int8-nhwc": yolo_row(partial(undecoded_yolo, in_bytes=True, channels_last=True)),
+}
+
+SWEEP = {
+    "detect/retinanet-tiny": Row(partial(retinanet, size=(128, 128))),
+    "detect/retinanet-all-pass": Row(partial(retinanet, size=(384, 640), mean_logit=-1)),
+    "detect/faster-rcnn-25": Row(partial(faster_rcnn, objects=1)),
+    "detect/faster-rcnn-10k": Row(partial(faster_rcnn, objects=400)),
+    "detect/ssd": Row(partial(ssd, background=8)),
+    "detect/ssd-noise": Row(partial(ssd, background=0)),
 }

@@ -11,8 +11,9 @@ import torch
 from torch.nn import functional
 
 from aftermath import Detections
+from aftermath_bench.models import scenes
 from aftermath_bench.models.row import Contest, Peers, Row, Setting
-from aftermath_bench.models.scenes import HD, boxes, noise, queries, resize
+from aftermath_bench.models.scenes import HD, UHD_8K, Maps, Size, boxes, noise, queries, resize
 
 SIZES = np.array([HD], np.int32)
 CLASSES = 80
@@ -25,8 +26,12 @@ def run_starts(masks: torch.Tensor) -> torch.Tensor:
     return (columns[:, 1:] != columns[:, :-1]).nonzero()
 
 
-def enlarged(logits: torch.Tensor) -> torch.Tensor:
-    return resize(logits[None, None], HD)[0, 0]
+def resized(logits: torch.Tensor, size: Size) -> torch.Tensor:
+    return logits if logits.shape[1:] == size else resize(logits[None], size)[0]
+
+
+def enlarged(logits: torch.Tensor, size: Size = HD) -> torch.Tensor:
+    return resized(logits[None], size)[0]
 
 
 def check_masks(found: Detections, indices: list[int], mask_of: Callable[[int], torch.Tensor]) -> None:
@@ -75,23 +80,42 @@ def mask2former(setting: Setting) -> Contest:
     return Contest(partial(setting.engine.detect, scores, mask_logits=masks, **options), check, peers)
 
 
-def selected_queries(setting: Setting, count: int, cells: int) -> Contest:
+def selected_queries(maps: Maps, count: int, cells: int, size: Size, setting: Setting) -> Contest:
     """RF-DETR-seg and SAM 3, after their selection."""
-    masks = setting.tensor(queries(setting.rng, "coco_439180", count, CLASSES, (cells, cells))[1])
+    masks = setting.tensor(maps(setting.rng, count, cells, cells))
 
     def lean(by_columns: Callable[..., torch.Tensor]) -> torch.Tensor:
         return run_starts(by_columns(masks).mT)
 
     def peers() -> Peers:
-        yield "lean", partial(lean, lambda logits: (resize(logits, HD)[0] > 0).mT)
-        for fused in setting.compiled(lambda logits: (resize(logits, HD)[0] > 0).mT.contiguous()):
+        yield "lean", partial(lean, lambda logits: (resized(logits, size) > 0).mT)
+        for fused in setting.compiled(lambda logits: (resized(logits, size) > 0).mT.contiguous()):
             yield "compiled", partial(lean, fused)
 
     return Contest(
-        partial(setting.engine.instance_masks, masks[0], image_sizes=SIZES),
-        lambda results: check_masks(results[0], list(range(count)), lambda index: enlarged(masks[0, index]) > 0),
+        partial(setting.engine.instance_masks, masks, image_sizes=np.array([size])),
+        lambda results: check_masks(results[0], list(range(count)), lambda index: enlarged(masks[index], size) > 0),
         peers,
     )
+
+
+def dense_masks(maps: Maps, count: int, cells: int, size: Size, setting: Setting) -> Contest:
+    masks = setting.tensor(maps(setting.rng, count, cells, cells))
+
+    def lean(logits: torch.Tensor) -> torch.Tensor:
+        return resized(logits, size) > 0
+
+    def check(results: list[Detections]) -> None:
+        if (wrong := int((setting.tensor(results[0].dense_masks) != lean(masks)).sum())) > count * MOST_WRONG_PIXELS:
+            raise RuntimeError(f"{wrong} pixels are wrong")
+
+    def peers() -> Peers:
+        yield "lean", partial(lean, masks)
+        for fused in setting.compiled(lean):
+            yield "compiled", partial(fused, masks)
+
+    ours = partial(setting.engine.instance_masks, masks, image_sizes=np.array([size]), mask_format="dense")
+    return Contest(ours, check, peers)
 
 
 def sam_generator(setting: Setting) -> Contest:
@@ -130,11 +154,11 @@ def sam_generator(setting: Setting) -> Contest:
     return Contest(partial(setting.engine.instance_masks, masks, **options), check, peers)
 
 
-def mask_rcnn(setting: Setting) -> Contest:
+def mask_rcnn(count: int, setting: Setting) -> Contest:
     y, x = np.meshgrid(np.linspace(-1, 1, 28), np.linspace(-1, 1, 28))
-    logits = 6 - 9 * np.hypot(x, y) + 2 * noise(setting.rng, 100, 28, 28)
+    logits = 6 - 9 * np.hypot(x, y) + 2 * noise(setting.rng, count, 28, 28)
     masks = setting.tensor(logits.astype(np.float32))[:, None].sigmoid()
-    places = setting.tensor(boxes(setting.rng, 100))
+    places = setting.tensor(boxes(setting.rng, count))
 
     def by_columns(masks: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
         x1, y1, x2, y2 = places.T[..., None]
@@ -155,14 +179,14 @@ def mask_rcnn(setting: Setting) -> Contest:
 
     return Contest(
         partial(setting.engine.instance_masks, masks, boxes=places, probabilities=True, image_sizes=SIZES),
-        lambda results: check_masks(results[0], list(range(100)), lambda i: by_columns(masks[[i]], places[[i]])[0].T),
+        lambda results: check_masks(results[0], [*range(count)], lambda i: by_columns(masks[[i]], places[[i]])[0].T),
         peers,
     )
 
 
-def polygons(setting: Setting) -> Contest:
+def polygons(setting: Setting, maps: Maps = scenes.objects, count: int = 30) -> Contest:
     """OpenCV starts from full-size masks on the device, and Aftermath from the small logits."""
-    logits = setting.tensor(queries(setting.rng, "coco_439180", 30, CLASSES, (160, 160))[1][0])
+    logits = setting.tensor(maps(setting.rng, count, 160, 160))
     ours = partial(setting.engine.instance_masks, logits, image_sizes=SIZES)
     dense = setting.tensor(ours(mask_format="dense")[0].dense_masks).byte()
 
@@ -181,9 +205,28 @@ def polygons(setting: Setting) -> Contest:
 
 ROWS = {
     "queries/instance": Row(mask2former, 96, 30),
-    "masks/rf-detr-50": Row(partial(selected_queries, count=50, cells=96), 81, 30),
-    "masks/sam3-20": Row(partial(selected_queries, count=20, cells=288), 63, 30),
+    "masks/rf-detr-50": Row(partial(selected_queries, scenes.objects, 50, 96, HD), 81, 30),
+    "masks/sam3-20": Row(partial(selected_queries, scenes.objects, 20, 288, HD), 63, 30),
     "masks/sam-automatic": Row(sam_generator, 240, 30),
-    "masks/paste-100": Row(mask_rcnn, 112, 30),
+    "masks/paste-100": Row(partial(mask_rcnn, 100), 112, 30),
     "masks/polygons-30": Row(polygons, 500, 3),
+}
+
+SWEEP = {
+    "masks/tiny": Row(partial(selected_queries, scenes.noise, 1, 8, (32, 32))),
+    "masks/300": Row(partial(selected_queries, scenes.objects, 300, 96, (480, 640))),
+    "masks/8k": Row(partial(selected_queries, scenes.objects, 5, 256, UHD_8K)),
+    "masks/smooth": Row(partial(selected_queries, scenes.noise, 10, 256, HD)),
+    "masks/noise": Row(partial(selected_queries, scenes.white_noise, 10, 256, HD)),
+    "masks/same-size": Row(partial(selected_queries, scenes.objects, 4, 1024, (1024, 1024))),
+    "masks/same-size-noise": Row(partial(selected_queries, scenes.white_noise, 4, 1024, (1024, 1024))),
+    "masks/shrinking": Row(partial(selected_queries, scenes.objects, 4, 1024, (480, 640))),
+    "masks/shrinking-noise": Row(partial(selected_queries, scenes.white_noise, 4, 1024, (480, 640))),
+    "masks/thumbnails": Row(partial(selected_queries, scenes.objects, 4, 1024, (96, 128))),
+    "masks/dense": Row(partial(dense_masks, scenes.objects, 30, 160, HD)),
+    "masks/dense-noise": Row(partial(dense_masks, scenes.white_noise, 10, 256, HD)),
+    "masks/dense-same-size": Row(partial(dense_masks, scenes.objects, 30, 160, (160, 160))),
+    "masks/paste-1": Row(partial(mask_rcnn, 1)),
+    "masks/polygons-smooth": Row(partial(polygons, maps=scenes.noise, count=5)),
+    "masks/polygons-noise": Row(partial(polygons, maps=scenes.white_noise, count=5)),
 }

@@ -43,10 +43,10 @@ def _tiles(objects: int, side: int, classes: int, setting: Setting) -> Contest:
     return Contest(lambda: setting.engine.merge_boxes(**inputs), check, peers)
 
 
-def _fusion(setting: Setting) -> Contest:
+def _fusion(count: int, boxes_each: int, setting: Setting) -> Contest:
     from ensemble_boxes import weighted_boxes_fusion  # noqa: PLC0415  It takes seconds.
 
-    models = ensemble(setting.rng, models=5, boxes=300, classes=10)
+    models = ensemble(setting.rng, models=count, boxes=boxes_each, classes=10)
     inputs: dict[str, Any] = {name: setting.tensor(array) for name, array in models.items()}
 
     def library() -> Any:
@@ -67,5 +67,13 @@ def _fusion(setting: Setting) -> Contest:
 ROWS = {
     "merge/tiles-1k": Row(functools.partial(_tiles, 450, 3000, 10), 200, 20),
     "merge/tiles-100k": Row(functools.partial(_tiles, 43_000, 30_000, 1), 2000, 20),
-    "merge/fusion-5x300": Row(_fusion, 1000, 20),
+    "merge/fusion-5x300": Row(functools.partial(_fusion, 5, 300), 1000, 20),
+}
+
+SWEEP = {
+    "merge/tiles-20": Row(functools.partial(_tiles, 10, 900, 3)),
+    "merge/tiles-crowded": Row(functools.partial(_tiles, 4000, 1300, 1)),
+    "merge/tiles-80-classes": Row(functools.partial(_tiles, 4500, 9000, 80)),
+    "merge/fusion-2x10": Row(functools.partial(_fusion, 2, 10)),
+    "merge/fusion-5x3000": Row(functools.partial(_fusion, 5, 3000)),
 }

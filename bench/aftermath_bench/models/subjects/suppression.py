@@ -95,3 +95,13 @@ ROWS = {
     "soft/gaussian-1k": Row(partial(_soft, 1000, "gaussian", **PICTURE), 1000, 20),
     "soft/gaussian-10k": Row(partial(_soft, 10_000, "gaussian", each=5), 50_000, 20),
 }
+
+SWEEP = {
+    "scene/1k": Row(partial(_scene, 1000)),
+    "scene/10k": Row(partial(_scene, 10_000)),
+    "scene/30k": Row(partial(_scene, 30_000)),
+    "scene/100k-crowded": Row(partial(_scene, 100_000, each=5, spacing=16)),
+    "soft/linear-10": Row(partial(_soft, 10, "linear", each=5)),
+    "soft/gaussian-300": Row(partial(_soft, 300, "gaussian", **PICTURE)),
+    "soft/gaussian-one-heap": Row(partial(_soft, 2000, "gaussian", each=2000, sizes=(200, 400))),
+}
