@@ -18,9 +18,7 @@ Model::Model(const client::Request& request, std::chrono::microseconds duration)
 }
 
 void Model::Run() const {
-#if AFTERMATH_CUDA  // Without it, making the stream has thrown.
-  Occupy(stream_.context(), duration_.count());
-#endif
+  if constexpr (kCudaBuild) Occupy(stream_.context(), duration_.count());
   for (const auto& [input, values] : outputs_) {
     stream_.Copy(const_cast<std::byte*>(input.bytes().data()), values.data(), input.bytes().size());
   }

@@ -39,8 +39,9 @@ class ScopedGpu {
   ~ScopedGpu();
 
  private:
-  bool switched_ = false;
-  CUctx_st* previous_ = nullptr;
+  // A build without CUDA reads neither.
+  [[maybe_unused]] bool switched_ = false;
+  [[maybe_unused]] CUctx_st* previous_ = nullptr;
 };
 
 }  // namespace aftermath

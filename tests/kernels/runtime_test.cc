@@ -59,7 +59,7 @@ TEST_P(Runtime, ThreadsShareAnEngineWhateverItRetains) {
   expected.reserve(requests.size());
   for (const Request& request : requests) expected.push_back(Run(request));
   std::optional<Engine::GpuStream> gpu;
-  if (GetParam() == Device::kCuda) gpu.emplace();
+  if (GetParam() == Device::kCuda) gpu = Engine::GpuStream{};
 
   for (const size_t retained_bytes : {size_t{0}, Engine::Options().retained_bytes}) {
     Engine engine({.limits = {}, .threads = 2, .retained_bytes = retained_bytes});
