@@ -76,9 +76,7 @@ std::optional<TensorView> ImportArray(nb::handle value, ImportedArray& imported)
 }
 
 std::optional<Device> LocationIfImportable(const nb::dlpack::dltensor& tensor) {
-  // Whether int8 must be widened depends on the input that it is for.
-  const auto* type = std::ranges::find(kTypes, tensor.dtype, ToDlpack);
-  if (type == kTypes.end() || type->dtype == DType::kInt8) return std::nullopt;
+  if (std::ranges::find(kTypes, tensor.dtype, ToDlpack) == kTypes.end()) return std::nullopt;
   int64_t stride = 1;
   for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
     if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return std::nullopt;

@@ -91,8 +91,11 @@ TensorView CallArguments::ReadInput(const Operator& op, nb::handle name, nb::han
       return {DType::kInt64, *shape, integer_lists_.emplace_back(std::move(integers)).data()};
     }
     if (const auto tensor = ImportArray(value, array)) {
-      // For any other input, int8 is widened below.
-      if (tensor->dtype != DType::kInt8 || AcceptedBy(op, Text(name)) == Accepts::kFloatsOrQuantised) return *tensor;
+      // For any other input, an array of int8 is widened below. Whoever made a capsule has seen to that.
+      if (tensor->dtype != DType::kInt8 || PyCapsule_CheckExact(value.ptr()) ||
+          AcceptedBy(op, Text(name)) == Accepts::kFloatsOrQuantised) {
+        return *tensor;
+      }
     }
     if (NamesItsDType(value)) {
       const DType dtype = DTypeNamed(Text(value[0]));

@@ -1,8 +1,10 @@
 // Where a call runs, by DLPack's C exchange API: a table of functions on a tensor's type, as recent PyTorch has. It
 // gives a tensor and its framework's current stream without running any Python.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
 
 #include <optional>
+#include <string_view>
 
 #include "client/engine/arrays.h"
 #include "client/engine/bindings.h"
@@ -58,7 +60,14 @@ uintptr_t CurrentStream(const ExchangeApi& api, int gpu) {
   return reinterpret_cast<uintptr_t>(stream);
 }
 
-nb::object Place(const nb::dict& inputs) {
+// Any other input takes int8 only widened, which its framework must do.
+bool NeedsWidening(const nb::dlpack::dltensor& tensor, nb::handle name, const nb::set& quantised_inputs) {
+  if (tensor.dtype != nb::dtype<int8_t>()) return false;
+  const auto text = nb::cast<std::string_view>(name);
+  return !quantised_inputs.contains(text.substr(0, text.find('.')));
+}
+
+nb::object Place(const nb::dict& inputs, const nb::set& quantised_inputs) {
   const nb::dict exported;
   nb::handle first;
   const ExchangeApi* gpu_api = nullptr;
@@ -78,7 +87,8 @@ nb::object Place(const nb::dict& inputs) {
     const nb::object capsule = nb::steal(PyCapsule_New(managed, kTensorCapsule, DeleteIfUnused));
     if (!capsule.is_valid()) throw nb::python_error();
     const std::optional<Device> location = LocationIfImportable(managed->tensor);
-    if (!location || (location == Device::kCuda && gpu && api != gpu_api)) return nb::none();
+    if (!location || NeedsWidening(managed->tensor, name, quantised_inputs)) return nb::none();
+    if (location == Device::kCuda && gpu && api != gpu_api) return nb::none();
     if (location == Device::kCuda && !gpu) {
       gpu = managed->tensor.device.device_id;
       gpu_api = api;

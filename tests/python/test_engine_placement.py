@@ -64,7 +64,7 @@ def framework(major_version=1):
 def test_the_first_tensor_on_a_gpu_gives_the_gpu_and_the_stream():
     kind = framework()
     inputs = {"a": np.zeros(1), "b": kind(CPU, 0), "c": kind(CUDA, 3), "d": kind(CUDA, 5), "e": [[1, 2]]}
-    exported, *rest = core.place(inputs)
+    exported, *rest = core.place(inputs, set())
     assert rest == [3, 1003, inputs["c"]]
     assert [inputs[name].exports for name in "bcd"] == [1, 1, 1]
     del exported
@@ -75,16 +75,25 @@ def test_what_the_table_cannot_settle_is_left_to_the_frameworks():
     one, other, newer = framework(), framework(), framework(major_version=2)
     for second in (other(CUDA, 0), one(METAL, 0), newer(CUDA, 0)):
         first = one(CUDA, 0)
-        assert core.place({"a": first, "b": second}) is None
+        assert core.place({"a": first, "b": second}, set()) is None
         assert (first.exports, second.exports) == (0, 0)
 
 
 @pytest.mark.skipif(not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"), reason="this PyTorch has no exchange API")
 def test_pytorchs_tensors_are_taken_unless_they_need_converting():
     plain = torch.zeros(2, 3)
-    assert core.place({"a": plain, "b": plain.bfloat16()[:1].T})[1:3] == (None, 0)
+    assert core.place({"a": plain, "b": plain.bfloat16()[:1].T}, set())[1:3] == (None, 0)
     for tensor in (plain.T, plain.double(), plain.to_sparse(), plain.to("meta")):
-        assert core.place({"a": tensor}) is None
+        assert core.place({"a": tensor}, set()) is None
+    assert core.place({"head.1": plain.char()}, {"head"}) is not None
+    assert core.place({"labels": plain.char()}, {"head"}) is None
+
+
+@pytest.mark.parametrize("name", ["boxes", "scores", "labels"])
+def test_int8_that_is_not_a_quantised_head_is_read_as_a_client_sends_it(engine, cpu_client, name):
+    arguments = {"boxes": torch.tensor([[0.0, 0, 4, 4]]), "scores": torch.ones(1), "labels": torch.tensor([3])}
+    arguments[name] = arguments[name].char()
+    assert outcome(engine, "nms", arguments) == outcome(cpu_client, "nms", arguments)
 
 
 @pytest.mark.parametrize(

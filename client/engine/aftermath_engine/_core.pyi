@@ -14,7 +14,7 @@ def usable_cpus() -> int: ...
 def empty_on_gpu(gpu: int, dtype: str, shape: Sequence[int], /) -> tuple[Any, int]:
     """An object with `__dlpack__`, and its address."""
 
-def place(inputs: dict[str, Any], /) -> tuple[dict[str, Any], int | None, int, Any] | None:
+def place(inputs: dict[str, Any], quantised_inputs: set[str], /) -> tuple[dict[str, Any], int | None, int, Any] | None:
     """The fields of `Placement`, or None if an input needs its framework's Python to export or convert it."""
 
 def open_gpu(ordinal: int, /) -> str:

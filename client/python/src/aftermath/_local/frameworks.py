@@ -8,7 +8,7 @@ import numpy as np
 
 from aftermath._backend import Inputs
 from aftermath._local import core
-from aftermath._tensors import SENT_AS, STORAGE, is_cupy, is_torch, kind_of, sent_as
+from aftermath._tensors import QUANTISED_INPUTS, SENT_AS, STORAGE, is_cupy, is_torch, kind_of, sent_as
 from aftermath.errors import InvalidArgumentError
 
 # The frameworks' names for the API's types.
@@ -148,7 +148,7 @@ that stay on the device are."""
 
 def place(inputs: Inputs) -> Placement:
     """A call runs on the GPU and stream of its first input that lies on one, or else on the CPU."""
-    if placement := core.place(inputs):
+    if placement := core.place(inputs, QUANTISED_INPUTS):
         return placement
     found = _PlacementByFrameworks(inputs)
     return found.inputs, found.gpu, found.stream, found.first
