@@ -179,13 +179,14 @@ Request Anchors(const std::vector<float>& scores) {
 }
 
 TEST_P(RawHeads, EachLevelKeepsItsBestAndTheLowestAnchorsOnATie) {
-  constexpr std::array kEnds = {700, 705, 1100};
+  // The long levels span several tiles, between which the CPU raises its threshold.
+  constexpr std::array kEnds = {7000, 7005, 16000};
   Workloads random(3);
   std::vector<float> scores(kEnds.back());
-  for (float& score : scores) score = static_cast<float>(random.Between(0, 40)) / 40;
+  for (float& score : scores) score = static_cast<float>(random.Between(0, 400)) / 400;
   Request request = Anchors(scores);
   request.inputs.erase("head");
-  for (const int64_t top_k : {1, 20, 290, 5000}) {
+  for (const int64_t top_k : {1, 20, 290, 6000}) {
     Ints expected;
     for (int level = 0, first = 0; level < std::ssize(kEnds); first = kEnds[level++]) {
       request.inputs["head." + std::to_string(level)] =
@@ -196,8 +197,10 @@ TEST_P(RawHeads, EachLevelKeepsItsBestAndTheLowestAnchorsOnATie) {
       std::ranges::stable_sort(order, std::greater(), [&](int64_t anchor) { return scores[anchor]; });
       expected.insert(expected.end(), order.begin(), order.begin() + std::min(top_k, std::ssize(order)));
     }
-    EXPECT_THAT(Run(With(request, {{"level_top_k", top_k}})).at("indices").integers(),
-                testing::UnorderedElementsAreArray(expected));
+    Ints found = Run(With(request, {{"level_top_k", top_k}})).at("indices").integers();
+    std::ranges::sort(found);
+    std::ranges::sort(expected);
+    EXPECT_EQ(found, expected) << "top " << top_k;
   }
 }
 

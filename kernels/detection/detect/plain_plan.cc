@@ -2,6 +2,7 @@
 #include "kernels/core/fail.h"
 #include "kernels/detection/detect/plan.h"
 #include "kernels/detection/heads/decode.h"
+#include "kernels/detection/heads/gates.h"
 
 namespace aftermath::detection {
 namespace {

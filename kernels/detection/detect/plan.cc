@@ -39,19 +39,6 @@ Extras ReadExtras(ArgumentReader& reader, const Layout& layout, int mask_channel
   return extras;
 }
 
-float MinLogit(float min_score) {
-  constexpr int kSteps = 1 << 18;
-  const auto logit = [](int step) { return static_cast<float>(2 * step - kSteps) / 2048; };
-  const int first = PartitionPoint(kSteps, [&](int step) { return !(Sigmoid(logit(step)) >= min_score); });
-  return first == 0 ? -INFINITY : logit(first - 1);
-}
-
-SkippedValues SkippedBelow(float lowest, float end) {
-  // Logits that lie further below the threshold, which are rare, take the slower path.
-  constexpr float kSkippedLogits = 256;
-  return SkippedValues::Between(std::max(lowest, end - kSkippedLogits), end);
-}
-
 DetectPlan::DetectPlan(ArgumentReader& reader)
     : DetectionPlan(reader.target(), DetectFields()), layout_(ReadLayout(reader)), masks_(reader) {
   choices_.oriented = reader.Read(DetectFields().oriented);

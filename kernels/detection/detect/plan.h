@@ -16,12 +16,6 @@ const Layout& ReadLayout(ArgumentReader& reader);
 // How many extra channels there are, and which are keypoints.
 Extras ReadExtras(ArgumentReader& reader, const Layout& layout, int mask_channels);
 
-// A logit below which the sigmoid cannot reach `min_score`.
-float MinLogit(float min_score);
-
-// The values below `end` that a scan of floats may skip.
-SkippedValues SkippedBelow(float lowest, float end);
-
 // The inputs that hold the scores and boxes, which decide the kind of plan.
 struct HeadInputs {
   std::vector<QuantisedInput> head;

@@ -4,26 +4,12 @@
 
 #include "kernels/core/fail.h"
 #include "kernels/detection/detect/raw_inputs.h"
+#include "kernels/detection/heads/gates.h"
 #include "kernels/detection/heads/raw/decode.h"
 #include "kernels/detection/output/box_units.h"
 
 namespace aftermath::detection {
 namespace {
-
-// A little less than a positive bound, so that no rounding gets past it.
-float JustBelow(float bound) { return bound * (1 - 0x1p-16F); }
-
-// Skips the part's values from `lowest` up to `end`.
-Gate MakeGate(const Part& part, float lowest, float end) {
-  if (!(end > lowest)) return {};
-  if (IsFloat(part.values.dtype)) return {SkippedBelow(lowest, end), 0, 0};
-  const int least = part.values.dtype == DType::kInt8 ? INT8_MIN : 0;
-  const auto bytes_below = [&](float bound) {
-    return PartitionPoint(UINT8_MAX + 1, [&](int i) { return part.quantisation.OfByte(least + i) < bound; });
-  };
-  const int first = bytes_below(lowest);
-  return {{}, static_cast<uint8_t>(least + first), static_cast<uint32_t>(bytes_below(end) - first)};
-}
 
 void Bind(const Buffers& buffers, Branch& branch) {
   for (Part& part : std::span(branch.parts, branch.count)) part.values.data = buffers.inputs[part.input];
@@ -46,7 +32,7 @@ class RawPlan final : public DetectPlan {
     problem.classes = layout().levels_are_classes ? scores_.levels.count : choices().classes;
     ConfigureHead(reader, problem, DescribeTable(problem));
     SetScoring(reader);
-    SetGates();
+    SetGates(scores_, settings().filter().min_score);
   }
 
   [[nodiscard]] size_t workspace_bytes() const override {
@@ -160,31 +146,6 @@ class RawPlan final : public DetectPlan {
       throw Invalid("num_classes: got 1; expected it to count {}'s background too, or background_class -1",
                     layout().name);
     }
-  }
-
-  void SetGates() {
-    const float min_score = settings().filter().min_score;
-    if (scores_.activation == Activation::kSoftmax) {
-      constexpr float kMargin = 1.0F / 1024;
-      scores_.min_value = min_score > FLT_MIN ? Log(min_score) - kMargin : -INFINITY;
-      return;
-    }
-    const bool is_root = scores_.scoring == Scoring::kRootWithCenterness;
-    const float min_product = is_root && min_score > 0 ? JustBelow(min_score * min_score) : min_score;
-    scores_.min_value = scores_.has_logits() ? MinLogit(min_product) : min_product;
-    float lowest = scores_.valid.lowest;
-    float end = scores_.min_value;
-    if (scores_.objectness && !scores_.has_logits()) {
-      // The other factor may lie a little outside 0 to 1.
-      end = JustBelow(end / kProbabilities.highest);
-      if (min_product <= kRoundingSlack * kRoundingSlack) lowest = 0;
-    }
-    const bool gates_classes = &scores_.gated() == &scores_.classes;
-    const bool skips_first = gates_classes && scores_.excluded == 0 && scores_.channels > 1;
-    const bool skips_last = gates_classes && scores_.excluded == scores_.channels - 1 && scores_.channels > 1;
-    scores_.first_gated = skips_first ? 1 : 0;
-    scores_.gated_channels = gates_classes ? scores_.channels - (skips_first || skips_last ? 1 : 0) : 1;
-    for (int i = 0; i < scores_.gated().count; ++i) scores_.gates[i] = MakeGate(scores_.gated().parts[i], lowest, end);
   }
 
   [[nodiscard]] Scratch Carve(Carver& carver) const {

@@ -95,6 +95,27 @@ def ssd(setting: Setting, background: float) -> Contest:
     )
 
 
+def region_proposals(setting: Setting) -> Contest:
+    """All 268,569 anchors of an 800x1344 input pass the threshold, and each level's best thousand go on."""
+    size, rpn = (800, 1344), without_weights(detection.fasterrcnn_resnet50_fpn).rpn
+    cells = [[-(-side // stride) for side in size] for stride in (4, *STRIDES, 64)]
+    logits = [setting.tensor(setting.rng.standard_normal((1, 3, *each), "f4") - 4) for each in cells]
+    deltas = [setting.tensor(setting.rng.standard_normal((1, 12, *each), "f4") * 0.2) for each in cells]
+    anchors = rpn.anchor_generator(ImageList(torch.empty(1, 0, *size), [size]), logits)
+
+    def library() -> Any:
+        scores, flat_deltas = detection.rpn.concat_box_prediction_layers(logits, deltas)
+        proposals = rpn.box_coder.decode(flat_deltas, anchors).view(1, -1, 4)
+        return rpn.filter_proposals(proposals, scores, [size], [level.numel() for level in logits])
+
+    options: dict[str, Any] = {"layout": "rpn", "num_classes": 1, "input_height": size[0], "input_width": size[1]}
+    return Contest(
+        lambda: setting.engine.detect(logits, boxes=deltas, max_detections=1000, **options),
+        lambda results: check_boxes(results[0], library()[0][0]),
+        lambda: iter([("library", library)]),
+    )
+
+
 def raw_yolo(rng: Rng, objects: int = 20) -> list[Array]:
     """YOLOv8's three maps. Each object fires the nine cells round its centre, on the level that suits its size."""
     levels = [rng.standard_normal((4 * BINS + CLASSES, SIDE // stride, SIDE // stride), "f4") for stride in STRIDES]
@@ -189,6 +210,7 @@ SWEEP = {
     "detect/retinanet-all-pass": Row(partial(retinanet, size=(384, 640), mean_logit=-1)),
     "detect/faster-rcnn-25": Row(partial(faster_rcnn, objects=1)),
     "detect/faster-rcnn-10k": Row(partial(faster_rcnn, objects=400)),
+    "detect/rpn": Row(region_proposals),
     "detect/ssd": Row(partial(ssd, background=8)),
     "detect/ssd-noise": Row(partial(ssd, background=0)),
 }

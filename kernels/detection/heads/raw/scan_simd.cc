@@ -160,12 +160,12 @@ void FindSuspects(const Gated<T>& tile, Suspects& suspects) {
 // infinity. No other class can pass.
 class BufferedClasses {
  public:
-  BufferedClasses(float* buffer, int first, int end, Appender& appender)
-      : buffer_(buffer),
+  BufferedClasses(int first, int end, ScanOutput& output)
+      : buffer_(output.class_buffer),
         first_(first),
         count_(end - first),
         padded_(RoundUp(count_, static_cast<int>(hn::Lanes(Floats())))),
-        appender_(appender) {}
+        output_(output) {}
 
   void Load(const ClassValues& values) {
     const Floats d;
@@ -201,7 +201,7 @@ class BufferedClasses {
     return sum;
   }
 
-  void AppendOne(const ScoredCandidate& candidate) { appender_.Append(candidate); }
+  void AppendOne(const ScoredCandidate& candidate) { output_.Append(candidate); }
 
   template <class Offer>
   void AppendEach(float lowest, const Offer& offer) {
@@ -211,7 +211,7 @@ class BufferedClasses {
           hn::And(hn::FirstN(d, count_ - start), hn::Ge(hn::LoadU(d, buffer_ + start), hn::Set(d, lowest)));
       for (uint64_t bits = BitsOf(d, passing); bits != 0; bits &= bits - 1) {
         const int label = start + LowestBit(bits);
-        appender_.Append(offer(first_ + label, buffer_[label]));
+        output_.Append(offer(first_ + label, buffer_[label]));
       }
     }
   }
@@ -236,12 +236,12 @@ class BufferedClasses {
   int first_;
   int count_;
   int padded_;
-  Appender& appender_;
+  ScanOutput& output_;
 };
 
-// NOLINTNEXTLINE(readability-non-const-parameter): BufferedClasses writes to the buffer.
-void SelectInTile(const Task& task, const RawScores& scores, const ScanTile& tile, float* class_buffer,
-                  Appender& appender) {
+// Shared code is compiled for the target only where it is inlined.
+[[gnu::flatten]] void SelectInTile(const Task& task, const RawScores& scores, const ScanTile& tile,
+                                   ScanOutput& output) {
   const Part& part = scores.gated().parts[tile.part];
   const int start = scores.StartOf(tile);
   Suspects suspects;
@@ -255,7 +255,7 @@ void SelectInTile(const Task& task, const RawScores& scores, const ScanTile& til
   for (const Suspect suspect : std::span(suspects.items.data(), suspects.count)) {
     const int first = has_bands ? scores.first_gated + LowestBit(suspect.bands) * band : 0;
     const int end = has_bands ? scores.first_gated + (HighestBit(suspect.bands) + 1) * band : scores.channels;
-    BufferedClasses classes(class_buffer, first, std::min(end, scores.channels), appender);
+    BufferedClasses classes(first, std::min(end, scores.channels), output);
     scores.Select(task, scores.AnchorOf(tile, suspect.cell), classes);
   }
 }
@@ -269,9 +269,8 @@ namespace aftermath::detection {
 
 HWY_EXPORT(SelectInTile);
 
-void SelectInTile(const Task& task, const RawScores& scores, const ScanTile& tile, float* class_buffer,
-                  Appender& appender) {
-  HWY_DYNAMIC_DISPATCH(SelectInTile)(task, scores, tile, class_buffer, appender);
+void SelectInTile(const Task& task, const RawScores& scores, const ScanTile& tile, ScanOutput& output) {
+  HWY_DYNAMIC_DISPATCH(SelectInTile)(task, scores, tile, output);
 }
 
 }  // namespace aftermath::detection
