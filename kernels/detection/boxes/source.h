@@ -2,6 +2,7 @@
 // is read from the input when it is needed.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -19,6 +20,8 @@ using Key = uint64_t;
 
 AFTERMATH_HD uint32_t ScoreBits(Key key) { return static_cast<uint32_t>(key >> 32); }
 AFTERMATH_HD float ScoreOf(Key key) { return FromOrderedBits(ScoreBits(key)); }
+
+inline constexpr int kKeysPrefetchedAhead = 16;
 
 struct Candidate {
   int image;
@@ -88,6 +91,13 @@ struct BoxSource {
         first_box != nullptr ? first_box[candidate.image] * rows.box_stride : candidate.image * rows.image_stride;
     return image_start + candidate.index * rows.box_stride + candidate.label * rows.class_stride +
            column * rows.value_stride;
+  }
+
+  // For a CPU's loop over keys, whose boxes lie all over the input.
+  [[gnu::always_inline]] void PrefetchBox(int image, Key key) const {
+    if (!boxes.values) return;
+    __builtin_prefetch(boxes.values.As<std::byte>() +
+                       ptrdiff_t{Position(boxes, Unpack(image, key), 0)} * SizeOf(boxes.values.dtype));
   }
 
   [[nodiscard]] AFTERMATH_HD bool oriented() const { return format == BoxFormat::kCxcywhr; }

@@ -97,6 +97,9 @@ AFTERMATH_HD void WriteImage(const Task& task, int image, const Key* kept, int c
     const ImageMap map = task.mapping.placement ? MapOf(task.mapping, image) : ImageMap{};
     AFTERMATH_UNROLL(1)
     for (int i = range.first; i < count; i += range.stride) {
+#ifndef __CUDA_ARCH__
+      if (i + kKeysPrefetchedAhead < count) task.source.PrefetchBox(image, kept[i + kKeysPrefetchedAhead]);
+#endif
       WriteRow<Box>(task, map, task.source.Unpack(image, kept[i]), ScoreOf(kept[i]), first_row + i);
     }
   }

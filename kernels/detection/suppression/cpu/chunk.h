@@ -106,11 +106,7 @@ class CpuChunk {
     const BoxSource source = task_.source;  // A copy stays in registers.
     if (task_.images > 1 && tuning::cpu_prefetch_boxes() != 0) {
       // The scan of the other images has pushed them out of the caches, and a short loop has more misses in flight.
-      const ptrdiff_t bytes = SizeOf(source.boxes.values.dtype);
-      for (const Key key : keys_) {
-        const int position = source.Position(source.boxes, source.Unpack(image, key), 0);
-        __builtin_prefetch(source.boxes.values.As<std::byte>() + position * bytes);
-      }
+      for (const Key key : keys_) source.PrefetchBox(image, key);
     }
     boxes_.resize(keys_.size());
     const auto load = [&]() __attribute__((always_inline)) {

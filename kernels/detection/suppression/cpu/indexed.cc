@@ -56,7 +56,9 @@ void List(const Task& task, const SoftScene& soft, const CpuContext& context) {
   for (int image = 0; image < task.images; ++image) {
     context.Check();
     const ClassNumbers classes(task, image);
-    for (const Key key : ListOf(task, image)) {
+    const std::span<const Key> keys = ListOf(task, image);
+    for (size_t ahead = kKeysPrefetchedAhead; const Key key : keys) {
+      if (ahead < keys.size()) source.PrefetchBox(image, keys[ahead++]);
       const Candidate candidate = source.Unpack(image, key);
       const int class_number = earlier_classes + classes.Of(candidate.label);
       soft.scene.ranked<Box>()[rank] = source.Load<Box>(candidate);

@@ -8,11 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <span>
 #include <type_traits>
 #include <vector>
 
-#include "kernels/detection/suppression/cpu/cells.h"
 #include "kernels/detection/suppression/scene/scene.h"
 #include "kernels/detection/tuning.h"
 #include "kernels/primitives/checkpoints.h"
@@ -30,6 +28,34 @@ namespace {
 
 constexpr int kStepsBetweenChecks = 1024;
 
+template <class Box>
+[[gnu::flatten]] void FillIndex(const Scene scene, const CpuContext& context) {
+  static thread_local const hwy::Sorter sorter;
+  constexpr int kAhead = 16;
+  static_assert(sizeof(SlotKey) == sizeof(hwy::uint128_t));
+  Checkpoints checkpoints(context);
+  for (int first = 0; first < scene.size; first += kStepsBetweenChecks) {
+    for (int rank = first; rank < std::min(first + kStepsBetweenChecks, scene.size); ++rank) scene.MakeKey<Box>(rank);
+    checkpoints.Spend(kStepsBetweenChecks);
+  }
+  context.Check();
+  sorter(reinterpret_cast<hwy::uint128_t*>(scene.keys), scene.size, hwy::SortAscending());
+  context.Check();
+  SlotRange group{};
+  for (int slot = 0; slot < RoundUp(scene.size, kFanout); ++slot) {
+    if (slot == group.end && slot < scene.size) group = scene.FindGroup(scene.keys[slot].group());
+    if (slot + kAhead < scene.size) {
+      __builtin_prefetch(scene.ranked<Box>() + scene.keys[slot + kAhead].rank());
+      __builtin_prefetch(scene.slots + scene.keys[slot + kAhead].rank());
+    }
+    scene.Place<Box>(slot, group);
+    checkpoints.Spend(1);
+  }
+  for (int level = 1; level < scene.index.levels; ++level) {
+    for (int entry = 0; entry < scene.index.entries[level]; ++entry) scene.index.Bound(level, entry);
+  }
+}
+
 [[gnu::flatten]] void CountTests(const Scene& scene, const CpuContext& context) {
   SceneTotals& totals = *scene.totals;
   for (int leaf = 0; leaf * kFanout < totals.boxes && !scene.too_dense(); ++leaf) {
@@ -43,66 +69,75 @@ constexpr int kStepsBetweenChecks = 1024;
   }
 }
 
+void Index(const Scene& scene, const CpuContext& context) {
+  *scene.totals = {};
+  scene.rules.oriented ? FillIndex<OrientedBox>(scene, context) : FillIndex<AxisBox>(scene, context);
+  CountTests(scene, context);
+}
+
 // The boxes that are near any of one leaf's. Where they are few, looking through them all is several times quicker than
 // a search from the root for each of the leaf's boxes.
-template <class Box>
 class Neighborhood {
  public:
   [[nodiscard]] bool Covers(int slot) const { return slot / kFanout == leaf_; }
 
   [[gnu::flatten]] void Gather(const Scene& scene, int leaf) {
     leaf_ = -1;
+    count_ = 0;
     const SlotRange group = scene.group_slots[leaf * kFanout];
     if (group.end < (leaf + 1) * kFanout) return;
-    size_t count = 0;
-    const auto add = [&](int of_leaf, uint32_t lanes) {
-      if (count + std::popcount(lanes) > most_) return false;
-      for (; lanes != 0; lanes &= lanes - 1, ++count) {
-        slots_[count] = of_leaf * kFanout + LowestBit(lanes);
-        boxes_[count] = scene.placed<Box>()[slots_[count]];
-      }
-      return true;
-    };
-    const Footprint bounds = scene.index.Entry(1, leaf);
-    bool fits = add(leaf, ~0U);
-    scene.index.Walk<VectorSearch>(bounds, group, 0, [&](int other, uint32_t lanes) {
-      return fits = fits && (other == leaf || add(other, lanes));
+    bool fits = Add(scene.index.nodes[0][leaf], leaf, ~0U);
+    scene.index.Walk<VectorSearch>(scene.index.Entry(1, leaf), group, 0, [&](int other, uint32_t lanes) {
+      return fits = fits && (other == leaf || Add(scene.index.nodes[0][other], other, lanes));
     });
-    if (!fits) return;
-    const CellScale scale({bounds.x.low, bounds.y.low, bounds.x.high, bounds.y.high}, scene.rules.metric,
-                          scene.rules.oriented);
-    TakeFootprints(std::span<const Box>(boxes_.data(), count), scale, cells_);
-    for (size_t block = 0; block < cells_.size(); ++block) {
-      present_[block] =
-          ~uint64_t{0} >> (CellBlock::kSize - std::min(count - block * CellBlock::kSize, CellBlock::kSize));
-    }
-    leaf_ = leaf;
+    if (fits) leaf_ = leaf;
   }
 
-  // Calls visit(other) for the slots that may be near a covered one, until that returns false.
+  // Calls visit(other) for the slots that are near a covered one, until that returns false.
   template <class Visit>
   void VisitNear(int slot, const Visit& visit) const {
-    Matches matches;
-    find_meeting_(cells_, present_.data(), cells_[0], slot % kFanout, &matches);
-    matches.words[0] &= ~(uint64_t{1} << slot % kFanout);
-    for (uint64_t filled = matches.filled; filled != 0; filled &= filled - 1) {
-      const int block = LowestBit(filled);
-      for (uint64_t bits = matches.words[block]; bits != 0; bits &= bits - 1) {
-        if (!visit(slots_[block * CellBlock::kSize + LowestBit(bits)])) return;
+    const int own = slot % kFanout;
+    const Footprint footprint{{low[0][own], high[0][own]}, {low[1][own], high[1][own]}, {low[2][own], high[2][own]}};
+    uint64_t others = ~(uint64_t{1} << own);
+    for (int first = 0; first < count_; first += 2 * kFanout, others = ~uint64_t{0}) {
+      uint64_t near =
+          uint64_t{Meeting(*this, first + kFanout, footprint)} << kFanout | Meeting(*this, first, footprint);
+      near &= others & ~uint64_t{0} >> std::max(first + 2 * kFanout - count_, 0);
+      for (; near != 0; near &= near - 1) {
+        if (!visit(slots_[first + LowestBit(near)])) return;
       }
     }
   }
 
- private:
-  static constexpr size_t kCapacity = 1024;
+  static constexpr int kCapacity = 1024;
+  static constexpr int kPadded = kCapacity + kFanout / 2;  // Rows 4 KiB apart would compete for the same cache lines.
 
-  const size_t most_ = std::min<size_t>(tuning::cpu_largest_neighborhood(), kCapacity);
-  MeetingFinder* find_meeting_ = ChooseMeetingFinder();
+  // Footprints, laid out as in an IndexNode. The leaf's own come first.
+  alignas(64) float low[IndexNode::kAxes][kPadded] = {};
+  alignas(64) float high[IndexNode::kAxes][kPadded] = {};
+
+ private:
+  bool Add(const IndexNode& node, int leaf, uint32_t lanes) {
+    if (count_ + std::popcount(lanes) > most_) return false;
+    const NodeFloats d;
+    const hn::RebindToSigned<NodeFloats> di;
+    for (int i = 0; i < kFanout; i += static_cast<int>(hn::Lanes(d))) {
+      const uint64_t bits = lanes >> i;
+      const auto taken = hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
+      for (int axis = 0; axis < IndexNode::kAxes; ++axis) {
+        hn::StoreU(hn::Compress(hn::LoadU(d, &node.low[axis][i]), taken), d, &low[axis][count_]);
+        hn::StoreU(hn::Compress(hn::LoadU(d, &node.high[axis][i]), taken), d, &high[axis][count_]);
+      }
+      hn::StoreU(hn::Compress(hn::Iota(di, leaf * kFanout + i), hn::RebindMask(di, taken)), di, &slots_[count_]);
+      count_ += static_cast<int>(hn::CountTrue(d, taken));
+    }
+    return true;
+  }
+
+  const int64_t most_ = std::min<int64_t>(tuning::cpu_largest_neighborhood(), kCapacity - kFanout);
   int leaf_ = -1;
-  std::array<int, kCapacity> slots_;  // The leaf's own come first.
-  std::array<Box, kCapacity> boxes_;
-  std::array<uint64_t, kCapacity / CellBlock::kSize> present_;
-  std::vector<CellBlock> cells_;
+  int count_ = 0;
+  std::array<int, kPadded> slots_;
 };
 
 template <class Box>
@@ -205,7 +240,7 @@ class Resolver {
   const Scene scene_;
   const CpuContext& context_;
   const int64_t matches_for_whole_leaves_ = tuning::cpu_matches_for_whole_blocks();
-  Neighborhood<Box> neighborhood_;
+  Neighborhood neighborhood_;
   std::vector<int> worse_;
   uint32_t steps_ = 0;
 };
@@ -221,45 +256,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace aftermath::detection {
 
-HWY_EXPORT(CountTests);
+HWY_EXPORT(Index);
 HWY_EXPORT(Resolve);
 
-namespace {
-
-template <class Box>
-void FillIndex(const Scene scene, const CpuContext& context) {
-  static thread_local const hwy::Sorter sorter;
-  constexpr int kAhead = 16;
-  static_assert(sizeof(SlotKey) == sizeof(hwy::uint128_t));
-  Checkpoints checkpoints(context);
-  for (int rank = 0; rank < scene.size; ++rank) {
-    scene.MakeKey<Box>(rank);
-    checkpoints.Spend(1);
-  }
-  context.Check();
-  sorter(reinterpret_cast<hwy::uint128_t*>(scene.keys), scene.size, hwy::SortAscending());
-  context.Check();
-  SlotRange group{};
-  for (int slot = 0; slot < RoundUp(scene.size, kFanout); ++slot) {
-    if (slot == group.end && slot < scene.size) group = scene.FindGroup(scene.keys[slot].group());
-    if (slot + kAhead < scene.size) {
-      __builtin_prefetch(scene.ranked<Box>() + scene.keys[slot + kAhead].rank());
-      __builtin_prefetch(scene.slots + scene.keys[slot + kAhead].rank());
-    }
-    scene.Place<Box>(slot, group);
-    checkpoints.Spend(1);
-  }
-  for (int level = 1; level < scene.index.levels; ++level) {
-    for (int entry = 0; entry < scene.index.entries[level]; ++entry) scene.index.Bound(level, entry);
-  }
-}
-
-}  // namespace
-
 bool IndexOnCpu(const Scene& scene, const CpuContext& context) {
-  *scene.totals = {};
-  scene.rules.oriented ? FillIndex<OrientedBox>(scene, context) : FillIndex<AxisBox>(scene, context);
-  HWY_DYNAMIC_DISPATCH(CountTests)(scene, context);
+  HWY_DYNAMIC_DISPATCH(Index)(scene, context);
   return !scene.too_dense();
 }
 

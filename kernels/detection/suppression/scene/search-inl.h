@@ -40,17 +40,23 @@ HWY_INLINE std::array<float, kFanout> OverlapsWithLeaf(const AxisBox& box, const
   return overlaps;
 }
 
+// A bit for each of the 32 footprints from `first` on that meets this one.
+template <class Footprints>
+HWY_INLINE uint32_t Meeting(const Footprints& others, size_t first, const Footprint& footprint) {
+  const NodeFloats d;
+  return EntriesWhere(d, [&](size_t i) {
+    const auto meet = [&](int axis, Interval own) {
+      return hn::And(hn::Le(hn::LoadU(d, &others.low[axis][first + i]), hn::Set(d, own.high)),
+                     hn::Le(hn::Set(d, own.low), hn::LoadU(d, &others.high[axis][first + i])));
+    };
+    return hn::And(hn::And(meet(0, footprint.x), meet(1, footprint.y)), meet(2, footprint.area));
+  });
+}
+
 // Shared code that calls this is not compiled for the target, so its caller must be [[gnu::flatten]].
 struct VectorSearch {
   static uint32_t Meeting(const IndexNode& node, uint32_t entries, const Footprint& footprint) {
-    const NodeFloats d;
-    return entries & EntriesWhere(d, [&](size_t i) {
-             const auto meet = [&](int axis, Interval own) {
-               return hn::And(hn::Le(hn::LoadU(d, &node.low[axis][i]), hn::Set(d, own.high)),
-                              hn::Le(hn::Set(d, own.low), hn::LoadU(d, &node.high[axis][i])));
-             };
-             return hn::And(hn::And(meet(0, footprint.x), meet(1, footprint.y)), meet(2, footprint.area));
-           });
+    return entries & HWY_NAMESPACE::Meeting(node, 0, footprint);
   }
 };
 
