@@ -151,25 +151,26 @@ int CountSignChanges(const Strip& strip, const Patch& patch) {
   return changes;
 }
 
-using Ints = hn::RebindToSigned<Floats>;
-using FloatLanes = hn::Vec<Floats>;
+using Columns = hn::CappedTag<float, SampledPatch::kColumns>;
+using Ints = hn::RebindToSigned<Columns>;
+using FloatLanes = hn::Vec<Columns>;
 
-HWY_INLINE hn::Mask<Floats> AreInside(const Patch& patch, FloatLanes values) {
-  return hn::Gt(values, hn::Set(Floats(), patch.highest_outside));
+HWY_INLINE hn::Mask<Columns> AreInside(const Patch& patch, FloatLanes values) {
+  return hn::Gt(values, hn::Set(Columns(), patch.highest_outside));
 }
 
 // Strip::FirstRowPast, with the same bits. The samples `upper` are at the map's row `cell`.
 HWY_INLINE hn::Vec<Ints> FirstRowsPast(const Patch& patch, const MaskAxis& y, FloatLanes upper, FloatLanes lower,
-                                       int cell, hn::Mask<Floats> enter) {
-  const auto all = [](auto value) HWY_ATTR { return hn::Set(Floats(), static_cast<float>(value)); };
+                                       int cell, hn::Mask<Columns> enter) {
+  const auto all = [](auto value) HWY_ATTR { return hn::Set(Columns(), static_cast<float>(value)); };
   const auto share = hn::Div(upper, hn::Sub(upper, lower));
   const auto position = hn::Add(all(cell), hn::IfThenElse(hn::IsNaN(share), all(0.5F), share));
   const auto crossing = hn::Mul(hn::Sub(position, all(y.origin)), all(y.inverse_step));
   const auto rows = hn::Clamp(hn::Add(crossing, all(1.5F)), all(0), all(y.end - y.first_pixel + 1));
   const auto nearest = hn::Sub(hn::ConvertTo(Ints(), rows), hn::Set(Ints(), 1));  // From the first pixel.
-  const auto at_nearest = hn::Clamp(hn::Add(all(y.origin), hn::Mul(hn::ConvertTo(Floats(), nearest), all(y.step))),
+  const auto at_nearest = hn::Clamp(hn::Add(all(y.origin), hn::Mul(hn::ConvertTo(Columns(), nearest), all(y.step))),
                                     all(y.first_cell), all(y.last_cell));
-  const auto sample = MixLanes(Floats(), upper, lower, hn::Clamp(hn::Sub(at_nearest, all(cell)), all(0), all(1)));
+  const auto sample = MixLanes(Columns(), upper, lower, hn::Clamp(hn::Sub(at_nearest, all(cell)), all(0), all(1)));
   const auto is_short = hn::VecFromMask(Ints(), hn::RebindMask(Ints(), hn::Xor(AreInside(patch, sample), enter)));
   return hn::Min(hn::Sub(hn::Add(nearest, hn::Set(Ints(), y.first_pixel)), is_short), hn::Set(Ints(), y.end - 1));
 }
@@ -188,17 +189,24 @@ void SampleColumns(const Strip& strip, const Patch& shared_patch, int first_colu
     rights[i] = taps.right;
     weights[i] = taps.weight;
   }
-  for (int i = 0; i < kColumns; i += static_cast<int>(hn::Lanes(Floats()))) {
-    auto upper = hn::Zero(Floats());
+  for (int i = 0; i < kColumns; i += static_cast<int>(hn::Lanes(Columns()))) {
+    // Picking from two neighbouring vectors is several times quicker than gathering.
+    const auto lanes = static_cast<int>(hn::Lanes(Columns()));
+    const bool are_close = lanes > 1 && rights[i + lanes - 1] - lefts[i] < 2 * lanes;
+    auto upper = hn::Zero(Columns());
     auto signs = hn::Zero(Ints());
     for (int row = 0; row < strip.patch_rows(); ++row) {
       const auto cells_at = [&](const int* columns) HWY_ATTR {
         const float* cells = patch.cells + ptrdiff_t{row} * strip.patch_columns();
-        return hn::Sub(hn::GatherIndex(Floats(), cells, hn::LoadU(Ints(), columns)), hn::Set(Floats(), patch.level));
+        const auto places = hn::LoadU(Ints(), columns);
+        if (!are_close) return hn::GatherIndex(Columns(), cells, places);
+        const float* window = cells + lefts[i];
+        return hn::TwoTablesLookupLanes(Columns(), hn::LoadU(Columns(), window), hn::LoadU(Columns(), window + lanes),
+                                        hn::IndicesFromVec(Columns(), hn::Sub(places, hn::Set(Ints(), lefts[i]))));
       };
-      const auto left = cells_at(&lefts[i]);
-      const auto right = cells_at(&rights[i]);
-      const auto lower = MixLanes(Floats(), left, right, hn::LoadU(Floats(), &weights[i]));
+      const auto left = hn::Sub(cells_at(&lefts[i]), hn::Set(Columns(), patch.level));
+      const auto right = hn::Sub(cells_at(&rights[i]), hn::Set(Columns(), patch.level));
+      const auto lower = MixLanes(Columns(), left, right, hn::LoadU(Columns(), &weights[i]));
       // Two cells that agree decide the sign, however their mix rounds.
       const auto unsure = hn::Xor(AreInside(patch, left), AreInside(patch, right));
       const auto inside = AreInside(patch, hn::IfThenElse(unsure, lower, left));

@@ -7,6 +7,9 @@
 
 namespace aftermath::detection {
 
+// SampleColumns reads whole vectors, which may end this far past a patch.
+inline constexpr int kCellsReadPastPatch = 2 * SampledPatch::kColumns;
+
 inline constexpr int kCpuStripColumns = 1024;
 
 // A patch is wide enough that its rows are several cache lines, however tall the map.

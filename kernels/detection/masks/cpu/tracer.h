@@ -129,7 +129,7 @@ class Tracer {
   int row_;
   const CpuContext& context_;
   MaskMeasures measures_{};
-  std::unique_ptr<float[]> cells_ = std::make_unique_for_overwrite<float[]>(limits_.patch_cells);
+  std::unique_ptr<float[]> cells_ = std::make_unique_for_overwrite<float[]>(limits_.patch_cells + kCellsReadPastPatch);
   std::unique_ptr<uint32_t[]> signs_ = std::make_unique_for_overwrite<uint32_t[]>(SignWordsFor(limits_.patch_cells));
   std::vector<uint32_t> sample_signs_;
   std::vector<int> rows_past_;
