@@ -122,6 +122,16 @@ Request RandomDerived(unsigned seed) {
   return request;
 }
 
+Request AtTheMapsSize(Request request) {
+  const Shape& shape = request.inputs.at("logits").shape;
+  std::vector<int64_t> sizes;
+  for (int64_t image = 0; image < shape[0]; ++image) sizes.insert(sizes.end(), {shape[2], shape[3]});
+  request.inputs["image_sizes"] = Integers({shape[0], 2}, sizes);
+  request.inputs.erase("image_rects");
+  for (const char* name : {"input_height", "input_width"}) request.parameters.erase(name);
+  return request;
+}
+
 Request ChannelsLast(Request request) {
   Tensor& maps = request.inputs.at(request.op == "semantic_map" ? "logits" : "mask_logits");
   const std::vector<float> planar = maps.floats();
@@ -154,9 +164,9 @@ class LabelMaps : public DeviceTest {};
 AFTERMATH_ON_EACH_DEVICE(LabelMaps);
 
 TEST_P(LabelMaps, ClassesAreThoseOfSamplingEveryPixel) {
-  for (unsigned seed = 0; seed < 120; ++seed) {
+  for (unsigned seed = 0; seed < 160; ++seed) {
     SCOPED_TRACE(seed);
-    const Request request = RandomSemantic(seed);
+    const Request request = seed < 120 ? RandomSemantic(seed) : AtTheMapsSize(RandomSemantic(seed));
     const Tensors got = Run(seed % 2 == 0 ? request : ChannelsLast(request));
     const Shape& shape = got.at("labels").shape;
     const std::vector<int64_t> expected = ExpectedClasses(request, shape);

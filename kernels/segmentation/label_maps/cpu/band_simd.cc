@@ -46,7 +46,7 @@ class BandPainter {
 
   void Paint() {
     const AxisSampler& down = band_.sampler.y;
-    ListTaps();
+    const bool columns_are_cells = ListTaps();
     std::fill_n(scratch_.tallies, lineup_.count, QueryTally{});
     int y = down.first_pixel + PartitionPoint(down.end_pixel - down.first_pixel, [&](int i) {
               return down.CellBefore(down.first_pixel + i) < band_.first_row;
@@ -57,6 +57,10 @@ class BandPainter {
       above_ = below_ = scratch_.rows[0];
       if (row + 1 < contest_.maps.height) below_ = MakeRow(row + 1, scratch_.rows[1]);
       for (bool searched = false; TakeRows(y, row); y += rows_) {
+        if (kRule == Rule::kClasses && columns_are_cells && rows_ == 1 && fractions_[0] == 0) {
+          PaintCells();
+          continue;
+        }
         if (!std::exchange(searched, true)) FindCandidates();
         for (int left = band_.sampler.x.first_pixel; left < band_.sampler.x.end_pixel; left += LaneCount()) {
           PaintStrip(left);
@@ -69,14 +73,18 @@ class BandPainter {
  private:
   static constexpr bool kQueries = kRule == Rule::kQueries;
 
-  // Lanes past the last pixel repeat it.
-  void ListTaps() const {
+  // Lanes past the last pixel repeat it. Returns whether the pixels lie exactly on neighbouring cells.
+  [[nodiscard]] bool ListTaps() const {
     const AxisSampler& across = band_.sampler.x;
+    bool are_cells = true;
     for (int x = across.first_pixel; x < across.end_pixel + kMostLanes; ++x) {
-      const Tap tap = Tap::Of(across, std::min(x, across.end_pixel - 1));
+      const int pixel = std::min(x, across.end_pixel - 1);
+      const Tap tap = Tap::Of(across, pixel);
       scratch_.tap_cells[x] = tap.cell;
       scratch_.tap_fractions[x] = tap.fraction;
+      are_cells &= tap.fraction == 0 && tap.cell - scratch_.tap_cells[across.first_pixel] == pixel - across.first_pixel;
     }
+    return are_cells;
   }
 
   // The last cell stands in for its missing neighbours.
@@ -144,6 +152,24 @@ class BandPainter {
       // A query decides a quad only if it also owns all of it.
       if (kQueries) is_decided = hn::And(is_decided, hn::RebindMask(kInts, hn::Ge(least, hn::Zero(kFloats))));
       hn::StoreU(hn::IfThenElse(is_decided, some_slot, hn::Set(kInts, kNoSlot)), kInts, scratch_.winners + x);
+    }
+  }
+
+  // Where a model's maps already have the image's size, each sample is a cell.
+  void PaintCells() {
+    const AxisSampler& across = band_.sampler.x;
+    for (int left = across.first_pixel; left < across.end_pixel; left += LaneCount()) {
+      const float* cells = above_ + scratch_.tap_cells[left];
+      auto best = hn::LoadU(kFloats, cells);
+      auto winners = hn::Zero(kInts);
+      for (int slot = 1; slot < lineup_.count; ++slot) {
+        const auto values = hn::LoadU(kFloats, cells + slot * stride_);
+        winners = hn::IfThenElse(hn::RebindMask(kInts, hn::Gt(values, best)), hn::Set(kInts, slot), winners);
+        best = hn::Max(best, values);
+      }
+      const int width = std::min(LaneCount(), across.end_pixel - left);
+      Write(winners, left, width, 0, 1);
+      if (counts_) Count(winners, ~0U, true, left, width, 0, 1);
     }
   }
 
