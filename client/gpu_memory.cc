@@ -11,7 +11,9 @@
 namespace aftermath::client {
 namespace {
 
-// Returns the CUresult, which is 0 for success.
+using DevicePointer = unsigned long long;  // CUdeviceptr
+
+// The arguments must have the function's own types. Returns the CUresult, which is 0 for success.
 template <class... Arguments>
 int TryDriver(const char* name, Arguments... arguments) {
   const std::unique_ptr<void, int (*)(void*)> driver(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), dlclose);
@@ -43,23 +45,27 @@ class CurrentContext {
 }  // namespace
 
 GpuMemory::GpuMemory(std::span<std::byte> memory) : address_(memory.data()) {
-  std::byte* base = nullptr;
+  const auto address = reinterpret_cast<DevicePointer>(address_);
+  DevicePointer base = 0;
   size_t allocated = 0;
   CallDriver("cuCtxGetCurrent", &context_);
-  CallDriver("cuMemGetAddressRange_v2", &base, &allocated, address_);
-  offset_ = address_ - base;
+  CallDriver("cuMemGetAddressRange_v2", &base, &allocated, address);
+  offset_ = address - base;
   std::array<char, 64> handle{};
-  if (TryDriver("cuIpcGetMemHandle", &handle, base) == 0) handle_.emplace(handle.begin(), handle.end());
+  if (TryDriver("cuIpcGetMemHandle", static_cast<void*>(&handle), base) == 0)
+    handle_.emplace(handle.begin(), handle.end());
 }
 
 void GpuMemory::CopyTo(std::span<std::byte> host) const {
   const CurrentContext current(context_);
-  CallDriver("cuMemcpyDtoH_v2", host.data(), address_, host.size());
+  CallDriver("cuMemcpyDtoH_v2", static_cast<void*>(host.data()), reinterpret_cast<DevicePointer>(address_),
+             host.size());
 }
 
 void GpuMemory::CopyFrom(std::span<const std::byte> host) const {
   const CurrentContext current(context_);
-  CallDriver("cuMemcpyHtoD_v2", address_, host.data(), host.size());
+  CallDriver("cuMemcpyHtoD_v2", reinterpret_cast<DevicePointer>(address_), static_cast<const void*>(host.data()),
+             host.size());
   // A copy from pageable memory may return before it has reached the GPU.
   CallDriver("cuStreamSynchronize", static_cast<void*>(nullptr));
 }

@@ -22,7 +22,9 @@ void DirectCall::End(Answer answer) {
 DirectCall::Answer DirectCall::TakeAnswer() {
   const auto has_ended = [this] { return has_ended_; };
   std::unique_lock lock(mutex_);
-  if (ended_.wait_until(lock, deadline_, has_ended)) return std::move(answer_);
+  // With an older glibc, the standard library moves a deadline to the system's clock, and the last one would overflow.
+  if (deadline_ == Clock::time_point::max()) ended_.wait(lock, has_ended);
+  if (has_ended_ || ended_.wait_until(lock, deadline_, has_ended)) return std::move(answer_);
   // The executor looks at the deadline only of a request that runs, so one that waits is taken off its queue here.
   lock.unlock();
   MarkCancelled();

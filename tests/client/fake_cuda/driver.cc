@@ -7,6 +7,11 @@ namespace {
 constexpr int kInvalidContext = 201;
 constexpr int kNotSupported = 801;
 
+using DevicePointer = unsigned long long;
+
+// NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA passes addresses as integers.
+char* At(DevicePointer address) { return reinterpret_cast<char*>(address); }
+
 int the_context = 0;
 thread_local int pushed_contexts = 0;
 
@@ -37,14 +42,14 @@ int cuCtxPopCurrent_v2(void** /*context*/) {
   return 0;
 }
 
-int cuMemGetAddressRange_v2(void** base, size_t* /*bytes*/, void* address) {
+int cuMemGetAddressRange_v2(DevicePointer* base, size_t* /*bytes*/, DevicePointer address) {
   *base = address;
   return 0;
 }
 
-int cuIpcGetMemHandle(void* /*handle*/, const char* address) { return *address == 1 ? 0 : kNotSupported; }
-int cuMemcpyDtoH_v2(void* to, const void* from, size_t bytes) { return Copy(to, from, bytes); }
-int cuMemcpyHtoD_v2(void* to, const void* from, size_t bytes) { return Copy(to, from, bytes); }
+int cuIpcGetMemHandle(void* /*handle*/, DevicePointer address) { return *At(address) == 1 ? 0 : kNotSupported; }
+int cuMemcpyDtoH_v2(void* to, DevicePointer from, size_t bytes) { return Copy(to, At(from), bytes); }
+int cuMemcpyHtoD_v2(DevicePointer to, const void* from, size_t bytes) { return Copy(At(to), from, bytes); }
 int cuStreamSynchronize(void* /*stream*/) { return 0; }
 }
 #pragma GCC visibility pop
