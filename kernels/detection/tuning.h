@@ -53,6 +53,9 @@ inline const Tunable cpu_touching_samples("detection_cpu_touching_samples", 16);
 // The boxes near a leaf of the index are listed once for all of its own, if they are at most this many. Without:
 // scene/100k 1.5 times.
 inline const Tunable cpu_largest_neighborhood("detection_cpu_largest_neighborhood", 512);
+// Soft-NMS and box fusion take a large scene in batches of about this many boxes that lie together. Without: a million
+// scattered boxes 3.4 and 2.4 times, on one AVX-512 core.
+inline const Tunable cpu_scene_batch("detection_cpu_scene_batch", 256);
 // Soft-NMS lowers a whole leaf's scores with vectors where this many of its 32 boxes are near. Without:
 // soft/gaussian-1k 1.5 times.
 inline const Tunable cpu_soft_lanes_for_whole_leaves("detection_cpu_soft_lanes_for_whole_leaves", 4);

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "kernels/core/tuning.h"
 #include "tests/support/device_test.h"
 #include "tests/support/instruction_sets.h"
 #include "tests/support/workloads.h"
@@ -156,6 +157,8 @@ TEST_P(MergeBoxes, RandomScenesFollowTheDefinitions) {
         ToTensors(fuses ? PlainFusion(request, threshold) : PlainGreedy(request, threshold, over_smaller), size);
     const auto check = [&] { EXPECT_EQ(Run(request), expected); };
     GetParam() == Device::kCpu ? OnEachInstructionSet(check) : check();
+    const TuningOverride small_batches("detection_cpu_scene_batch", 0);
+    check();
   }
 }
 

@@ -58,7 +58,7 @@ struct Fusion {
 
   // All of `Lanes` call it, once the better boxes that this one meets are fused. Returns whether this lane wrote the
   // new cluster, and so must mark it kCurrent.
-  template <class Search, class Lanes>
+  template <class Search, class Lanes, class Atomics>
   [[nodiscard]] AFTERMATH_HD bool Fuse(const Merger& merger, int rank) const {
     const detection::Scene& scene = merger.scene;
     const int slot = scene.slots[rank];
@@ -70,7 +70,7 @@ struct Fusion {
     scene.VisitNear<Search>(slot, [&](int leaf, uint32_t lanes) {
       for (lanes &= own_lanes; lanes != 0; lanes &= lanes - 1) {
         const int other = leaf * detection::kFanout + LowestBit(lanes);
-        if (scene.ranks[other] >= rank || Atomic::Load(scene.claims[other]) != kCurrent) continue;
+        if (scene.ranks[other] >= rank || Atomics::Load(scene.claims[other]) != kCurrent) continue;
         if (const Word64 match = Match(by_slot[other], candidate.box, reach); match > best) {
           best = match;
           best_slot = other;
@@ -82,7 +82,7 @@ struct Fusion {
     if (overall == ScoreKey::kNone ? Lanes::Index() != 0 : best != overall) return false;
     by_slot[slot] = Joined(merger, best_slot, rank, candidate);
     merger.leaders[rank] = by_slot[slot].leader;
-    if (best_slot != Cluster::kNoSlot) Atomic::StoreMax(scene.claims[best_slot], int{kOutgrown});
+    if (best_slot != Cluster::kNoSlot) Atomics::StoreMax(scene.claims[best_slot], int{kOutgrown});
     return true;
   }
 

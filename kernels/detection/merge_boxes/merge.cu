@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(detection::kSceneThreads)
     // The two fences hand a cluster from the warp that wrote it to every lane of those that waited for it.
     __threadfence();
     __syncwarp();
-    if (!problem.fusion.Fuse<detection::WarpSearch, WholeWarp>(problem.merger, rank)) return;
+    if (!problem.fusion.Fuse<detection::WarpSearch, WholeWarp, Atomic>(problem.merger, rank)) return;
     __threadfence();
     atomicExch(scene.claims + slot, Fusion::kCurrent);
   });

@@ -2,6 +2,7 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "kernels/detection/merge_boxes/merge.h"
@@ -11,6 +12,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/detection/suppression/scene/batches-inl.h"
 #include "kernels/detection/suppression/scene/search-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,13 +20,33 @@ namespace aftermath::merge_boxes::HWY_NAMESPACE {
 
 [[gnu::flatten]] void FuseInTurn(const Problem& problem, const CpuContext& context) {
   constexpr int kBoxesBetweenChecks = 256;
-  const detection::Scene& scene = problem.merger.scene;
-  for (int rank = 0; rank < scene.totals->boxes; ++rank) {
-    if (rank % kBoxesBetweenChecks == 0) context.Check();
-    if (problem.fusion.Fuse<detection::HWY_NAMESPACE::VectorSearch, OneThread>(problem.merger, rank)) {
-      scene.claims[scene.slots[rank]] = Fusion::kCurrent;
+  using detection::HWY_NAMESPACE::ForEachBatch;
+  using detection::HWY_NAMESPACE::IsWorthBatching;
+  using detection::HWY_NAMESPACE::VectorSearch;
+  const Merger& merger = problem.merger;
+  const detection::Scene& scene = merger.scene;
+  const auto fuse = [&](const auto& ranks) {
+    for (int fused = 0; const int rank : ranks) {
+      if (fused++ % kBoxesBetweenChecks == 0) context.Check();
+      if (problem.fusion.Fuse<VectorSearch, OneThread, NonAtomic>(merger, rank))
+        scene.claims[scene.slots[rank]] = Fusion::kCurrent;
     }
-  }
+  };
+  const detection::SlotRange slots{0, scene.totals->boxes};
+  if (!IsWorthBatching(slots)) return fuse(std::views::iota(0, scene.totals->boxes));
+
+  const hwy::Sorter sorter;
+  const auto is_better = [&](int slot, int other) { return scene.ranks[other] < scene.ranks[slot]; };
+  ForEachBatch(scene, slots, context, is_better, [&](std::span<int> batch) {
+    for (int& item : batch) item = scene.ranks[item];
+    sorter(batch.data(), batch.size(), hwy::SortAscending());
+    // A short loop has many misses in flight.
+    for (const int rank : batch) {
+      __builtin_prefetch(&merger.Ranked(rank));
+      __builtin_prefetch(scene.slots + rank);
+    }
+    fuse(batch);
+  });
 }
 
 }  // namespace aftermath::merge_boxes::HWY_NAMESPACE
@@ -36,6 +58,8 @@ namespace aftermath::merge_boxes {
 HWY_EXPORT(FuseInTurn);
 
 namespace {
+
+constexpr int kCandidatesPrefetchedAhead = 16;
 
 template <class Step>
 void ForEachItem(int count, const CpuContext& context, const Step& step) {
@@ -86,7 +110,11 @@ void MergeOnCpu(const Problem& problem, const CpuContext& context) {
   if (report.failed()) return;
   if (merger.size() == 0) return merger.WriteCount(0);
   Rank(merger, context);
-  ForEachItem(merger.size(), context, [&](int rank) { problem.EnterScene(rank); });
+  ForEachItem(merger.size(), context, [&](int rank) {
+    const int ahead = rank + kCandidatesPrefetchedAhead;
+    if (ahead < merger.size() && merger.TakesPart(ahead)) __builtin_prefetch(&merger.Ranked(ahead));
+    problem.EnterScene(rank);
+  });
 
   const bool fuses = problem.method == Method::kFusion;
   if (!(fuses ? IndexOnCpu(merger.scene, context) : FindKeepersOnCpu(merger.scene, context))) {

@@ -20,6 +20,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/detection/suppression/scene/neighborhood-inl.h"
 #include "kernels/detection/suppression/scene/search-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -63,9 +64,18 @@ template <class Box>
     if (leaf % kStepsBetweenChecks == 0) context.Check();
   }
   if (!scene.counts_near_pairs()) return;
+  Neighborhood neighborhood;
   for (int slot = 0; slot < totals.boxes && !scene.too_dense(); ++slot) {
-    totals.near_pairs += scene.NearPairs<VectorSearch>(slot);
     if (slot % kStepsBetweenChecks == 0) context.Check();
+    if (slot % kFanout == 0) neighborhood.Gather(scene, slot / kFanout);
+    if (!neighborhood.Covers(slot)) {
+      totals.near_pairs += scene.NearPairs<VectorSearch>(slot);
+      continue;
+    }
+    neighborhood.VisitNear(slot, [&](int other) {
+      totals.near_pairs += other > slot ? 1 : 0;
+      return true;
+    });
   }
 }
 
@@ -74,71 +84,6 @@ void Index(const Scene& scene, const CpuContext& context) {
   scene.rules.oriented ? FillIndex<OrientedBox>(scene, context) : FillIndex<AxisBox>(scene, context);
   CountTests(scene, context);
 }
-
-// The boxes that are near any of one leaf's. Where they are few, looking through them all is several times quicker than
-// a search from the root for each of the leaf's boxes.
-class Neighborhood {
- public:
-  [[nodiscard]] bool Covers(int slot) const { return slot / kFanout == leaf_; }
-
-  [[gnu::flatten]] void Gather(const Scene& scene, int leaf) {
-    leaf_ = -1;
-    count_ = 0;
-    const SlotRange group = scene.group_slots[leaf * kFanout];
-    if (group.end < (leaf + 1) * kFanout) return;
-    bool fits = Add(scene.index.nodes[0][leaf], leaf, ~0U);
-    scene.index.Walk<VectorSearch>(scene.index.Entry(1, leaf), group, 0, [&](int other, uint32_t lanes) {
-      return fits = fits && (other == leaf || Add(scene.index.nodes[0][other], other, lanes));
-    });
-    if (fits) leaf_ = leaf;
-  }
-
-  // Calls visit(other) for the slots that are near a covered one, until that returns false.
-  template <class Visit>
-  void VisitNear(int slot, const Visit& visit) const {
-    const int own = slot % kFanout;
-    const Footprint footprint{{low[0][own], high[0][own]}, {low[1][own], high[1][own]}, {low[2][own], high[2][own]}};
-    uint64_t others = ~(uint64_t{1} << own);
-    for (int first = 0; first < count_; first += 2 * kFanout, others = ~uint64_t{0}) {
-      uint64_t near =
-          uint64_t{Meeting(*this, first + kFanout, footprint)} << kFanout | Meeting(*this, first, footprint);
-      near &= others & ~uint64_t{0} >> std::max(first + 2 * kFanout - count_, 0);
-      for (; near != 0; near &= near - 1) {
-        if (!visit(slots_[first + LowestBit(near)])) return;
-      }
-    }
-  }
-
-  static constexpr int kCapacity = 1024;
-  static constexpr int kPadded = kCapacity + kFanout / 2;  // Rows 4 KiB apart would compete for the same cache lines.
-
-  // Footprints, laid out as in an IndexNode. The leaf's own come first.
-  alignas(64) float low[IndexNode::kAxes][kPadded] = {};
-  alignas(64) float high[IndexNode::kAxes][kPadded] = {};
-
- private:
-  bool Add(const IndexNode& node, int leaf, uint32_t lanes) {
-    if (count_ + std::popcount(lanes) > most_) return false;
-    const NodeFloats d;
-    const hn::RebindToSigned<NodeFloats> di;
-    for (int i = 0; i < kFanout; i += static_cast<int>(hn::Lanes(d))) {
-      const uint64_t bits = lanes >> i;
-      const auto taken = hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
-      for (int axis = 0; axis < IndexNode::kAxes; ++axis) {
-        hn::StoreU(hn::Compress(hn::LoadU(d, &node.low[axis][i]), taken), d, &low[axis][count_]);
-        hn::StoreU(hn::Compress(hn::LoadU(d, &node.high[axis][i]), taken), d, &high[axis][count_]);
-      }
-      hn::StoreU(hn::Compress(hn::Iota(di, leaf * kFanout + i), hn::RebindMask(di, taken)), di, &slots_[count_]);
-      count_ += static_cast<int>(hn::CountTrue(d, taken));
-    }
-    return true;
-  }
-
-  const int64_t most_ = std::min<int64_t>(tuning::cpu_largest_neighborhood(), kCapacity - kFanout);
-  int leaf_ = -1;
-  int count_ = 0;
-  std::array<int, kPadded> slots_;
-};
 
 template <class Box>
 class Resolver {

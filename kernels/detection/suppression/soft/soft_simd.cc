@@ -2,8 +2,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <ranges>
+#include <span>
 #include <type_traits>
 
+#include "kernels/detection/suppression/cpu/ranking.h"
 #include "kernels/detection/suppression/soft/soft_scene.h"
 #include "kernels/detection/tuning.h"
 #include "kernels/primitives/checkpoints.h"
@@ -13,6 +16,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/detection/suppression/scene/batches-inl.h"
 #include "kernels/detection/suppression/scene/search-inl.h"
 #include "kernels/primitives/resampling-inl.h"
 #include "kernels/primitives/team.h"
@@ -88,11 +92,35 @@ template <class Box>
   const SoftImage<Box, VectorLanes> candidates(soft, task.rules, image, slots);
   Key* keys = task.candidates.Of(image);
   int kept = 0;
-  while (!candidates.Finished(kept)) {
-    context.Check();
-    for (int leaves = 0; leaves < kLeavesBetweenChecks && !candidates.Finished(kept);)
-      leaves += candidates.Step(keys, kept);
+  Checkpoints checkpoints(context);
+  // Slots that have not entered count as gone.
+  const auto take = [&](const auto& entering) {
+    for (const int slot : entering) {
+      soft.Enter<NonAtomic>(task, image, slots, slot);
+      checkpoints.Spend(1);
+    }
+    while (!candidates.Finished(kept)) {
+      context.Check();
+      for (int leaves = 0; leaves < kLeavesBetweenChecks && !candidates.Finished(kept);)
+        leaves += candidates.Step(keys, kept);
+    }
+  };
+  // A cap ties each box to all the others.
+  const bool capped = task.rules.max_kept < slots.end - slots.begin || task.rules.max_per_class != kNoLimit;
+  if (capped || !IsWorthBatching(slots)) {
+    take(std::views::iota(slots.begin, slots.end));
+    return kept;
   }
+  const auto always = [](int /*slot*/, int /*other*/) { return true; };
+  ForEachBatch(soft.scene, slots, context, always, [&](std::span<const int> batch) {
+    // A short loop has many misses in flight.
+    for (const int slot : batch) {
+      __builtin_prefetch(soft.keys + soft.scene.ranks[slot]);
+      __builtin_prefetch(soft.scene.slots + soft.scene.ranks[slot]);
+    }
+    take(batch);
+  });
+  Ranking(task.source, image, std::span(keys, kept)).SortAll();
   return kept;
 }
 
@@ -104,11 +132,6 @@ void SoftSuppress(const Task& task, const SoftScene& soft, const int* first, int
   std::fill_n(soft.min_scores, padded, kGone);
   for (int image = 0; image < task.images; ++image) {
     const SlotRange slots{first[image], first[image + 1]};
-    Checkpoints checkpoints(context);
-    for (int slot = slots.begin; slot < slots.end; ++slot) {
-      soft.Enter<NonAtomic>(task, image, slots, slot);
-      checkpoints.Spend(1);
-    }
     kept[image] = task.source.oriented() ? TakeAll<OrientedBox>(task, soft, image, slots, context)
                                          : TakeAll<AxisBox>(task, soft, image, slots, context);
   }
