@@ -15,10 +15,6 @@ using Cases = std::vector<Case>;
 using Send = std::function<client::Outputs(const client::Request&)>;
 enum class Calls : uint8_t { kUnary, kStream, kDirect };
 
-// The client's types are the kernels' in the same order, from 1.
-client::DType ToClient(DType dtype) { return static_cast<client::DType>(static_cast<int>(dtype) + 1); }
-client::Shape ToClient(const Shape& shape) { return {shape.sizes().begin(), shape.sizes().end()}; }
-
 Tensor FromClient(const client::Tensor& tensor, std::span<const std::byte> bytes) {
   return {
       static_cast<DType>(static_cast<int>(tensor.dtype()) - 1), Shape(tensor.shape()), {bytes.begin(), bytes.end()}};
@@ -196,6 +192,10 @@ const std::vector<Transport>& HostTransports() {
 }
 
 Transport GpuMemoryTransport() { return {"GPU memory", ThroughRegions<Calls::kDirect, Device::kCuda>}; }
+
+// The client's types are the kernels' in the same order, from 1.
+client::DType ToClient(DType dtype) { return static_cast<client::DType>(static_cast<int>(dtype) + 1); }
+client::Shape ToClient(const Shape& shape) { return {shape.sizes().begin(), shape.sizes().end()}; }
 
 client::Request ForClient(const Request& request) {
   client::Request converted(request.op);

@@ -37,6 +37,8 @@ const std::vector<Transport>& HostTransports();
 // Only for a server on a GPU.
 Transport GpuMemoryTransport();
 
+client::DType ToClient(DType dtype);
+client::Shape ToClient(const Shape& shape);
 // Shares the request's memory, which must outlive it.
 client::Request ForClient(const Request& request);
 
