@@ -38,12 +38,18 @@ namespace aftermath::merge_boxes::HWY_NAMESPACE {
   const hwy::Sorter sorter;
   const auto is_better = [&](int slot, int other) { return scene.ranks[other] < scene.ranks[slot]; };
   ForEachBatch(scene, slots, context, is_better, [&](std::span<int> batch) {
-    for (int& item : batch) item = scene.ranks[item];
+    // Short loops have many misses in flight.
+    for (int& item : batch) {
+      __builtin_prefetch(scene.placed<AxisBox>() + item);
+      __builtin_prefetch(problem.fusion.by_slot + item);
+      item = scene.ranks[item];
+      __builtin_prefetch(merger.keys + item);
+    }
     sorter(batch.data(), batch.size(), hwy::SortAscending());
-    // A short loop has many misses in flight.
     for (const int rank : batch) {
       __builtin_prefetch(&merger.Ranked(rank));
       __builtin_prefetch(scene.slots + rank);
+      __builtin_prefetch(merger.leaders + rank);
     }
     fuse(batch);
   });
