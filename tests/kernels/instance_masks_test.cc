@@ -7,6 +7,7 @@
 #include <random>
 
 #include "kernels/core/runner.h"
+#include "kernels/detection/masks/strip.h"
 #include "tests/kernels/variants.h"
 #include "tests/support/device_test.h"
 #include "tests/support/instruction_sets.h"
@@ -179,6 +180,8 @@ TEST_P(InstanceMasks, RingsComeInOpenCvsOrderWithTheirParents) {
   EXPECT_THAT(outputs.at("ring_sizes").integers(), ElementsAre(1, 8, 4));
   EXPECT_THAT(outputs.at("ring_parents").integers(), ElementsAre(1, 2, -1));
 }
+
+TEST(MaskConfidence, OfANanIsZero) { EXPECT_EQ(detection::Confidence(NAN), 0); }
 
 TEST_P(InstanceMasks, RescoringReordersAndAppliesTheThresholdAgain) {
   Request request = Drawn(1, 2, "+. #. .. +.");

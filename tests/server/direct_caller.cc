@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <stdexcept>
 #include <utility>
@@ -67,9 +68,15 @@ void DirectCaller::EndSending() const { shutdown(socket_.get(), SHUT_WR); }
 
 std::string DirectCaller::ReadBytes(size_t count) const {
   std::string bytes(count, 0);
-  const ssize_t received = count == 0 ? 0 : recv(socket_.get(), bytes.data(), count, MSG_WAITALL);
-  if (received < 0 && errno == EAGAIN) throw std::runtime_error("the server neither answers nor closes");
-  bytes.resize(std::max<ssize_t>(received, 0));
+  size_t filled = 0;
+  while (filled < count) {
+    // libFuzzer's timer interrupts this.
+    const ssize_t received = TEMP_FAILURE_RETRY(recv(socket_.get(), &bytes[filled], count - filled, 0));
+    if (received < 0 && errno == EAGAIN) throw std::runtime_error("the server neither answers nor closes");
+    if (received <= 0) break;
+    filled += received;
+  }
+  bytes.resize(filled);
   return bytes;
 }
 

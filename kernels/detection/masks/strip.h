@@ -279,10 +279,11 @@ class Strip {
   int patch_columns_ = 0;
 };
 
-// How far a sample's sigmoid is above a half, in fixed point so that the order of a sum does not matter.
+// How far a sample's sigmoid is above a half, in fixed point so that the order of a sum does not matter. A
+// NaN, which is reported elsewhere, gives 0.
 inline constexpr float kConfidenceUnit = 0x1p-22F;
 AFTERMATH_HD int32_t Confidence(float sample) {
-  return static_cast<int32_t>(CenteredSigmoid(Max(sample, 0.0F)) * (1 / kConfidenceUnit));
+  return static_cast<int32_t>(CenteredSigmoid(Max(0.0F, sample)) * (1 / kConfidenceUnit));
 }
 
 }  // namespace aftermath::detection
