@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "kernels/detection/masks/maps.h"
 #include "kernels/detection/masks/shape.h"
 #include "kernels/primitives/bits.h"
 
