@@ -47,70 +47,39 @@ std::vector<Job> Jobs() {
       {"detect", "anchors",
        [](Random random, int64_t scale) { return random.Detect(1, 8400 * scale, 80, 20 * scale); }},
       {"detect", "raw anchors",
-       [](Random random, int64_t scale) {
-         return random.RawDetect(1, {640 * scale, 640}, 80);
-       }},
+       [](Random random, int64_t scale) { return random.RawDetect(1, {640 * scale, 640}, 80); }},
       {"detect", "images with prototypes",
-       [=](Random random, int64_t scale) {
-         return random.DetectWithPrototypes({scale, 32, 160, 160}, 8400, 30, kHd);
-       }},
+       [=](Random random, int64_t scale) { return random.DetectWithPrototypes({scale, 32, 160, 160}, 8400, 30, kHd); }},
       {"detect", "queries with masks",
-       [=](Random random, int64_t scale) {
-         return random.DetectWithMaskLogits({1, 100 * scale, 96, 96}, kHd);
-       }},
+       [=](Random random, int64_t scale) { return random.DetectWithMaskLogits({1, 100 * scale, 96, 96}, kHd); }},
       {"instance_masks", "masks", masks_with({{"min_stability", 0.5}})},
       {"instance_masks", "polygons", masks_with({{"mask_format", "POLYGONS"}, {"polygon_tolerance", 1.0}})},
       {"instance_masks", "dense masks", masks_with({{"mask_format", "DENSE"}})},
       {"merge_boxes", "boxes", scattered("merge_boxes", {})},
       {"merge_boxes", "fused boxes", scattered("merge_boxes", {{"method", "FUSION"}})},
-      {"keypoints", "people",
-       [](Random random, int64_t scale) {
-         return random.Keypoints({32 * scale, 17, 64, 48});
-       }},
+      {"keypoints", "people", [](Random random, int64_t scale) { return random.Keypoints({32 * scale, 17, 64, 48}); }},
       {"semantic_map", "pixels",
-       [](Random random, int64_t scale) {
-         return random.SemanticMap({1, 19, 128, 256}, {1024 * scale, 2048});
-       }},
+       [](Random random, int64_t scale) { return random.SemanticMap({1, 19, 128, 256}, {1024 * scale, 2048}); }},
       {"semantic_map", "classes",
-       [=](Random random, int64_t scale) {
-         return random.SemanticMap({1, 150 * scale, 128, 128}, kHd);
-       }},
+       [=](Random random, int64_t scale) { return random.SemanticMap({1, 150 * scale, 128, 128}, kHd); }},
       {"panoptic_queries", "queries",
-       [=](Random random, int64_t scale) {
-         return random.PanopticQueries({1, 100 * scale, 96, 96}, kHd);
-       }},
+       [=](Random random, int64_t scale) { return random.PanopticQueries({1, 100 * scale, 96, 96}, kHd); }},
       {"panoptic_queries", "images",
-       [=](Random random, int64_t scale) {
-         return random.PanopticQueries({scale, 100, 96, 96}, kHd);
-       }},
+       [=](Random random, int64_t scale) { return random.PanopticQueries({scale, 100, 96, 96}, kHd); }},
       {"panoptic_merge", "images",
-       [](Random random, int64_t scale) {
-         return random.PanopticMerge({scale, 1025, 2049}, 60);
-       }},
+       [](Random random, int64_t scale) { return random.PanopticMerge({scale, 1025, 2049}, 60); }},
       {"panoptic_merge", "pixels",
-       [](Random random, int64_t scale) {
-         return random.PanopticMerge({1, 1025 * scale, 2049}, 60);
-       }},
+       [](Random random, int64_t scale) { return random.PanopticMerge({1, 1025 * scale, 2049}, 60); }},
       {"panoptic_deeplab", "pixels",
-       [](Random random, int64_t scale) {
-         return random.PanopticDeeplab({1, 1025 * scale, 2049}, 60);
-       }},
+       [](Random random, int64_t scale) { return random.PanopticDeeplab({1, 1025 * scale, 2049}, 60); }},
       {"roi_pool", "RoIs",
-       [](Random random, int64_t scale) {
-         return random.Pooling("roi_pool", {1, 512, 38, 50}, 300 * scale, 7);
-       }},
+       [](Random random, int64_t scale) { return random.Pooling("roi_pool", {1, 512, 38, 50}, 300 * scale, 7); }},
       {"roi_align", "RoIs",
-       [](Random random, int64_t scale) {
-         return random.Pooling("roi_align", {1, 256, 200, 304}, 100 * scale, 14);
-       }},
+       [](Random random, int64_t scale) { return random.Pooling("roi_align", {1, 256, 200, 304}, 100 * scale, 14); }},
       {"mask_targets", "RoIs",
-       [](Random random, int64_t scale) {
-         return random.MaskTargets({2, 20, 800, 1344}, 128 * scale, 28, true);
-       }},
+       [](Random random, int64_t scale) { return random.MaskTargets({2, 20, 800, 1344}, 128 * scale, 28, true); }},
       {"rotated_ps_roi_align", "RoIs",
-       [](Random random, int64_t scale) {
-         return random.Rotated({2, 490, 64, 64}, 1000 * scale, 7);
-       }},
+       [](Random random, int64_t scale) { return random.Rotated({2, 490, 64, 64}, 1000 * scale, 7); }},
   };
 }
 
