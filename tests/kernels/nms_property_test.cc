@@ -223,8 +223,8 @@ TEST_P(NmsProperty, SoftNms) {
 
 TEST_P(NmsProperty, SoftNmsThroughASpatialIndex) {
   const AlwaysIndexed indexed;
-  const TuningOverride small_batches("detection_cpu_scene_batch", 0);
   CheckRandom(30, 500, [&](Parameters& parameters) { MakeSoft(parameters); });
+  const TuningOverride small_batches("detection_cpu_scene_batch", 0);
   CheckRandom(30, 500, [&](Parameters& parameters) {
     MakeSoft(parameters);
     for (const char* cap : {"max_detections", "max_per_class"}) parameters.erase(cap);

@@ -66,8 +66,7 @@ class Neighborhood {
     const NodeFloats d;
     const hn::RebindToSigned<NodeFloats> di;
     for (int i = 0; i < kFanout; i += static_cast<int>(hn::Lanes(d))) {
-      const uint64_t bits = lanes >> i;
-      const auto taken = hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
+      const auto taken = MaskOf(d, lanes, i);
       for (int axis = 0; axis < IndexNode::kAxes; ++axis) {
         hn::StoreU(hn::Compress(hn::LoadU(d, &node.low[axis][i]), taken), d, &low[axis][count_]);
         hn::StoreU(hn::Compress(hn::LoadU(d, &node.high[axis][i]), taken), d, &high[axis][count_]);

@@ -19,6 +19,13 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using NodeFloats = hn::CappedTag<float, kFanout>;
 
+// The mask of the vector that starts at a leaf's lane `first`.
+template <class D>
+HWY_INLINE hn::Mask<D> MaskOf(D d, uint32_t lanes, size_t first) {
+  const uint64_t bits = lanes >> first;
+  return hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
+}
+
 // A bit for each of a node's entries. test(i) gives the mask of the vector that starts at entry i.
 template <class D, class Test>
 HWY_INLINE uint32_t EntriesWhere(D d, const Test& test) {

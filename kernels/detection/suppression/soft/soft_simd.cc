@@ -25,13 +25,6 @@ HWY_BEFORE_NAMESPACE();
 namespace aftermath::detection::HWY_NAMESPACE {
 namespace {
 
-// The mask of the vector that starts at a leaf's lane `first`.
-template <class D>
-HWY_INLINE hn::Mask<D> MaskOf(D d, uint32_t lanes, size_t first) {
-  const uint64_t bits = lanes >> first;
-  return hn::LoadMaskBits(d, reinterpret_cast<const uint8_t*>(&bits));
-}
-
 // Decay::Apply, on vectors.
 void LowerWholeLeaf(const SoftScene& soft, const AxisBox& box, int leaf, uint32_t lanes) {
   const NodeFloats d;
